@@ -1,0 +1,141 @@
+// Package driver is the part of the CUDA driver API that gpusink uses, as an
+// interface. The real library and the simulated device both sit behind it.
+//
+// Each method is one driver call, named after it, with the driver's own rules
+// about threads and contexts. Addresses are unified: a Ptr may name device
+// memory or pinned host memory.
+package driver
+
+// Handles, as the driver issues them.
+type (
+	// Device is a CUdevice.
+	Device int32
+	// Context is a CUcontext.
+	Context uintptr
+	// Stream is a CUstream. Zero is the current context's default stream.
+	Stream uintptr
+	// Event is a CUevent.
+	Event uintptr
+	// Module is a CUmodule.
+	Module uintptr
+	// Function is a CUfunction.
+	Function uintptr
+	// Pool is a CUmemoryPool.
+	Pool uintptr
+	// Graph is a CUgraph.
+	Graph uintptr
+	// GraphExec is a CUgraphExec.
+	GraphExec uintptr
+	// Ptr is a CUdeviceptr.
+	Ptr uint64
+)
+
+// Info describes a loaded driver.
+type Info struct {
+	Path      string // the library's file; empty when simulated
+	Version   int    // 1000*major + 10*minor
+	Simulated bool
+}
+
+// Launch is one kernel launch. It must live on the heap, and the driver has
+// copied it by the time LaunchKernel returns.
+type Launch struct {
+	Function    Function
+	Grid, Block [3]uint32
+	Shared      uint32
+	Stream      Stream
+	// Params holds the arguments at the kernel's own offsets, and ends with the
+	// last one: the driver refuses a longer buffer with 701.
+	Params []byte
+}
+
+// Driver is a loaded and initialized CUDA driver. It is safe for concurrent
+// use. A method of a Feature that it lacks returns NotSupported.
+type Driver interface {
+	Info() Info
+	Supports(Feature) bool
+
+	DeviceGetCount() (int, Result)
+	DeviceGet(ordinal int) (Device, Result)
+	DeviceGetName(Device) (string, Result)
+	DeviceGetAttribute(Device, Attribute) (int, Result)
+	DeviceTotalMem(Device) (int64, Result)
+
+	PrimaryCtxRetain(Device) (Context, Result)
+	PrimaryCtxRelease(Device) Result
+	CtxPushCurrent(Context) Result
+	CtxPopCurrent() Result
+	CtxGetCurrent() (Context, Result)
+	CtxGetDevice() (Device, Result)
+	ExchangeCaptureMode(CaptureMode) (old CaptureMode, r Result)
+
+	MemGetInfo() (free, total int64, r Result)
+	MemAlloc(bytes int64) (Ptr, Result)
+	MemFree(Ptr) Result
+	// PointerInfo gives the allocation that holds p. An address that the driver
+	// does not know gives InvalidValue.
+	PointerInfo(p Ptr) (base Ptr, bytes int64, ordinal int, r Result)
+	// MemHostAlloc gives portable, mapped, pinned memory: its address and its bytes.
+	MemHostAlloc(bytes int64) (Ptr, []byte, Result)
+	MemFreeHost(Ptr) Result
+
+	MemPoolCreate(Device) (Pool, Result)
+	MemPoolSetThreshold(p Pool, bytes int64) Result
+	MemPoolUsage(Pool) (reserved, used int64, r Result)
+	MemPoolTrimTo(p Pool, bytes int64) Result
+	MemPoolDestroy(Pool) Result
+	MemAllocAsync(p Pool, bytes int64, s Stream) (Ptr, Result)
+	MemFreeAsync(Ptr, Stream) Result
+
+	// The host side of a copy is memory from MemHostAlloc.
+	MemcpyHtoDAsync(dst, src Ptr, bytes int64, s Stream) Result
+	MemcpyDtoHAsync(dst, src Ptr, bytes int64, s Stream) Result
+	MemcpyDtoDAsync(dst, src Ptr, bytes int64, s Stream) Result
+	// MemsetAsync writes count values of width bytes each: 1, 2 or 4.
+	MemsetAsync(dst Ptr, value uint32, width int, count int64, s Stream) Result
+
+	// StreamCreate makes a non-blocking stream.
+	StreamCreate() (Stream, Result)
+	StreamDestroy(Stream) Result
+	StreamQuery(Stream) Result
+	StreamSynchronize(Stream) Result
+	StreamWaitEvent(Stream, Event) Result
+	StreamWriteValue32(s Stream, dst Ptr, value uint32) Result
+	// StreamAddCallback runs fn once on the driver's thread, also behind a fault.
+	// fn must not block, panic or call the driver.
+	StreamAddCallback(s Stream, fn func(Result)) Result
+	StreamGetCtx(Stream) (Context, Result)
+	// StreamIsCapturing is true for an active and for an invalidated capture.
+	StreamIsCapturing(Stream) (bool, Result)
+
+	EventCreate(timing bool) (Event, Result)
+	EventDestroy(Event) Result
+	EventRecord(Event, Stream) Result
+	EventQuery(Event) Result
+	EventElapsedTime(start, end Event) (milliseconds float32, r Result)
+
+	// ModuleLoad takes a checked image, PTX with its final NUL, and gives the
+	// JIT compiler's error log.
+	ModuleLoad(image []byte) (m Module, log string, r Result)
+	ModuleUnload(Module) Result
+	ModuleGetFunction(m Module, name string) (Function, Result)
+	ModuleGetGlobal(m Module, name string) (p Ptr, bytes int64, r Result)
+	// ModuleFunctionNames lists a module's kernels.
+	ModuleFunctionNames(Module) ([]string, Result)
+	// FuncGetParamInfo gives InvalidValue past the last parameter.
+	FuncGetParamInfo(f Function, index int) (offset, bytes int, r Result)
+	FuncGetAttribute(Function, FuncAttribute) (int, Result)
+	FuncSetAttribute(f Function, a FuncAttribute, value int) Result
+	LaunchKernel(*Launch) Result
+}
+
+// Graphs is what another library does with graphs. gpusink never calls it; its
+// tests do, to show that it leaves captures alone.
+type Graphs interface {
+	StreamBeginCapture(Stream, CaptureMode) Result
+	StreamEndCapture(Stream) (Graph, Result)
+	GraphInstantiate(Graph) (GraphExec, Result)
+	GraphLaunch(GraphExec, Stream) Result
+	GraphExecDestroy(GraphExec) Result
+	GraphDestroy(Graph) Result
+}
