@@ -1,0 +1,80 @@
+package modimage
+
+import "bytes"
+
+const (
+	utf8BOM = "\xef\xbb\xbf"
+	blanks  = " \t\r\n\v\f\x00"
+)
+
+// parseText handles whatever is neither a cubin nor a fatbin.
+func parseText(data []byte) (*Image, *Error) {
+	if refusal := sniffEncoding(data); refusal != nil {
+		return nil, refusal
+	}
+	body := data
+	for hasPrefix(body, utf8BOM) {
+		body = body[len(utf8BOM):]
+	}
+	body = bytes.TrimRight(body, blanks)
+	switch {
+	case len(data) == 0:
+		return nil, refuse(Empty, "the image is empty")
+	case len(body) == 0:
+		return nil, refuse(Empty, "the image is empty but for white space, NULs or a byte-order mark")
+	}
+	if refusal := sniffSignature(body); refusal != nil {
+		return nil, refusal
+	}
+	text := normalize(body)
+	if refusal := sniffLanguage(text, body); refusal != nil {
+		return nil, refusal
+	}
+	if at := bytes.IndexByte(text, 0); at >= 0 {
+		line := 1 + bytes.Count(text[:at], []byte("\n"))
+		return nil, refuse(Unrecognized, "the PTX has a NUL byte on line %d, and the driver would ignore all that follows it", line)
+	}
+	img := describePTX(text)
+	img.Bytes = append(text, 0)
+	return img, nil
+}
+
+// normalize copies text, ends every line with LF, and blanks the bytes that the
+// driver refuses although they mean nothing: those in comments and file names.
+// The copy has room for a final NUL.
+func normalize(text []byte) []byte {
+	out := alignedBuffer(len(text) + 2)
+	for i, c := range text {
+		switch {
+		case c != '\r':
+			out = append(out, c)
+		case i+1 == len(text) || text[i+1] != '\n':
+			out = append(out, '\n')
+		}
+	}
+
+	inFile := false // within a .file directive
+	for lex := (lexer{text: out}); ; {
+		switch tok := lex.scan(); tok.kind {
+		case endToken:
+			// Blanking may have left new white space at the end.
+			return append(out[:len(bytes.TrimRight(out, blanks))], '\n')
+		case commentToken:
+			blank(tok.text)
+		case stringToken:
+			if inFile {
+				blank(tok.text)
+			}
+		case directiveToken:
+			inFile = tok.is(".file")
+		}
+	}
+}
+
+func blank(text []byte) {
+	for i, c := range text {
+		if c >= 0x80 {
+			text[i] = ' '
+		}
+	}
+}
