@@ -1,0 +1,23 @@
+//go:build (linux || windows) && (amd64 || arm64)
+
+package dl
+
+import (
+	"fmt"
+
+	"github.com/ebitengine/purego"
+)
+
+func invoke(fn uintptr, args []uintptr) uintptr {
+	r, _, _ := purego.SyscallN(fn, args...)
+	return r
+}
+
+func newCallback(fn func(a, b, c uintptr) uintptr) (addr uintptr, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("make a callback: %v", p)
+		}
+	}()
+	return purego.NewCallback(fn), nil
+}

@@ -1,0 +1,140 @@
+//go:build amd64 || arm64
+
+package dl
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/ebitengine/purego"
+)
+
+func open(name string) (handle uintptr, path string, err error) {
+	if strings.Contains(name, "/") {
+		if reason := unfit(name); reason != "" {
+			return 0, "", &Error{Name: name, Exists: true, Path: name, Reason: reason}
+		}
+	}
+	runtime.LockOSThread() // dlerror is per thread
+	defer runtime.UnlockOSThread()
+	handle, err = purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return 0, "", diagnose(name, err.Error())
+	}
+	return handle, loadedPath(handle, name), nil
+}
+
+func lookup(handle uintptr, name string) uintptr {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	addr, _ := purego.Dlsym(handle, name) // zero says it all
+	return addr
+}
+
+func unload(handle uintptr) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	_ = purego.Dlclose(handle) // fails only for a bad handle
+}
+
+// loadedPath reads l_name, the second word of the library's link map.
+func loadedPath(handle uintptr, name string) string {
+	const linkMap = 2 // RTLD_DI_LINKMAP
+	dlinfo := lookup(purego.RTLD_DEFAULT, "dlinfo")
+	f := NewFrame()
+	defer f.Release()
+	if dlinfo == 0 || f.Call(dlinfo, handle, linkMap, f.Out(0)) != 0 {
+		return name
+	}
+	entry := Bytes(uintptr(f.Word(0)), 16)
+	return String(uintptr(binary.NativeEndian.Uint64(entry[8:])))
+}
+
+// diagnose works out from the loader's message whether a file was there. The
+// message alone misleads: glibc also says "No such file" of a missing
+// dependency, and of a library for another processor.
+func diagnose(name, message string) *Error {
+	e := &Error{Name: name, Path: name, Reason: strings.TrimPrefix(message, name+": ")}
+	noSuchFile := strings.HasSuffix(message, "No such file or directory") &&
+		(strings.HasPrefix(message, name+": ") || strings.HasPrefix(message, "Error loading shared library "+name+": "))
+	if file, reason, _ := strings.Cut(message, ": "); strings.HasSuffix(file, "/"+name) {
+		e.Exists, e.Path, e.Reason = true, file, reason
+	} else if file, ok := locate(name); ok {
+		e.Exists, e.Path = true, file
+		if noSuchFile {
+			e.Reason = "the loader passed over it: it may be for another processor"
+		}
+	} else if !strings.Contains(name, "/") {
+		e.Exists = !noSuchFile && !strings.HasPrefix(e.Reason, "cannot open shared object file")
+	}
+	return e
+}
+
+// locate finds name in the places that the user chose.
+func locate(name string) (string, bool) {
+	dirs := filepath.SplitList(os.Getenv("LD_LIBRARY_PATH"))
+	if strings.Contains(name, "/") {
+		_, err := os.Stat(name)
+		return name, err == nil
+	}
+	for _, dir := range dirs {
+		path := filepath.Join(dir, name)
+		if _, err := os.Stat(path); err == nil {
+			return path, true
+		}
+	}
+	return "", false
+}
+
+// unfit says what is wrong with a file that the loader would not survive: it
+// blocks on a pipe, and dies of SIGBUS on a library that was cut short.
+func unfit(path string) string {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return ""
+	case info.IsDir():
+		return "is a directory"
+	case !info.Mode().IsRegular():
+		return "not a regular file"
+	}
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrPermission) {
+		return "permission denied"
+	} else if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	if need := mappedSize(file); need > uint64(info.Size()) {
+		return fmt.Sprintf("truncated: has %d bytes, needs %d", info.Size(), need)
+	}
+	return ""
+}
+
+// mappedSize is where the last loaded segment of a 64-bit ELF file ends. It is
+// zero for anything else, which the loader refuses by itself.
+func mappedSize(file *os.File) (end uint64) {
+	const loadable = 1 // PT_LOAD
+	le := binary.LittleEndian
+	var header [64]byte
+	if _, err := file.ReadAt(header[:], 0); err != nil || string(header[:6]) != "\x7fELF\x02\x01" {
+		return 0
+	}
+	table, count := int64(le.Uint64(header[32:])), int64(le.Uint16(header[56:]))
+	var segment [56]byte
+	for i := range count {
+		if _, err := file.ReadAt(segment[:], table+i*int64(len(segment))); err != nil {
+			return 0
+		}
+		if le.Uint32(segment[:]) == loadable {
+			end = max(end, le.Uint64(segment[8:])+le.Uint64(segment[32:]))
+		}
+	}
+	return end
+}

@@ -1,0 +1,12 @@
+//go:build !((linux || windows) && (amd64 || arm64))
+
+package dl
+
+// No library opens here, so there is never a symbol to find or to call.
+
+func open(string) (uintptr, string, error) { return 0, "", ErrUnsupported }
+func lookup(uintptr, string) uintptr       { return 0 }
+func unload(uintptr)                       {}
+func invoke(uintptr, []uintptr) uintptr    { return ^uintptr(0) }
+
+func newCallback(func(a, b, c uintptr) uintptr) (uintptr, error) { return 0, ErrUnsupported }
