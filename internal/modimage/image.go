@@ -19,14 +19,15 @@ const (
 // Image is a checked module image.
 type Image struct {
 	Kind Kind
-	// Bytes is a private copy to give the driver. PTX keeps its line numbers,
-	// and is plain ASCII with one final NUL.
+	// Bytes is a private copy to give the driver, aligned to 8. PTX keeps its
+	// line numbers and has one final NUL. It is plain ASCII, unless its code is not.
 	Bytes []byte
 	// PTXVersion is the ISA version as 10*major + minor; 0 with no PTX.
 	PTXVersion int
 	// Targets names the code inside: "sm_90a" for machine code, "compute_75" for PTX.
 	Targets []string
-	// Kernels and Globals are complete only if Listed: a compressed fatbin hides them.
+	// Kernels and Globals are complete only if Listed: a compressed fatbin hides
+	// them, and so does PTX that cannot be followed.
 	Kernels []Kernel
 	Globals []Global
 	Listed  bool
@@ -38,7 +39,9 @@ type Kernel struct {
 	Params []Param
 }
 
-// Param is a kernel parameter's place in the argument buffer.
+// Param is a kernel parameter's place in the argument buffer. From PTX, the
+// offsets at and after a parameter aligned to more than 16 are nominal: the
+// real ones depend on the architecture.
 type Param struct{ Offset, Size int }
 
 // Global is a variable in global or constant memory.

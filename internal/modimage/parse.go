@@ -2,8 +2,11 @@ package modimage
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 )
+
+var le = binary.LittleEndian
 
 // Parse checks data and describes it. It neither changes nor keeps data, and
 // takes time in proportion to its length. Any error is an *Error.
@@ -19,7 +22,23 @@ func parse(data []byte) (*Image, *Error) {
 	if len(data) > MaxSize {
 		return nil, refuse(TooLarge, "the image is %d bytes, over the limit of %d", len(data), MaxSize)
 	}
-	return parseText(data)
+	var describe func([]byte) (*Image, *Error)
+	switch {
+	case startsLike(data, elfMagic):
+		describe = describeCubin
+	case startsLike(data, fatbinMagic):
+		describe = describeFatbin
+	default:
+		return parseText(data)
+	}
+	// Checking the copy means that the driver gets the very bytes that passed.
+	private := append(alignedBuffer(len(data)), data...)
+	img, refusal := describe(private)
+	if refusal != nil {
+		return nil, refusal
+	}
+	img.Bytes = private
+	return img, nil
 }
 
 func refuse(cause Cause, format string, args ...any) *Error {
@@ -34,6 +53,19 @@ func alignedBuffer(n int) []byte {
 
 func roundUp(n, multiple int) int {
 	return (n + multiple - 1) / multiple * multiple
+}
+
+// span returns size bytes of data from offset, if they are all there.
+func span(data []byte, offset, size uint64) ([]byte, bool) {
+	if length := uint64(len(data)); offset > length || size > length-offset {
+		return nil, false
+	}
+	return data[offset : offset+size], true
+}
+
+// startsLike reports whether data starts with magic, or is cut off within it.
+func startsLike(data []byte, magic string) bool {
+	return len(data) > 0 && hasPrefix(data, magic[:min(len(magic), len(data))])
 }
 
 func hasPrefix(data []byte, prefix string) bool {
