@@ -1,0 +1,159 @@
+package testgpu
+
+import (
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/whoami"
+)
+
+// Results that only code which captures can meet.
+const (
+	captureIsolation   driver.Result = 905
+	capturedEvent      driver.Result = 907
+	captureWrongThread driver.Result = 908
+)
+
+// graph is a line of kernels and transfers. Unlike a real one it can hold no
+// allocation or free: capturing one gives CaptureUnsupported.
+type graph struct {
+	owned
+	commands []*command
+}
+
+type capture struct {
+	graph
+	mode    driver.CaptureMode
+	thread  uint64
+	invalid bool
+}
+
+func (c *capture) invalidate(r driver.Result) driver.Result {
+	c.invalid = true
+	return r
+}
+
+func validMode(m driver.CaptureMode) bool {
+	return m >= driver.CaptureGlobal && m <= driver.CaptureRelaxed
+}
+
+// disturbCaptures is for the calls that CUDA deems unsafe during a capture. It
+// ruins each capture that forbids them on this thread.
+func (d *Driver) disturbCaptures() driver.Result {
+	r := driver.Success
+	if len(d.captures) == 0 {
+		return r
+	}
+	t := d.thread()
+	for c := range d.captures {
+		own := c.thread == t.id && c.mode != driver.CaptureRelaxed && t.mode != driver.CaptureRelaxed
+		if own || c.mode == driver.CaptureGlobal && t.mode == driver.CaptureGlobal {
+			r = c.invalidate(driver.CaptureUnsupported)
+		}
+	}
+	return r
+}
+
+// StreamIsCapturing implements driver.Driver.
+func (d *Driver) StreamIsCapturing(h driver.Stream) (bool, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, r := d.stream(OpStreamIsCapturing, h)
+	return r == driver.Success && s.capture != nil, r
+}
+
+// StreamBeginCapture implements driver.Graphs.
+func (d *Driver) StreamBeginCapture(h driver.Stream, mode driver.CaptureMode) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, r := d.stream(OpStreamBeginCapture, h)
+	switch {
+	case r != driver.Success:
+		return r
+	case h <= driver.StreamLegacy:
+		return driver.CaptureUnsupported
+	case !validMode(mode):
+		return driver.InvalidValue
+	case s.capture != nil:
+		return driver.IllegalState
+	}
+	s.capture = &capture{graph: graph{owned: s.owned}, mode: mode, thread: whoami.Thread()}
+	d.captures[s.capture] = struct{}{}
+	return driver.Success
+}
+
+// StreamEndCapture implements driver.Graphs. Unless the capture is relaxed, it
+// must be called on the thread that began it.
+func (d *Driver) StreamEndCapture(h driver.Stream) (driver.Graph, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, r := d.stream(OpStreamEndCapture, h)
+	if r != driver.Success {
+		return 0, r
+	}
+	c := s.capture
+	s.capture = nil
+	delete(d.captures, c)
+	switch {
+	case c == nil:
+		return 0, driver.IllegalState
+	case c.mode != driver.CaptureRelaxed && c.thread != whoami.Thread():
+		return 0, captureWrongThread
+	case c.invalid:
+		return 0, driver.CaptureInvalidated
+	}
+	g := driver.Graph(d.nextSerial())
+	d.graphs[g] = &c.graph
+	return g, driver.Success
+}
+
+// GraphInstantiate implements driver.Graphs.
+func (d *Driver) GraphInstantiate(h driver.Graph) (driver.GraphExec, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	g, r := resolve(d, OpGraphInstantiate, d.graphs, h)
+	if r != driver.Success {
+		return 0, r
+	}
+	exec := driver.GraphExec(d.nextSerial())
+	d.execs[exec] = g
+	return exec, driver.Success
+}
+
+// GraphLaunch implements driver.Graphs.
+func (d *Driver) GraphLaunch(h driver.GraphExec, on driver.Stream) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, r := d.uncapturedStream(OpGraphLaunch, on)
+	if r != driver.Success {
+		return r
+	}
+	g, r := resolve(d, OpGraphLaunch, d.execs, h)
+	if r != driver.Success {
+		return r
+	}
+	if r := d.sameDevice(OpGraphLaunch, "graph", g.dev, s.dev); r != driver.Success {
+		return r
+	}
+	return s.submit(OpGraphLaunch, g.commands...)
+}
+
+// GraphExecDestroy implements driver.Graphs.
+func (d *Driver) GraphExecDestroy(h driver.GraphExec) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, r := resolve(d, OpGraphExecDestroy, d.execs, h)
+	if r == driver.Success {
+		delete(d.execs, h)
+	}
+	return r
+}
+
+// GraphDestroy implements driver.Graphs.
+func (d *Driver) GraphDestroy(h driver.Graph) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, r := resolve(d, OpGraphDestroy, d.graphs, h)
+	if r == driver.Success {
+		delete(d.graphs, h)
+	}
+	return r
+}

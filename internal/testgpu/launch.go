@@ -1,0 +1,76 @@
+package testgpu
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/gpusink/gpusink/internal/driver"
+)
+
+// LaunchKernel implements driver.Driver. A kernel with no Go function gives
+// NotSupported.
+func (d *Driver) LaunchKernel(l *driver.Launch) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, r := d.openStream(OpLaunchKernel, l.Stream)
+	if r != driver.Success {
+		return r
+	}
+	f, r := resolve(d, OpLaunchKernel, d.functions, l.Function)
+	if r != driver.Success {
+		return r
+	}
+	if r := d.sameDevice(OpLaunchKernel, "kernel", f.dev, s.dev); r != driver.Success {
+		return r
+	}
+	fn := d.kernels[f.Name]
+	switch want := f.paramBytes(); {
+	case !f.fits(l):
+		return driver.InvalidValue
+	case len(l.Params) > want:
+		return driver.LaunchOutOfResources
+	case len(l.Params) < want:
+		return d.violate(driver.InvalidValue, OpLaunchKernel, "kernel %s takes %d bytes of arguments, but got %d", f.Name, want, len(l.Params))
+	case fn == nil:
+		return d.violate(driver.NotSupported, OpLaunchKernel, "kernel %s has no Go function: register one", f.Name)
+	}
+	grid, block, shared, params := l.Grid, l.Block, l.Shared, slices.Clone(l.Params)
+	return s.submit(OpLaunchKernel, &command{
+		op:     OpLaunchKernel,
+		kernel: f,
+		names:  f.pointers(params),
+		run: func(c *Call) {
+			c.Grid, c.Block, c.Shared, c.params = grid, block, shared, params
+			fn(c)
+		},
+	})
+}
+
+func (f *function) fits(l *driver.Launch) bool {
+	for i := range 3 {
+		if l.Grid[i] == 0 || l.Grid[i] > maxGrid[i] || l.Block[i] == 0 || l.Block[i] > maxBlock[i] {
+			return false
+		}
+	}
+	return l.Block[0]*l.Block[1]*l.Block[2] <= maxThreads && int64(l.Shared) <= int64(f.maxShared)
+}
+
+func (f *function) paramBytes() int {
+	if len(f.Params) == 0 {
+		return 0
+	}
+	last := f.Params[len(f.Params)-1]
+	return last.Offset + last.Size
+}
+
+// pointers lists the arguments that may be addresses. Addresses are so sparse
+// that a number is not mistaken for one.
+func (f *function) pointers(params []byte) []driver.Ptr {
+	var found []driver.Ptr
+	for _, p := range f.Params {
+		if p.Size == 8 {
+			found = append(found, driver.Ptr(binary.LittleEndian.Uint64(params[p.Offset:])))
+		}
+	}
+	return found
+}

@@ -1,0 +1,237 @@
+package testgpu
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/modimage"
+)
+
+// module never changes once loaded.
+type module struct {
+	owned
+	names     []string
+	functions map[string]driver.Function
+	globals   map[string]*allocation
+}
+
+type function struct {
+	owned
+	modimage.Kernel
+	module    *module
+	maxShared int
+}
+
+// newestPTX is the newest ISA that a driver reads, as 10*major + minor.
+func newestPTX(version int) int {
+	major, minor := version/1000, version%1000/10
+	if major == 12 && minor >= 6 {
+		minor-- // 12.6 brought no new ISA
+	}
+	return (major-4)*10 + minor
+}
+
+// runnable says whether targets has machine code or PTX for the device.
+func runnable(targets []string) (machineCode, ptx bool) {
+	for _, target := range targets {
+		kind, arch, _ := strings.Cut(target, "_")
+		number := strings.TrimRight(arch, "af") // with a suffix, it is for that family alone
+		n, err := strconv.Atoi(number)
+		if err != nil {
+			continue
+		}
+		machineCode = machineCode || kind == "sm" && n == capability
+		ptx = ptx || kind == "compute" && (n == capability || n < capability && number == arch)
+	}
+	return machineCode, ptx
+}
+
+// parse reads an image, or gives the log and the code that refuse it.
+func (d *Driver) parse(image []byte) (*modimage.Image, string, driver.Result) {
+	img, err := modimage.Parse(image)
+	if err != nil {
+		return nil, err.Error(), driver.InvalidImage
+	}
+	machineCode, ptx := runnable(img.Targets)
+	newest := newestPTX(d.config.Version)
+	switch {
+	case !machineCode && (ptx || img.Kind == modimage.PTX) && img.PTXVersion > newest:
+		log := fmt.Sprintf("unsupported .version %d.%d; current version is %d.%d", img.PTXVersion/10, img.PTXVersion%10, newest/10, newest%10)
+		return nil, log, driver.UnsupportedPTXVersion
+	case !ptx && img.Kind == modimage.PTX:
+		return nil, fmt.Sprintf("the PTX has no .target that sm_%d can run", capability), driver.InvalidPTX
+	case !ptx && !machineCode:
+		return nil, "", driver.NoBinaryForGPU
+	case !img.Listed:
+		return nil, "the simulated device cannot read the kernels of a compressed image", driver.NotSupported
+	}
+	return img, "", driver.Success
+}
+
+// ModuleLoad implements driver.Driver. It reads declarations and no code, so it
+// accepts PTX that would not compile.
+func (d *Driver) ModuleLoad(image []byte) (driver.Module, string, driver.Result) {
+	img, log, refusal := d.parse(image)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dev, r := d.current(OpModuleLoad)
+	if r != driver.Success {
+		return 0, "", r
+	}
+	if refusal != driver.Success {
+		return 0, log, refusal
+	}
+	if r := dev.blockAll(); r != driver.Success {
+		return 0, "", r
+	}
+	m := &module{owned: owned{dev}, functions: map[string]driver.Function{}, globals: map[string]*allocation{}}
+	for _, g := range img.Globals {
+		if g.Size < 0 || g.Size > dev.room() {
+			d.unmapGlobals(m)
+			return 0, "", driver.OutOfMemory
+		}
+		if m.globals[g.Name] == nil {
+			m.globals[g.Name] = d.mapMemory(&allocation{owned: m.owned, kind: globalMemory, size: g.Size})
+		}
+	}
+	for _, k := range img.Kernels {
+		h := driver.Function(d.nextSerial())
+		d.functions[h] = &function{owned: m.owned, Kernel: k, module: m, maxShared: defaultShared}
+		m.functions[k.Name] = h
+		m.names = append(m.names, k.Name)
+	}
+	h := driver.Module(d.nextSerial())
+	d.modules[h] = m
+	return h, "", driver.Success
+}
+
+func (d *Driver) unmapGlobals(m *module) {
+	for _, a := range m.globals {
+		d.unmap(a)
+	}
+}
+
+// ModuleUnload implements driver.Driver. It waits for the device, but unlike
+// the other blocking calls it lets other threads launch meanwhile.
+func (d *Driver) ModuleUnload(h driver.Module) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	m, r := resolve(d, OpModuleUnload, d.modules, h)
+	if r != driver.Success {
+		return r
+	}
+	if r := d.disturbCaptures(); r != driver.Success {
+		return r
+	}
+	delete(d.modules, h)
+	for _, f := range m.functions {
+		delete(d.functions, f)
+	}
+	r = m.dev.block()
+	d.unmapGlobals(m)
+	return r
+}
+
+// resolveInContext is resolve for a call that needs the handle's own context.
+func resolveInContext[H ~uintptr, T interface{ owner() *device }](d *Driver, op Op, table map[H]T, h H) (v T, r driver.Result) {
+	dev, r := d.current(op)
+	if r != driver.Success {
+		return v, r
+	}
+	if v, r = resolve(d, op, table, h); r != driver.Success {
+		return v, r
+	}
+	return v, d.sameDevice(op, "module", v.owner(), dev)
+}
+
+// ModuleGetFunction implements driver.Driver.
+func (d *Driver) ModuleGetFunction(h driver.Module, name string) (driver.Function, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	m, r := resolveInContext(d, OpModuleGetFunction, d.modules, h)
+	if r != driver.Success {
+		return 0, r
+	}
+	f, ok := m.functions[name]
+	if !ok {
+		return 0, driver.NotFound
+	}
+	return f, driver.Success
+}
+
+// ModuleGetGlobal implements driver.Driver.
+func (d *Driver) ModuleGetGlobal(h driver.Module, name string) (driver.Ptr, int64, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	m, r := resolveInContext(d, OpModuleGetGlobal, d.modules, h)
+	if r != driver.Success {
+		return 0, 0, r
+	}
+	a := m.globals[name]
+	if a == nil {
+		return 0, 0, driver.NotFound
+	}
+	return a.base, a.size, driver.Success
+}
+
+// ModuleFunctionNames implements driver.Driver.
+func (d *Driver) ModuleFunctionNames(h driver.Module) ([]string, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	m, r := resolveInContext(d, OpModuleFunctionNames, d.modules, h)
+	if r != driver.Success {
+		return nil, r
+	}
+	return slices.Clone(m.names), driver.Success
+}
+
+// FuncGetParamInfo implements driver.Driver.
+func (d *Driver) FuncGetParamInfo(h driver.Function, index int) (offset, bytes int, r driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f, r := resolveInContext(d, OpFuncGetParamInfo, d.functions, h)
+	if r != driver.Success {
+		return 0, 0, r
+	}
+	if index < 0 || index >= len(f.Params) {
+		return 0, 0, driver.InvalidValue
+	}
+	return f.Params[index].Offset, f.Params[index].Size, driver.Success
+}
+
+// FuncGetAttribute implements driver.Driver. No kernel has static shared memory.
+func (d *Driver) FuncGetAttribute(h driver.Function, a driver.FuncAttribute) (int, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f, r := resolveInContext(d, OpFuncGetAttribute, d.functions, h)
+	if r != driver.Success {
+		return 0, r
+	}
+	switch a {
+	case driver.FuncMaxThreadsPerBlock:
+		return maxThreads, driver.Success
+	case driver.FuncSharedSizeBytes:
+		return 0, driver.Success
+	case driver.FuncMaxDynamicSharedSize:
+		return f.maxShared, driver.Success
+	}
+	return 0, driver.InvalidValue
+}
+
+// FuncSetAttribute implements driver.Driver.
+func (d *Driver) FuncSetAttribute(h driver.Function, a driver.FuncAttribute, value int) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f, r := resolveInContext(d, OpFuncSetAttribute, d.functions, h)
+	if r != driver.Success {
+		return r
+	}
+	if a != driver.FuncMaxDynamicSharedSize || value < 0 || value > optInShared {
+		return driver.InvalidValue
+	}
+	f.maxShared = value
+	return driver.Success
+}
