@@ -1,0 +1,83 @@
+package finalizer
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/site"
+)
+
+// Info describes a resource without keeping it alive.
+type Info struct {
+	Kind  string
+	Label string
+	Bytes int64
+	pc    uintptr
+}
+
+// Site is the line that made the resource, as "pkg/file.go:41", or "".
+func (i Info) Site() string { return site.Line(i.pc) }
+
+// String gives `buffer "kv-cache" (64 MiB, made at pkg/cache.go:41)`.
+func (i Info) String() string {
+	var details []string
+	if i.Bytes > 0 {
+		details = append(details, report.Size(i.Bytes))
+	}
+	if i.pc != 0 {
+		details = append(details, "made at "+i.Site())
+	}
+	if details == nil {
+		return report.Named(i.Kind, i.Label)
+	}
+	return report.Named(i.Kind, i.Label) + " (" + strings.Join(details, ", ") + ")"
+}
+
+// Error is a failure to attach or release a resource.
+type Error struct {
+	Op       string
+	Resource Info
+	Err      error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%s %v: %v", e.Op, e.Resource, e.Err) }
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// LogValue implements [slog.LogValuer].
+func (e *Error) LogValue() slog.Value {
+	return report.Log(e, slog.String("op", e.Op), slog.String("kind", e.Resource.Kind),
+		slog.String("label", e.Resource.Label), slog.String("site", e.Resource.Site()), slog.Any("cause", e.Err))
+}
+
+// StuckError is a wait for releases that its context ended. They go on.
+type StuckError struct {
+	Running []Info // their release functions have not returned
+	Queued  int    // waiting for a worker
+	Held    []Info // from Shutdown: up to 8 that are retained or have children
+	Err     error  // the context's
+}
+
+func (e *StuckError) Error() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "wait for releases: %v", e.Err)
+	for _, info := range e.Running {
+		fmt.Fprintf(&b, "\n  still releasing %v", info)
+	}
+	if e.Queued > 0 {
+		fmt.Fprintf(&b, "\n  %d more queued", e.Queued)
+	}
+	for _, info := range e.Held {
+		fmt.Fprintf(&b, "\n  still in use: %v", info)
+	}
+	return b.String()
+}
+
+func (e *StuckError) Unwrap() error { return e.Err }
+
+// LogValue implements [slog.LogValuer].
+func (e *StuckError) LogValue() slog.Value {
+	return report.Log(e, slog.Int("running", len(e.Running)), slog.Int("queued", e.Queued))
+}

@@ -1,0 +1,268 @@
+// Package finalizer releases a resource exactly once: by Close, or after its
+// owner has been collected.
+//
+// [Attach] ties a release function to a Go object. [Resource.Close] runs it and
+// returns its error. If the object is collected first, the runtime's goroutine
+// only puts the release on a [Queue]; a worker runs it, and its error goes to
+// the queue's sink, naming the resource and the line that made it.
+//
+// Code that already calls [runtime.SetFinalizer] calls [SetFinalizer] instead.
+package finalizer
+
+import (
+	"reflect"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/site"
+)
+
+// Options describes a resource. The zero value will do.
+type Options struct {
+	// Op, Kind, Label and Bytes make an error read
+	// `free buffer "kv-cache" (64 MiB, made at cache.go:41)`.
+	Op    string // default "release"
+	Kind  string // default: the owner's type
+	Label string
+	Bytes int64
+
+	// PC is the line that made the resource, from [runtime.Callers]. The default
+	// is the line that attached it. NoSite records none.
+	PC     uintptr
+	NoSite bool
+
+	// Parent is not released before this resource is. It may be on another queue.
+	Parent *Resource
+}
+
+// Resource is the duty to release something once. It is safe for concurrent
+// use, and does not keep its owner alive, so the owner can hold it in a field.
+type Resource struct {
+	// state is the flags below, plus oneUser for each Retain and each child.
+	// Whoever leaves it ended with no user finishes the resource.
+	state atomic.Uint64
+
+	queue   *Queue
+	options Options
+	cleanup runtime.Cleanup // zero under SetFinalizer
+	owner   pinner          // nil under Attach
+
+	// The rest is guarded by queue.mu.
+	target     target    // nil once its release starts, so that the handle can be collected
+	prev, next *Resource // the queue's live list
+	behind     *Resource // the next release waiting for a worker
+	phase      phase
+	ticket     uint64 // orders releases for Flush
+}
+
+const (
+	ended    = 1 << iota // closed, collected or disowned: no new Retain
+	disowned             // finish without releasing
+	oneUser
+)
+
+// target is what a Resource releases.
+type target interface{ release() error }
+
+type handleTarget[H any] struct {
+	handle H
+	fn     func(H) error
+}
+
+func (t *handleTarget[H]) release() error { return t.fn(t.handle) }
+
+// Attach arranges for release(handle) to run exactly once: on Close, on a worker
+// of q after owner has been collected, or when q shuts down. A panic in it
+// becomes an error. If Attach fails, the caller still owns the handle.
+//
+// Neither handle nor release may refer to owner, or it is never collected. As
+// with [runtime.AddCleanup], an owner of a few bytes and no pointers may never
+// be collected either; one that holds the Resource is safe from that.
+func Attach[T, H any](q *Queue, owner *T, handle H, release func(H) error, o Options) (*Resource, error) {
+	if o.PC == 0 && !o.NoSite {
+		o.PC = site.Caller(1)
+	}
+	r := newResource[T](q, o)
+	switch {
+	case q == nil || q.errs == nil:
+		return nil, r.refusal("the queue is nil or was not made by NewQueue")
+	case owner == nil:
+		return nil, r.refusal("the owner is nil")
+	case release == nil:
+		return nil, r.refusal("the release function is nil")
+	case isOwner(handle, owner):
+		return nil, r.refusal("the handle is the owner, so it could never be collected; use SetFinalizer")
+	case !o.Parent.adopt():
+		return nil, r.refusal("its parent has been released")
+	}
+	r.target = &handleTarget[H]{handle, release}
+	r.cleanup = runtime.AddCleanup(owner, (*Resource).abandon, r)
+	q.enlist(r)
+	runtime.KeepAlive(owner)
+	return r, nil
+}
+
+func isOwner[T, H any](handle H, owner *T) bool {
+	p, ok := any(handle).(*T)
+	return ok && p == owner
+}
+
+func newResource[T any](q *Queue, o Options) *Resource {
+	if o.Op == "" {
+		o.Op = "release"
+	}
+	if o.Kind == "" {
+		o.Kind = reflect.TypeFor[T]().String()
+	}
+	if o.NoSite {
+		o.PC = 0
+	}
+	return &Resource{queue: q, options: o}
+}
+
+func (r *Resource) refusal(reason string) error {
+	return &Error{Op: "attach", Resource: r.Info(), Err: report.New(reason)}
+}
+
+// Info describes the resource.
+func (r *Resource) Info() Info {
+	if r == nil {
+		return Info{}
+	}
+	o := &r.options
+	return Info{Kind: o.Kind, Label: o.Label, Bytes: o.Bytes, pc: o.PC}
+}
+
+// Retain puts off the release until a matching [Resource.Release]. It reports
+// false, and does nothing, once the resource is closed or collected.
+func (r *Resource) Retain() bool {
+	for r != nil && r.queue != nil {
+		state := r.state.Load()
+		if state&ended != 0 {
+			break
+		}
+		if r.state.CompareAndSwap(state, state+oneUser) {
+			return true
+		}
+	}
+	return false
+}
+
+// adopt counts a child. A closed parent can take one while something holds it.
+func (r *Resource) adopt() bool {
+	for r != nil {
+		state := r.state.Load()
+		if r.queue == nil || state&ended != 0 && state < oneUser {
+			return false
+		}
+		if r.state.CompareAndSwap(state, state+oneUser) {
+			break
+		}
+	}
+	return true
+}
+
+// Release ends one Retain. If that was the last thing that a closed resource
+// was waiting for, its release is queued. Release never waits.
+func (r *Resource) Release() {
+	for r != nil && r.queue != nil {
+		state := r.state.Load()
+		if state < oneUser {
+			r.queue.errs.Record(&Error{Op: "Release", Resource: r.Info(), Err: report.New("no Retain to match it")})
+			return
+		}
+		if next := state - oneUser; r.state.CompareAndSwap(state, next) {
+			if next&ended != 0 && next < oneUser {
+				defer r.queue.held.Add(-1) // once it counts as pending instead
+				r.finishLater()
+			}
+			return
+		}
+	}
+}
+
+// end sets the flags if nobody has ended the resource yet. If nothing was using
+// it either, the caller must finish it.
+func (r *Resource) end(flags uint64) (first, unused bool) {
+	for r != nil && r.queue != nil {
+		state := r.state.Load()
+		if state&ended != 0 {
+			break
+		}
+		if r.state.CompareAndSwap(state, state|flags) {
+			if state >= oneUser {
+				r.queue.held.Add(1)
+			}
+			return true, state < oneUser
+		}
+	}
+	return false, false
+}
+
+// Close runs the release on the calling goroutine and returns its error, an
+// [*Error]. If the resource is retained or has children, Close returns nil at
+// once; the release follows the last of them, and its error goes to the sink.
+// Later calls do nothing and return nil.
+func (r *Resource) Close() error {
+	if r == nil || !r.pin() {
+		return nil
+	}
+	first, unused := r.end(ended)
+	if !first {
+		return nil
+	}
+	r.cleanup.Stop()
+	if !unused {
+		return nil
+	}
+	return r.queue.releaseNow(r)
+}
+
+// Disown gives the resource away: its release will never run. It reports false
+// if that is too late, because it was closed, collected or disowned before.
+// Its parent is still held until its own users are gone.
+func (r *Resource) Disown() bool {
+	first, unused := r.end(ended | disowned)
+	if first {
+		r.cleanup.Stop()
+	}
+	if unused {
+		r.finishLater()
+	}
+	return first
+}
+
+// abandon ends a resource that nobody will close. It runs on the runtime's
+// cleanup goroutine, so it only queues.
+func (r *Resource) abandon() {
+	if _, unused := r.end(ended); unused {
+		r.finishLater()
+	}
+	collected.Add(1)
+}
+
+// collected counts calls of abandon, so that Collect can see them stop.
+var collected atomic.Uint64
+
+func (r *Resource) finishLater() {
+	if r.state.Load()&disowned != 0 {
+		r.finish()
+	} else {
+		r.queue.enqueue(r)
+	}
+}
+
+// finish follows the release. The parent is let go first, so that a Flush that
+// sees this resource gone also sees the parent's release queued.
+func (r *Resource) finish() {
+	r.options.Parent.Release()
+	r.queue.delist(r)
+}
+
+func (r *Resource) failure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Op: r.options.Op, Resource: r.Info(), Err: err}
+}

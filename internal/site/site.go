@@ -1,0 +1,29 @@
+// Package site captures and prints the Go line that made a call.
+package site
+
+import (
+	"runtime"
+	"strconv"
+	"strings"
+)
+
+// Caller returns a program counter for its caller's line or, with skip above
+// 0, for a line that many frames further out. It does not allocate.
+func Caller(skip int) uintptr {
+	var pc [1]uintptr
+	runtime.Callers(skip+2, pc[:])
+	return pc[0]
+}
+
+// Line gives "model/attention.go:88": the file with its folder. It is "" for 0.
+func Line(pc uintptr) string {
+	if pc == 0 {
+		return ""
+	}
+	frame, _ := runtime.CallersFrames([]uintptr{pc}).Next()
+	file := frame.File
+	if last := strings.LastIndexByte(file, '/'); last > 0 {
+		file = file[strings.LastIndexByte(file[:last], '/')+1:]
+	}
+	return file + ":" + strconv.Itoa(frame.Line)
+}

@@ -1,0 +1,110 @@
+package stream
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/site"
+)
+
+// Kind says what a piece of work can be blamed for.
+type Kind uint8
+
+const (
+	// Call is any code that queues work. It may have queued some even if it
+	// fails. It runs locked to its thread, and must not use its own stream.
+	Call Kind = iota
+	// Kernel is a single launch, which queued nothing if it failed.
+	Kernel
+	// Copy moves or fills memory. It is a suspect, but never the likely one.
+	Copy
+	// Bookkeeping runs nothing on the device, and is never a suspect.
+	Bookkeeping
+)
+
+func (k Kind) launches() bool { return k == Call || k == Kernel }
+
+// Work describes a piece of work for errors and blame.
+type Work struct {
+	Kind        Kind
+	Op          string // what it is, such as "kernel" or "upload"; default "work"
+	Name        string // the kernel's or the call's
+	Label       string // the user's
+	Grid, Block [3]uint32
+	// PC is the user's line, from [runtime.Callers]. The default is the line that
+	// submitted the work. It is ignored when blame is off.
+	PC uintptr
+}
+
+// Entry is what a stream's journal knew of a piece of work. It keeps nothing alive.
+type Entry struct {
+	Op, Name, Label string
+	Stream          string // the stream's label
+	Launch          uint64 // counts the stream's kernels and calls from 1; 0 for other work
+	Grid, Block     [3]uint32
+	Buffers         []string // the data that it named
+	Site            string   // "model/attention.go:88"; empty when blame is off
+}
+
+func (s *core) describe(w *Work, launch uint64, uses []Use) Entry {
+	e := Entry{
+		Op: w.Op, Name: w.Name, Label: w.Label, Stream: s.label, Launch: launch,
+		Grid: w.Grid, Block: w.Block,
+	}
+	if e.Op == "" {
+		e.Op = "work"
+	}
+	if s.dev.blame {
+		e.Site = site.Line(w.PC)
+	}
+	for i := range uses {
+		if x := uses[i].data; x != nil {
+			e.Buffers = append(e.Buffers, x.name())
+		}
+	}
+	return e
+}
+
+// String gives `kernel "gather", launch 412 on stream "decode", from model/attention.go:88`.
+func (e Entry) String() string {
+	var b strings.Builder
+	b.WriteString(report.Named(e.Op, e.Name))
+	if e.Launch == 0 && len(e.Buffers) > 0 {
+		b.WriteString(" of " + strings.Join(e.Buffers, " and "))
+	}
+	if e.Label != "" {
+		fmt.Fprintf(&b, " [%s]", e.Label)
+	}
+	if e.Launch != 0 {
+		fmt.Fprintf(&b, ", launch %d", e.Launch)
+	}
+	if e.Stream != "" {
+		fmt.Fprintf(&b, " on stream %q", e.Stream)
+	}
+	if e.Site != "" {
+		b.WriteString(", from " + e.Site)
+	}
+	return b.String()
+}
+
+// details gives the grid and the buffers of a launch, or "".
+func (e Entry) details() string {
+	var parts []string
+	if e.Grid != [3]uint32{} {
+		parts = append(parts, fmt.Sprintf("grid %s, block %s", dims(e.Grid), dims(e.Block)))
+	}
+	if e.Launch != 0 && len(e.Buffers) > 0 {
+		parts = append(parts, "using "+strings.Join(e.Buffers, ", "))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func dims(d [3]uint32) string { return fmt.Sprintf("%dx%dx%d", d[0], d[1], d[2]) }
+
+// LogValue implements [slog.LogValuer].
+func (e Entry) LogValue() slog.Value {
+	return slog.GroupValue(slog.String("op", e.Op), slog.String("name", e.Name), slog.String("label", e.Label),
+		slog.String("stream", e.Stream), slog.Uint64("launch", e.Launch), slog.String("site", e.Site))
+}
