@@ -1,0 +1,123 @@
+// Running kernels, and graphs of them. A capture takes launches and nothing else.
+
+typedef struct launch {
+  struct launch *earlier; // in a capture
+  int kernel;
+  unsigned shape[7]; // grid, block, shared bytes
+  union {
+    struct { int n; float a; CUdeviceptr x, y; };
+    struct { int index, limit; };
+    CUdeviceptr p;
+  } args;
+} launch;
+
+static int touch(CUdeviceptr p, size_t size) {
+  return p % 4 ? MISALIGNED : holding(p, size, ANYWHERE) ? OK : ILLEGAL_ADDRESS;
+}
+
+// execute gives the kernel's fault, if any.
+static int execute(const launch *l) {
+  int fault = OK;
+  switch (l->kernel) {
+  case SAXPY: {
+    int64_t n = (int64_t)l->shape[0] * l->shape[3];
+    if (l->args.n < n) n = l->args.n;
+    if (n <= 0 || (fault = touch(l->args.x, 4 * n)) || (fault = touch(l->args.y, 4 * n))) break;
+    for (int64_t i = 0; i < n; i++) ((float *)l->args.y)[i] += l->args.a * ((float *)l->args.x)[i];
+    break;
+  }
+  case STORE:
+  case LATE_STORE:
+    if (!(fault = touch(l->args.p, 4))) *(int *)l->args.p = 1;
+    break;
+  case GEOMETRY:
+    if (!(fault = touch(l->args.p, sizeof l->shape))) memcpy((void *)l->args.p, l->shape, sizeof l->shape);
+    break;
+  case CHECK_INDEX:
+    return l->args.index < l->args.limit ? OK : ASSERT;
+  case TRAP:
+    return LAUNCH_FAILED;
+  }
+  return fault;
+}
+
+static void run(object *s, const launch *l) {
+  if (l->earlier) run(s, l->earlier);
+  if (RUNS(s)) devices[s->device].fault = execute(l);
+}
+
+API cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                   unsigned shared, CUstream stream, void **params, void **extra) {
+  LOCKED;
+  ON_STREAM(s, stream);
+  OBJECT(f, function, FUNCTION);
+  NEED(f->device == s->device, INVALID_HANDLE);
+  NEED(gx && gy && gz && gx <= INT32_MAX && gy <= 65535 && gz <= 65535, INVALID_VALUE);
+  NEED(bx && by && bz && bz <= 64 && (double)bx * by * bz <= 1024 && shared <= f->max_shared, INVALID_VALUE);
+  NEED(!params && extra, INVALID_VALUE); // only a buffer of arguments is modelled
+  const void *buffer = NULL;
+  const size_t *size = NULL;
+  for (; extra[0]; extra += 2) {
+    if (extra[0] == (void *)1) buffer = extra[1];
+    else if (extra[0] == (void *)2) size = extra[1];
+    else return RESULT(INVALID_VALUE);
+  }
+  NEED(buffer && size, INVALID_VALUE);
+  const size_t *sizes = kernels[f->kernel].sizes;
+  NEED(*size == sizes[0] + sizes[1] + sizes[2] + sizes[3], OUT_OF_RESOURCES);
+  NEED(s->capture != CAPTURE_RUINED, CAPTURE_INVALIDATED);
+  launch l = {s->launches, f->kernel, {gx, gy, gz, bx, by, bz, shared}};
+  memcpy(&l.args, buffer, *size);
+  if (s->capture) s->launches = memcpy(malloc(sizeof l), &l, sizeof l);
+  else run(s, &l);
+  DONE;
+}
+
+API cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+  LOCKED;
+  OBJECT(s, stream, STREAM);
+  NEED((unsigned)mode <= 2, INVALID_VALUE);
+  NEED(!s->capture, ILLEGAL_STATE);
+  s->capture = CAPTURING;
+  DONE;
+}
+
+API cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  LOCKED;
+  OBJECT(s, stream, STREAM);
+  NEED(s->capture, ILLEGAL_STATE);
+  *graph = s->capture == CAPTURING ? create((object){GRAPH, s->device, .launches = s->launches}) : NULL;
+  s->capture = NOT_CAPTURING;
+  s->launches = NULL;
+  return RESULT(*graph ? OK : CAPTURE_INVALIDATED);
+}
+
+API cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags) {
+  LOCKED;
+  OBJECT(g, graph, GRAPH);
+  NEED(flags == 0, INVALID_VALUE);
+  *exec = create((object){GRAPH_EXEC, g->device, .launches = g->launches});
+  DONE;
+}
+
+API cuGraphLaunch(CUgraphExec exec, CUstream stream) {
+  LOCKED;
+  ON_STREAM(s, stream);
+  OBJECT(g, exec, GRAPH_EXEC);
+  if (g->launches) run(s, g->launches);
+  DONE;
+}
+
+API cuGraphExecDestroy(CUgraphExec exec) {
+  LOCKED;
+  OBJECT(g, exec, GRAPH_EXEC);
+  g->kind = DEAD;
+  DONE;
+}
+
+API cuGraphDestroy(CUgraph graph) {
+  LOCKED;
+  OBJECT(g, graph, GRAPH);
+  g->kind = DEAD;
+  DONE;
+}

@@ -1,0 +1,30 @@
+// With REAL_HEADER the compiler checks every signature against cuda.h.
+#ifdef REAL_HEADER
+#include <cuda.h>
+#define API CUresult
+#define RESULT(code) ((CUresult)(code))
+#else
+// A CUresult is an int, so the rest of its register may hold anything.
+#define API uint64_t
+#define RESULT(code) (0xdeadbeef00000000u | (uint32_t)(code))
+
+typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUpointer_attribute,
+    CUmemPool_attribute, CUjit_option, CUstreamCaptureMode, CUstreamCaptureStatus;
+typedef unsigned long long CUdeviceptr;
+typedef uint32_t cuuint32_t;
+typedef void *CUcontext, *CUstream, *CUevent, *CUmodule, *CUfunction, *CUmemoryPool, *CUgraph, *CUgraphExec;
+typedef void (*CUstreamCallback)(CUstream, uint64_t status, void *);
+typedef struct {
+  int allocType, handleTypes;
+  struct { int type, id; } location;
+  unsigned char rest[72];
+} CUmemPoolProps;
+#endif
+
+enum {
+  OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_DEVICE = 101,
+  INVALID_CONTEXT = 201, INVALID_PTX = 218, INVALID_HANDLE = 400, ILLEGAL_STATE = 401,
+  NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, OUT_OF_RESOURCES = 701, ASSERT = 710,
+  MISALIGNED = 716, LAUNCH_FAILED = 719, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901,
+  UNKNOWN = 999,
+};
