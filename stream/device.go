@@ -99,6 +99,17 @@ func (d *Device) Err() error {
 	return d.fatal.Err()
 }
 
+// Usable returns nil if the device takes work, and otherwise its [*PoisonedError]
+// or, once Shutdown has been called, a [*ClosedError].
+func (d *Device) Usable() error {
+	if !d.valid() {
+		return errNilDevice
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.unusable()
+}
+
 // Poisoned returns a channel that is closed when the device is poisoned.
 func (d *Device) Poisoned() <-chan struct{} {
 	if !d.valid() {

@@ -17,6 +17,7 @@ const (
 	InvalidPTX            Result = 218
 	NVLinkUncorrectable   Result = 220
 	UnsupportedPTXVersion Result = 222
+	InvalidSource         Result = 300
 	InvalidHandle         Result = 400
 	IllegalState          Result = 401
 	NotFound              Result = 500

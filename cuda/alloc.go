@@ -1,0 +1,145 @@
+package cuda
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Alloc allocates n elements now, for use on any stream. Their contents are
+// undefined. Before it reports an [*OutOfMemoryError] it collects garbage and
+// reclaims what it can, for at most [RecoveryTime].
+func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*Buffer[T], error) {
+	how := settings{}.with(options)
+	c := dev.call("allocate buffer", how)
+	b := new(Buffer[T])
+	err := dev.holding(c, func(d *device) error {
+		bytes, err := sizeOf[T](n)
+		if err != nil {
+			return err
+		}
+		if ctx == nil {
+			return isNil("context")
+		}
+		a := &allocation{bytes: bytes}
+		if bytes > 0 {
+			try := func() error {
+				return d.bound(func() (err error) { a.ptr, err = d.allocate(bytes, d.memory.service); return err })
+			}
+			err = d.reclaim(ctx, try(), finalizer.Info{Kind: kindBuffer, Bytes: bytes}, false, try)
+		}
+		if err != nil {
+			return err
+		}
+		if err := b.region.ownDevice(dev, a, how.label, c.pc); err != nil {
+			return err
+		}
+		if err := d.awaitService(ctx); err != nil {
+			dev.Record(b.Close())
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// awaitService waits for an allocation to be valid on every stream. That takes no
+// time, unless the pool reused memory whose free is still queued.
+func (d *device) awaitService(ctx context.Context) error {
+	for wait := 50 * time.Microsecond; d.memory.pool != 0; wait = min(2*wait, time.Millisecond) {
+		var ready bool
+		err := d.bound(func() (err error) {
+			ready, err = d.ready("cuStreamQuery", d.drv.StreamQuery(d.memory.service))
+			return err
+		})
+		if ready || err != nil {
+			return err
+		}
+		if err := pause(ctx, wait); err != nil {
+			return &TimeoutError{For: "memory that unfinished work is using", Err: err}
+		}
+	}
+	return nil
+}
+
+// own makes r all of a new allocation.
+func (r *region) own(dev *Device, a *allocation, q *finalizer.Queue, o finalizer.Options) error {
+	m := &memory{dev: dev, held: a, kind: o.Kind, label: o.Label}
+	r.memory, r.bytes, r.owns = m, a.bytes, true
+	o.Bytes = a.bytes
+	err := attach(&a.lease, dev.d, q, m, o)
+	data := stream.DataOptions{Kind: o.Kind, Label: o.Label, Bytes: a.bytes}
+	if err == nil {
+		data.Resource = a.resource
+	}
+	m.data = dev.d.core.NewData(data)
+	return err
+}
+
+func (r *region) ownDevice(dev *Device, a *allocation, label string, pc uintptr) error {
+	a.release, a.pooled = a.freeDevice, a.bytes > 0 && dev.d.memory.pool != 0
+	return r.own(dev, a, dev.d.frees, finalizer.Options{Op: "free", Kind: kindBuffer, Label: label, PC: pc})
+}
+
+// AllocOn allocates n elements in the order of a stream. Their contents are
+// undefined. If that fails, the failure goes to the stream and the buffer is marked
+// for good: work that uses it is skipped, and reading it fails. It reclaims memory
+// as [Alloc] does.
+func AllocOn[T any](s *Stream, n int, options ...Option) *Buffer[T] {
+	how := settings{}.with(options)
+	w := s.work(stream.Bookkeeping, "allocation", how.skip)
+	b := new(Buffer[T])
+	bytes, mistake := sizeOf[T](n)
+	b.region.allocateOn(s, w, bytes, mistake, how.label)
+	return b
+}
+
+func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error, label string) {
+	a := &allocation{bytes: bytes}
+	if !s.valid() {
+		r.memory, r.bytes = &memory{held: a, kind: kindBuffer, label: label}, bytes
+		return
+	}
+	defer runtime.KeepAlive(s)
+	dev, q := s.own.dev, s.own.queue
+	d := dev.d
+	if err := r.ownDevice(dev, a, label, w.PC); err != nil {
+		mistake = err
+	}
+	allocated := r.memory.data.Allocated()
+	// Running out of memory is kept from the stream until it is final, because
+	// reclaiming waits for work and so cannot be done in the stream's turn.
+	good := false
+	try := func() (oom error) {
+		s.own.core.Submit(&w, func() error {
+			if mistake != nil || bytes == 0 {
+				good = mistake == nil
+				return mistake
+			}
+			err := d.bound(func() (err error) { a.ptr, err = d.allocate(bytes, q.handle); return err })
+			if good = err == nil; outOfMemory(err) != nil {
+				oom, err = err, nil
+			}
+			return err
+		}, allocated)
+		return oom
+	}
+	err := try()
+	if err != nil && d.root.Retain() {
+		defer d.root.Release()
+		err = d.reclaim(s.own.ctx, err, a.resource.Info(), true, try)
+	}
+	if err != nil {
+		s.refuse(&w, err, []stream.Use{allocated})
+	}
+	if !good {
+		a.pooled = false
+		a.cancel()
+	}
+}

@@ -1,0 +1,110 @@
+package cuda
+
+import (
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
+)
+
+const (
+	inlineBytes = 64
+	// usualUses is how many buffers a launch names without allocating.
+	usualUses = 15
+)
+
+// Arg is an argument of a kernel, or something else that a piece of work uses. It
+// comes from [Value], from a buffer's In, Out or InOut, from [Indirect], or from
+// [Handle.Use].
+type Arg struct {
+	region   *region
+	other    *otherArg
+	access   access // 0 unless it is a buffer
+	indirect bool
+	size     uint8 // of inline
+	inline   [inlineBytes]byte
+}
+
+// otherArg is the rare kinds of Arg, kept apart so that the usual ones are cheap.
+type otherArg struct {
+	large  []byte
+	handle *Handle
+	err    error
+}
+
+// Value passes a copy of v to a kernel. T is any type of fixed size with no Go
+// pointers in it, and must be as large as the parameter: a C int takes an int32. Up
+// to 64 bytes are passed without allocating.
+func Value[T any](v T) Arg {
+	if err := raw.Check[T](); err != nil {
+		return Arg{other: &otherArg{err: &MisuseError{Reason: err.Error()}}}
+	}
+	bytes := raw.BytesOf(&v)
+	if len(bytes) > inlineBytes {
+		return Arg{other: &otherArg{large: append([]byte(nil), bytes...)}}
+	}
+	a := Arg{size: uint8(len(bytes))}
+	copy(a.inline[:], bytes)
+	return a
+}
+
+// Indirect names a buffer that a kernel reaches through a stored address or as a
+// module's global. It is held, ordered and marked like an argument, but takes no
+// parameter.
+func Indirect(buffer Arg) Arg {
+	if buffer.access == 0 && (buffer.other == nil || buffer.other.handle == nil) {
+		return Arg{other: &otherArg{err: misuse("Indirect needs a buffer's In, Out or InOut")}}
+	}
+	buffer.indirect = true
+	return buffer
+}
+
+// value gives the bytes of a Value, or nil.
+func (a *Arg) value() []byte {
+	if a.other != nil {
+		return a.other.large
+	}
+	return a.inline[:a.size]
+}
+
+// appendUse adds what a uses, even if it fails check, so that an output is marked.
+func (a *Arg) appendUse(uses []stream.Use) []stream.Use {
+	if a.access != 0 {
+		return append(uses, a.region.use(a.access))
+	}
+	if a.other != nil && a.other.handle.valid() {
+		return append(uses, stream.Hold(a.other.handle.lease.resource))
+	}
+	return uses
+}
+
+func (a *Arg) check() error {
+	switch {
+	case a.access != 0:
+		return a.region.check()
+	case a.other != nil && a.other.handle != nil:
+		return a.other.handle.check()
+	case a.other != nil:
+		return a.other.err
+	case a.size == 0:
+		return misuse("it is the zero Arg")
+	}
+	return nil
+}
+
+// named gives the uses of work that has no parameters, and the first mistake.
+func named(uses []stream.Use, args []Arg) (_ []stream.Use, mistake error) {
+	for i := range args {
+		a := &args[i]
+		uses = a.appendUse(uses)
+		err := a.check()
+		if err == nil && len(a.value()) > 0 {
+			err = misuse("it is a Value, which only a kernel takes")
+		}
+		if err != nil && mistake == nil {
+			mistake = argumentError(i, err)
+		}
+	}
+	return uses, mistake
+}
+
+func argumentError(index int, err error) error { return report.Errorf("argument %d: %w", index+1, err) }

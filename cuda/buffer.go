@@ -1,0 +1,98 @@
+package cuda
+
+import (
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+// Buffer is device memory that holds elements of type T. T is any type of fixed
+// size with no Go pointers in it, laid out as the kernel expects; use uint16 for the
+// bits of a float16.
+//
+// A buffer is released by Close or after collection, and in either case only after
+// the work that uses it.
+type Buffer[T any] struct{ region region }
+
+// Memory is a *[Buffer] or a *[Pinned].
+type Memory[T any] interface {
+	// Len is the number of elements.
+	Len() int
+	span([]T) *region
+}
+
+func (b *Buffer[T]) span([]T) *region {
+	if b == nil {
+		return nil
+	}
+	return &b.region
+}
+
+// Len is the number of elements.
+func (b *Buffer[T]) Len() int { return lengthOf[T](b.span(nil)) }
+
+// Addr is the buffer's CUdeviceptr, for foreign work and for tables of pointers. It
+// is 0 if there is no memory. It keeps nothing alive: name the buffer in the work
+// that uses the address.
+func (b *Buffer[T]) Addr() uintptr { return uintptr(b.span(nil).ptr()) }
+
+// In passes the buffer to work that only reads it. If it is marked, the work is skipped.
+func (b *Buffer[T]) In() Arg { return Arg{region: b.span(nil), access: reads} }
+
+// Out passes the buffer to work that overwrites all of it without reading it. If
+// that covers the whole allocation, or a whole part of a split one, success clears
+// its mark.
+func (b *Buffer[T]) Out() Arg { return Arg{region: b.span(nil), access: overwrites} }
+
+// InOut passes the buffer to work that reads and writes it, or writes only some of it.
+func (b *Buffer[T]) InOut() Arg { return Arg{region: b.span(nil), access: updates} }
+
+// Slice gives elements lo up to hi as a buffer of their own. It shares the
+// allocation, and its mark, and keeps it from being collected. Closing it does not
+// release the allocation; closing the allocation closes it.
+func (b *Buffer[T]) Slice(lo, hi int) (*Buffer[T], error) {
+	r, sub := b.span(nil), new(Buffer[T])
+	if err := narrow[T](r, &sub.region, lo, hi); err != nil {
+		return nil, r.device().call("slice a buffer", settings{}).fail(err)
+	}
+	return sub, nil
+}
+
+// Split cuts the buffer, from its start, into parts of the given lengths. They are
+// like slices, except that each has its own mark, and work on different parts does
+// not conflict. Any rest is a part of its own, and is not returned. The cuts are for
+// good; the whole can still be used, and is marked if any part is.
+func (b *Buffer[T]) Split(lengths ...int) ([]*Buffer[T], error) {
+	r := b.span(nil)
+	c := r.device().call("split a buffer", settings{})
+	if err := r.check(); err != nil {
+		return nil, c.fail(err)
+	}
+	parts, cuts := make([]*Buffer[T], len(lengths)), []int64{r.offset}
+	at, total := 0, b.Len()
+	for i, n := range lengths {
+		if n < 0 || n > total-at {
+			return nil, c.fail(misuse("part %d has length %d, with %s of %s left", i, n, report.Count(total-at, "element"), r.name()))
+		}
+		parts[i] = new(Buffer[T])
+		if err := narrow[T](r, &parts[i].region, at, at+n); err != nil {
+			return nil, c.fail(err)
+		}
+		at += n
+		cuts = append(cuts, r.offset+int64(at)*int64(raw.Size[T]()))
+	}
+	r.memory.data.Split(append(cuts, r.offset+r.bytes)...)
+	return parts, nil
+}
+
+// ClearMark declares that the buffer's contents are good enough, whatever failed.
+// It clears the mark that it shares. The mark of a failed allocation stays, and is
+// returned.
+func (b *Buffer[T]) ClearMark() error {
+	r := b.span(nil)
+	return r.device().call("clear a mark", settings{}).fail(r.clearMark())
+}
+
+// Close releases the buffer without waiting for the GPU. It returns what fails at
+// once; if the release has to follow unfinished work, its failure goes to the
+// device. Later calls return nil.
+func (b *Buffer[T]) Close() error { return b.span(nil).close() }

@@ -1,0 +1,148 @@
+package cuda
+
+import (
+	"context"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Device is an open GPU. Whatever is made from it keeps it alive. Close it to hear
+// of failures that no other call has delivered.
+type Device struct{ d *device }
+
+// device is a Device without the user's handle, which releases must not keep alive.
+type device struct {
+	id     uint64
+	drv    driver.Driver
+	config setup.Device
+	core   *stream.Device
+
+	ordinal      int
+	handle       driver.Device
+	context      driver.Context
+	borrowed     bool
+	returned     func() // tells a borrowed context's owner
+	name         string
+	major, minor int
+	totalMemory  int64
+	limits       limits
+	blame        bool
+	launchKind   stream.Kind
+
+	unbind       [3]func()   // by the capture mode to go back to
+	needsContext atomic.Bool // this driver wants the context current even for stream calls
+	leaked       atomic.Int64
+
+	// Every resource and every call in progress holds root, whose release ends the
+	// device. Users' release functions may block, so they have a queue to themselves.
+	root                 *finalizer.Resource
+	frees, foreign, last *finalizer.Queue
+	janitor              janitor
+	slow                 chan struct{} // admits one driver call that waits for the GPU
+
+	memory allocator
+	host   hostCache
+	events eventPool
+	parked parkedModules
+}
+
+type limits struct {
+	blocks, threads Dim
+	sharedOptIn     int
+	unified         int
+}
+
+func (dev *Device) valid() bool { return dev != nil && dev.d != nil }
+
+// known gives the device's fixed facts, which are all zero for a nil handle.
+func (dev *Device) known() *device {
+	if !dev.valid() {
+		return &device{ordinal: -1}
+	}
+	return dev.d
+}
+
+// Ordinal is the device's number.
+func (dev *Device) Ordinal() int { return dev.known().ordinal }
+
+// Name is the device's product name.
+func (dev *Device) Name() string { return dev.known().name }
+
+// ComputeCapability is the device's architecture: 9, 0 for sm_90.
+func (dev *Device) ComputeCapability() (major, minor int) {
+	d := dev.known()
+	return d.major, d.minor
+}
+
+// DriverVersion is the newest CUDA version that the driver supports.
+func (dev *Device) DriverVersion() (major, minor int) {
+	if !dev.valid() {
+		return 0, 0
+	}
+	v := dev.d.drv.Info().Version
+	return v / 1000, v % 1000 / 10
+}
+
+// Attribute is a CUdevice_attribute. Any value from cuda.h may be converted to it.
+type Attribute int32
+
+// Common attributes.
+const (
+	MaxThreadsPerBlock           Attribute = 1
+	MaxSharedMemoryPerBlock      Attribute = 8
+	WarpSize                     Attribute = 10
+	MultiprocessorCount          Attribute = 16
+	MaxSharedMemoryPerBlockOptIn Attribute = 97
+)
+
+// Attribute reads one of the device's attributes.
+func (dev *Device) Attribute(a Attribute) (value int, err error) {
+	err = dev.now(dev.call("read a device attribute", settings{}), func(d *device) error {
+		var r driver.Result
+		value, r = d.drv.DeviceGetAttribute(d.handle, driver.Attribute(a))
+		return d.check("cuDeviceGetAttribute", r)
+	})
+	return value, err
+}
+
+// Memory gives the device's free and total bytes, as the driver sees them. Memory
+// that is kept for reuse does not count as free.
+func (dev *Device) Memory() (free, total int64, err error) {
+	err = dev.now(dev.call("read the device's memory", settings{}), func(d *device) error {
+		var r driver.Result
+		free, total, r = d.drv.MemGetInfo()
+		return d.check("cuMemGetInfo", r)
+	})
+	return free, total, err
+}
+
+// Sync is a barrier for the whole program. It waits for every stream's work and
+// callbacks and for the releases that are due, and then returns every failure that
+// is undelivered, as a [*SyncError].
+func (dev *Device) Sync(ctx context.Context) error {
+	if !dev.valid() {
+		return isNil("device")
+	}
+	defer runtime.KeepAlive(dev)
+	return dev.d.core.Sync(ctx)
+}
+
+// Shutdown refuses new work, waits for the rest, releases everything made from the
+// device, and returns every failure that is undelivered. Other users of the same
+// context are not affected. If ctx ends first, nothing in use has been freed, and
+// Shutdown can be called again. It cannot be called from a callback or the handler.
+func (dev *Device) Shutdown(ctx context.Context) error {
+	if !dev.valid() {
+		return isNil("device")
+	}
+	defer runtime.KeepAlive(dev)
+	return dev.d.core.Shutdown(ctx)
+}
+
+// Close is [Device.Shutdown] with no deadline.
+func (dev *Device) Close() error { return dev.Shutdown(context.Background()) }

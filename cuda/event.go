@@ -1,0 +1,189 @@
+package cuda
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Event is one place in a stream. Waiting for it drains nothing.
+type Event struct {
+	dev   *Device
+	point *stream.Point
+	timer *timer
+}
+
+// timer is the driver's event. Its fields are fixed once RecordEvent returns.
+type timer struct {
+	lease
+	handle   driver.Event
+	recorded bool
+}
+
+// RecordEvent marks the end of the work queued so far, and of the writers of the
+// buffers named. If that fails, the event carries the failure.
+func (s *Stream) RecordEvent(buffers ...Arg) *Event {
+	w := s.work(stream.Bookkeeping, "record event", 0)
+	uses, mistake := named(nil, buffers)
+	e := &Event{dev: s.Device(), timer: new(timer)}
+	t := e.timer
+	if s.valid() && mistake == nil {
+		d := e.dev.d
+		t.release = func() error {
+			if t.handle == 0 {
+				return nil
+			}
+			return d.check("cuEventDestroy", d.drv.EventDestroy(t.handle))
+		}
+		if mistake = attach(&t.lease, d, d.frees, e, finalizer.Options{Op: "destroy", Kind: "event", Label: w.Label, PC: w.PC}); mistake == nil {
+			uses = append(uses, stream.Hold(t.resource))
+		}
+	}
+	e.point = s.core().Point(&w, func() error {
+		if mistake != nil {
+			return mistake
+		}
+		return t.record(s.own.queue)
+	}, uses...)
+	runtime.KeepAlive(buffers)
+	runtime.KeepAlive(s)
+	return e
+}
+
+func (t *timer) record(q *queue) error {
+	d := t.dev
+	return d.bound(func() error {
+		handle, r := d.drv.EventCreate(true)
+		if r != driver.Success {
+			return d.check("cuEventCreate", r)
+		}
+		t.handle = handle
+		err := q.record(handle)
+		t.recorded = err == nil
+		return err
+	})
+}
+
+func (e *Event) valid() bool { return e != nil && e.point != nil }
+
+func (e *Event) open() error {
+	switch {
+	case !e.valid():
+		return isNil("event")
+	case e.timer.closed.Load() && e.dev.Err() == nil:
+		return &ClosedError{What: "the event"}
+	}
+	return nil
+}
+
+// usable is open, for a call that needs the driver's event.
+func (e *Event) usable() error {
+	if err := e.open(); err != nil {
+		return err
+	}
+	if !e.timer.recorded {
+		return misuse("the event was never recorded, because the work that should have done so failed")
+	}
+	return nil
+}
+
+// WaitEvent makes the stream's later work wait for e, which may be on another stream
+// or device. It orders work; failure travels only with buffers, and those are
+// ordered across streams without it.
+func (s *Stream) WaitEvent(e *Event) {
+	w := s.work(stream.Bookkeeping, "wait for event", 0)
+	mistake := e.usable()
+	if mistake == nil && s.valid() && e.dev.d != s.own.dev.d {
+		if mistake = e.dev.Err(); e.dev.d.drv != s.own.dev.d.drv {
+			mistake = misuse("the event belongs to a device of another driver")
+		}
+	}
+	if mistake != nil {
+		s.refuse(&w, mistake, nil)
+	} else {
+		s.core().Submit(&w, func() error { return s.own.queue.awaitForeign(e.timer) }, stream.Hold(e.timer.resource))
+	}
+	runtime.KeepAlive(e)
+	runtime.KeepAlive(s)
+}
+
+// awaitForeign is await for an event whose own device may be the one that is dead.
+func (q *queue) awaitForeign(t *timer) error {
+	err := q.await(t.handle)
+	if d := q.dev; t.dev != d && d.isFatal(err) && !d.failsAgain() {
+		return report.Errorf("the event's device has failed: %v", err) //nolint:errorlint // wrapped, it would poison this one
+	}
+	return err
+}
+
+// Wait waits until the event is reached, and returns its status: the device's fatal
+// error, a mark on a buffer that it named, or an earlier failure on its stream that
+// was undelivered when it was recorded. That failure is still delivered by a Sync.
+func (e *Event) Wait(ctx context.Context) error {
+	if err := e.open(); err != nil {
+		return err
+	}
+	defer runtime.KeepAlive(e)
+	return e.point.Wait(ctx)
+}
+
+// Poll is Wait without the waiting. Until the event is reached it returns false and nil.
+func (e *Event) Poll() (reached bool, status error) {
+	if err := e.open(); err != nil {
+		return true, err
+	}
+	defer runtime.KeepAlive(e)
+	return e.point.Poll()
+}
+
+// Elapsed is the GPU's time from start to end. Both must have been reached, and be
+// on one device.
+func Elapsed(start, end *Event) (elapsed time.Duration, err error) {
+	var dev *Device
+	if start.valid() {
+		dev = start.dev
+	}
+	c := dev.call("time events", settings{})
+	if dev != nil && dev.Err() != nil {
+		return 0, dev.Err()
+	}
+	for _, e := range []*Event{start, end} {
+		if err := e.usable(); err != nil {
+			return 0, c.fail(err)
+		}
+		if e.dev.d != dev.d {
+			return 0, c.fail(misuse("the events belong to different devices"))
+		}
+		if !e.timer.resource.Retain() {
+			return 0, c.fail(&ClosedError{What: "the event"})
+		}
+		defer e.timer.resource.Release()
+		if reached, _ := e.Poll(); !reached { // an earlier failure does not spoil the time
+			return 0, c.fail(misuse("an event has not been reached yet; Wait for it first"))
+		}
+	}
+	err = dev.now(c, func(d *device) error {
+		ms, r := d.drv.EventElapsedTime(start.timer.handle, end.timer.handle)
+		elapsed = time.Duration(float64(ms) * float64(time.Millisecond))
+		return d.check("cuEventElapsedTime", r)
+	})
+	return elapsed, err
+}
+
+// Close releases the event, after any stream that waits for it. Later calls return nil.
+func (e *Event) Close() error {
+	if !e.valid() {
+		return isNil("event")
+	}
+	if e.timer.resource == nil {
+		e.timer.closed.Store(true)
+		return nil
+	}
+	defer runtime.KeepAlive(e)
+	return e.timer.close()
+}

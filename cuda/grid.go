@@ -1,0 +1,63 @@
+package cuda
+
+import "fmt"
+
+// Dim is a size in three dimensions. Each must be at least 1.
+type Dim struct{ X, Y, Z int }
+
+func (d Dim) String() string { return fmt.Sprintf("%dx%dx%d", d.X, d.Y, d.Z) }
+
+func (d Dim) positive() bool { return d.X > 0 && d.Y > 0 && d.Z > 0 }
+
+func (d Dim) within(limit Dim) bool { return d.X <= limit.X && d.Y <= limit.Y && d.Z <= limit.Z }
+
+// words is for a Dim that is within the device's limits, or only for showing.
+func (d Dim) words() [3]uint32 { return [3]uint32{uint32(d.X), uint32(d.Y), uint32(d.Z)} }
+
+// Grid is the shape of a launch.
+type Grid struct {
+	Blocks  Dim // in the grid
+	Threads Dim // in each block
+	// SharedBytes is each block's dynamic shared memory. Above the default limit,
+	// usually 48 KiB, it needs [Kernel.AllowShared].
+	SharedBytes int
+}
+
+// Grid1D covers n items with blocks of the given number of threads.
+func Grid1D(n, threads int) Grid { return Grid2D(n, 1, threads, 1) }
+
+// Grid2D covers width by height items with blocks of x by y threads.
+func Grid2D(width, height, x, y int) Grid {
+	return Grid{Blocks: Dim{blocksFor(width, x), blocksFor(height, y), 1}, Threads: Dim{x, y, 1}}
+}
+
+// blocksFor passes bad sizes on, for the launch to refuse.
+func blocksFor(n, threads int) int {
+	if n <= 0 || threads <= 0 {
+		return n
+	}
+	return (n-1)/threads + 1
+}
+
+func (g *Grid) check(k *Kernel) error {
+	l := &k.module.dev.d.limits
+	t := g.Threads
+	switch allowed := int(k.shared.Load()); {
+	case !t.positive():
+		return misuse("the block is %v threads: each dimension must be at least 1", t)
+	case !g.Blocks.positive():
+		return misuse("the grid is %v blocks: each dimension must be at least 1", g.Blocks)
+	case !g.Blocks.within(l.blocks):
+		return misuse("the grid is %v blocks, over the device's limit of %v", g.Blocks, l.blocks)
+	case !t.within(l.threads):
+		return misuse("the block is %v threads, over the device's limit of %v", t, l.threads)
+	case t.X*t.Y*t.Z > k.threads:
+		return misuse("the block has %d threads, over the kernel's limit of %d", t.X*t.Y*t.Z, k.threads)
+	case g.SharedBytes < 0:
+		return misuse("the dynamic shared memory is negative: %d", g.SharedBytes)
+	case g.SharedBytes > allowed:
+		return misuse("%d bytes of dynamic shared memory are over the kernel's limit of %d; Kernel.AllowShared raises it, up to %d",
+			g.SharedBytes, allowed, k.mostShared())
+	}
+	return nil
+}

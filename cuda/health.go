@@ -1,0 +1,110 @@
+package cuda
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Err returns the device's [*PoisonedError], or nil. It consumes nothing and makes
+// no driver call. While work is in flight, a fault shows here within milliseconds
+// of the driver reporting it; on an idle device, use [Device.Probe].
+func (dev *Device) Err() error {
+	if !dev.valid() {
+		return isNil("device")
+	}
+	return dev.d.core.Err()
+}
+
+// Poisoned returns a channel that is closed when the device is poisoned.
+func (dev *Device) Poisoned() <-chan struct{} { return dev.known().core.Poisoned() }
+
+// Record takes a failure with no owner from the caller's own cleanup code. It makes
+// a Device a sink.Recorder, for a finalizer.Queue of the caller's.
+func (dev *Device) Record(err error) { dev.known().core.Record(err) }
+
+// Probe has the GPU write a few bytes, on a stream of its own, and checks them. It
+// finds a fault that other code caused, or a device that no longer answers, and
+// consumes no other failure.
+func (dev *Device) Probe(ctx context.Context) error {
+	c := dev.call("probe the device", settings{})
+	if ctx == nil {
+		return c.fail(isNil("context"))
+	}
+	s, err := dev.newStream(c, settings{label: "probe"}, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { dev.Record(s.Close()) }()
+	word, err := allocPinned[uint32](ctx, dev, c, 1, "probe")
+	if err != nil {
+		return err
+	}
+	defer func() { dev.Record(word.Close()) }()
+
+	const pattern = 0x600DF00D
+	var refused error // returned here, so it must not also go to the sink
+	s.own.core.Submit(&stream.Work{Kind: stream.Copy, Op: "probe", PC: c.pc}, func() error {
+		refused = s.own.queue.memset(word.region.ptr(), pattern, raw.Size[uint32](), 1)
+		return nil
+	}, word.region.use(overwrites))
+	if refused != nil {
+		return c.fail(dev.d.core.Check(refused))
+	}
+	return c.fail(word.Access(ctx, func(got []uint32) error {
+		if got[0] != pattern {
+			return report.Errorf("the device wrote %#x, not %#x", got[0], pattern)
+		}
+		return nil
+	}))
+}
+
+// Stats is a snapshot of a device's counters.
+type Stats struct {
+	// Every failure that had no caller is Recorded, and later Delivered, unless its
+	// sink was full and it was Dropped.
+	Recorded, Delivered, Dropped uint64
+
+	Live            int // resources not yet released
+	Leaked          int // resources whose release failed or was impossible
+	PendingReleases int // of the live ones, those closed or collected
+	Unfinished      int // pieces of work and callbacks
+
+	DeviceBytes int64 // in live buffers
+	PinnedBytes int64 // in live pinned memory and staging
+	CachedBytes int64 // pinned memory kept for reuse
+}
+
+// Stats reads the counters. It consumes nothing and makes no driver call.
+func (dev *Device) Stats() Stats {
+	if !dev.valid() {
+		return Stats{}
+	}
+	d := dev.d
+	core := d.core.Stats()
+	st := Stats{
+		Recorded: core.Errors.Recorded, Delivered: core.Errors.Delivered, Dropped: core.Errors.Dropped,
+		Leaked: int(d.leaked.Load()) + core.Abandoned, Unfinished: core.Unfinished + core.Callbacks,
+		DeviceBytes: d.memory.liveBytes(),
+	}
+	st.PinnedBytes, st.CachedBytes = d.host.usage()
+	for _, q := range []*finalizer.Queue{d.frees, d.foreign} {
+		qs := q.Stats()
+		st.Live += qs.Live
+		st.Leaked += qs.Leaked
+		st.PendingReleases += qs.Held + qs.Pending
+	}
+	return st
+}
+
+// Live describes the resources that are not yet released, for finding a leak.
+func (dev *Device) Live() []finalizer.Info {
+	if !dev.valid() {
+		return nil
+	}
+	return slices.Concat(dev.d.frees.Live(), dev.d.foreign.Live())
+}

@@ -1,0 +1,160 @@
+package cuda
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+// Kernel is a function in a module, for [Stream.Launch]. It keeps the module alive.
+type Kernel struct {
+	module     *Module
+	name       string
+	function   driver.Function
+	params     []modimage.Param
+	paramBytes int
+	threads    int // the most in a block
+	static     int // bytes of shared memory
+
+	raising sync.Mutex
+	shared  atomic.Int64 // the most dynamic shared memory allowed
+}
+
+// Kernel finds a kernel by its name in the image. Asking again gives the same one.
+func (m *Module) Kernel(name string) (k *Kernel, err error) {
+	err = m.now(m.device().call("find kernel", settings{label: name}), func(d *device) error {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if k = m.kernels[name]; k != nil {
+			return nil
+		}
+		found := &Kernel{module: m, name: name}
+		if err := found.load(d); err != nil {
+			return err
+		}
+		k, m.kernels[name] = found, found
+		return nil
+	})
+	return k, err
+}
+
+func (k *Kernel) load(d *device) (err error) {
+	r := driver.NotFound
+	if plainName(k.name) {
+		k.function, r = d.drv.ModuleGetFunction(k.module.held.handle, k.name)
+	}
+	if r == driver.NotFound {
+		return k.module.noKernel(d, k.name)
+	}
+	if r != driver.Success {
+		return d.check("cuModuleGetFunction", r)
+	}
+	if k.params, err = k.readParams(d); err != nil {
+		return err
+	}
+	for _, p := range k.params {
+		k.paramBytes = max(k.paramBytes, p.Offset+p.Size)
+	}
+	var shared int
+	for _, a := range []struct {
+		attribute driver.FuncAttribute
+		value     *int
+	}{{driver.FuncMaxThreadsPerBlock, &k.threads}, {driver.FuncSharedSizeBytes, &k.static}, {driver.FuncMaxDynamicSharedSize, &shared}} {
+		if *a.value, r = d.drv.FuncGetAttribute(k.function, a.attribute); r != driver.Success {
+			return d.check("cuFuncGetAttribute", r)
+		}
+	}
+	k.shared.Store(int64(shared))
+	return nil
+}
+
+// readParams asks the driver, or an old driver's image.
+func (k *Kernel) readParams(d *device) ([]modimage.Param, error) {
+	listed := slices.IndexFunc(k.module.image.Kernels, func(other modimage.Kernel) bool { return other.Name == k.name })
+	if !d.drv.Supports(driver.ParamInfo) {
+		if listed < 0 {
+			return nil, d.lacks("checking the arguments of a kernel in a compressed fatbin", driver.ParamInfo)
+		}
+		return k.module.image.Kernels[listed].Params, nil
+	}
+	var params []modimage.Param
+	for {
+		offset, size, r := d.drv.FuncGetParamInfo(k.function, len(params))
+		// The end of the list looks like a failure, so the image has a say in which it is.
+		if r == driver.InvalidValue && (listed < 0 || len(params) >= len(k.module.image.Kernels[listed].Params)) {
+			return params, nil
+		}
+		if r != driver.Success {
+			return nil, d.check("cuFuncGetParamInfo", r)
+		}
+		params = append(params, modimage.Param{Offset: offset, Size: size})
+	}
+}
+
+func (k *Kernel) valid() bool { return k != nil && k.module != nil }
+
+func (k *Kernel) check(s *Stream) error {
+	switch {
+	case !k.valid():
+		return isNil("kernel")
+	case !s.valid():
+		return isNil("stream")
+	case k.module.dev.d != s.own.dev.d:
+		return misuse("its module belongs to another device (%d) than the stream (%d); load it on each",
+			k.module.dev.d.ordinal, s.own.dev.d.ordinal)
+	case k.module.held.closed.Load():
+		return &ClosedError{What: k.module.name()}
+	}
+	return nil
+}
+
+// Name is the kernel's name in the image.
+func (k *Kernel) Name() string {
+	if k == nil {
+		return ""
+	}
+	return k.name
+}
+
+// ParamSizes gives the size in bytes of each parameter.
+func (k *Kernel) ParamSizes() []int {
+	if k == nil {
+		return nil
+	}
+	sizes := make([]int, len(k.params))
+	for i, p := range k.params {
+		sizes[i] = p.Size
+	}
+	return sizes
+}
+
+func (k *Kernel) mostShared() int { return k.module.dev.d.limits.sharedOptIn - k.static }
+
+// AllowShared lets launches of the kernel use up to bytes of dynamic shared memory.
+// It only ever raises the limit.
+func (k *Kernel) AllowShared(bytes int) error {
+	if !k.valid() {
+		return isNil("kernel")
+	}
+	return k.module.now(k.module.dev.call("allow shared memory for kernel", settings{label: k.name}), func(d *device) error {
+		k.raising.Lock()
+		defer k.raising.Unlock()
+		switch {
+		case bytes < 0:
+			return misuse("the size is negative: %d", bytes)
+		case int64(bytes) <= k.shared.Load():
+			return nil
+		case bytes > k.mostShared():
+			return misuse("%s is over the %d bytes that this device leaves the kernel", report.Exact(int64(bytes)), k.mostShared())
+		}
+		if r := d.drv.FuncSetAttribute(k.function, driver.FuncMaxDynamicSharedSize, bytes); r != driver.Success {
+			return d.check("cuFuncSetAttribute", r)
+		}
+		k.shared.Store(int64(bytes))
+		return nil
+	})
+}

@@ -1,0 +1,52 @@
+package cuda
+
+import (
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/finalizer"
+)
+
+// lease is what the finalizer holds of a resource: all that its release needs, and
+// no path back to the user's handle.
+type lease struct {
+	dev      *device
+	resource *finalizer.Resource
+	// release runs with the context bound.
+	release func() error
+	// hostOnly is true if release has work to do even on a dead device.
+	hostOnly bool
+	closed   atomic.Bool // by hand
+}
+
+// attach starts a lease that ends when owner is collected.
+func attach[T any](l *lease, d *device, q *finalizer.Queue, owner *T, o finalizer.Options) (err error) {
+	l.dev = d
+	o.Parent, o.NoSite = d.root, o.PC == 0
+	if l.resource, err = finalizer.Attach(q, owner, l, (*lease).end, o); err != nil {
+		return d.core.Usable() // only a device that has shut down refuses
+	}
+	return nil
+}
+
+func (l *lease) end() error {
+	d := l.dev
+	if tell := d.config.Collected; tell != nil && !l.closed.Load() && d.core.Usable() == nil {
+		tell(l.resource.Info())
+	}
+	err := d.core.Err()
+	if err == nil || l.hostOnly {
+		err = l.release()
+	}
+	if err != nil {
+		d.leaked.Add(1)
+	}
+	return err
+}
+
+func (l *lease) close() error {
+	l.closed.Store(true)
+	return l.dev.core.Check(l.resource.Close())
+}
+
+// cancel ends a lease on something that was never made.
+func (l *lease) cancel() { l.resource.Disown() }

@@ -1,0 +1,210 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/libcuda"
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+// ErrNoGPU is matched, through [errors.Is], by every error that means that this
+// process has no usable GPU: the cue for a CPU fallback.
+var ErrNoGPU = report.New("no usable GPU")
+
+// noGPU makes the error that embeds it match ErrNoGPU.
+type noGPU struct{}
+
+// Is reports whether target is [ErrNoGPU].
+func (noGPU) Is(target error) bool { return target == ErrNoGPU }
+
+func advise(cause, remedy, anchor string) string {
+	return cause + "\n  " + remedy + "; " + report.See(anchor)
+}
+
+// LibraryNotFoundError means that the NVIDIA driver's library is not there.
+type LibraryNotFoundError struct {
+	noGPU
+	Tried []Attempt
+}
+
+// Attempt is a path that was tried, and the loader's reason for refusing it.
+type Attempt struct{ Path, Reason string }
+
+func (e *LibraryNotFoundError) Error() string {
+	var b strings.Builder
+	b.WriteString("the NVIDIA driver's library was not found")
+	for _, a := range e.Tried {
+		fmt.Fprintf(&b, "\n  tried %s: %s", a.Path, strings.TrimPrefix(a.Reason, a.Path+": "))
+	}
+	return advise(b.String(), "install the driver, give the container a GPU, or set "+libcuda.PathVariable+" to the library",
+		"driver-library-not-found")
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *LibraryNotFoundError) LogValue() slog.Value {
+	return report.Log(e, slog.Int("tried", len(e.Tried)))
+}
+
+// NotLibraryError means that a file stands where the driver's library should, but
+// is not one that this process can load.
+type NotLibraryError struct {
+	noGPU
+	Path, Reason string
+}
+
+func (e *NotLibraryError) Error() string {
+	return advise(fmt.Sprintf("%s is not a CUDA driver library: %s", e.Path, strings.TrimPrefix(e.Reason, e.Path+": ")),
+		"reinstall the driver, or set "+libcuda.PathVariable+" to the real library", "not-a-driver-library")
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *NotLibraryError) LogValue() slog.Value { return report.Log(e, slog.String("path", e.Path)) }
+
+// StubError means that the library found is the toolkit's stub, which is only for
+// linking against.
+type StubError struct {
+	noGPU
+	Path string
+}
+
+func (e *StubError) Error() string {
+	return advise(e.Path+" is the CUDA toolkit's stub, not a driver",
+		"take its folder off LD_LIBRARY_PATH, and install the driver if there is none", "stub-library")
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *StubError) LogValue() slog.Value { return report.Log(e, slog.String("path", e.Path)) }
+
+// MismatchError means that the driver's library and its kernel module do not match.
+type MismatchError struct {
+	noGPU
+	Path string
+	Err  error // a *DriverError: 803 or 804
+}
+
+func (e *MismatchError) Error() string {
+	return advise(fmt.Sprintf("%s does not match the driver's kernel module: %v", e.Path, e.Err),
+		"reboot if the driver was just updated, or remove the container's cuda-compat package", "driver-mismatch")
+}
+
+func (e *MismatchError) Unwrap() error { return e.Err }
+
+// LogValue implements [slog.LogValuer].
+func (e *MismatchError) LogValue() slog.Value { return report.Log(e, slog.String("path", e.Path)) }
+
+// SymbolError means that the driver lacks a required function.
+type SymbolError struct {
+	noGPU
+	Path, Symbol string
+	Version      string // the driver's CUDA version, if known
+}
+
+func (e *SymbolError) Error() string {
+	cause := fmt.Sprintf("%s has no %s: the driver is too old", e.Path, e.Symbol)
+	if e.Version != "" {
+		cause += " (CUDA " + e.Version + ")"
+	}
+	return advise(cause, "install one for CUDA "+driver.VersionString(driver.OldestVersion)+" or later", "driver-too-old")
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *SymbolError) LogValue() slog.Value {
+	return report.Log(e, slog.String("path", e.Path), slog.String("symbol", e.Symbol))
+}
+
+const visibleVariable = "CUDA_VISIBLE_DEVICES"
+
+// NoDeviceError means that the driver works and shows no GPU.
+type NoDeviceError struct {
+	noGPU
+	// Visible is CUDA_VISIBLE_DEVICES, and Masked whether it is set, even to nothing.
+	Visible string
+	Masked  bool
+}
+
+func noDevice() *NoDeviceError {
+	e := new(NoDeviceError)
+	e.Visible, e.Masked = os.LookupEnv(visibleVariable)
+	return e
+}
+
+func (e *NoDeviceError) Error() string {
+	if e.Masked {
+		return advise(fmt.Sprintf("the driver shows no device, with %s=%q", visibleVariable, e.Visible),
+			"unset it, or name a GPU that nvidia-smi -L lists", "no-device")
+	}
+	return advise("the driver shows no device", "check that nvidia-smi -L lists one here", "no-device")
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *NoDeviceError) LogValue() slog.Value {
+	return report.Log(e, slog.Bool("masked", e.Masked), slog.String("visible", e.Visible))
+}
+
+// OrdinalError means that there are devices, but none with this number. It does
+// not match [ErrNoGPU].
+type OrdinalError struct {
+	Ordinal, Count int
+}
+
+func (e *OrdinalError) Error() string {
+	return advise(fmt.Sprintf("there is no device %d: this process sees %s", e.Ordinal, report.Count(e.Count, "device")),
+		fmt.Sprintf("use an ordinal from 0 to %d", e.Count-1), "ordinal-out-of-range")
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *OrdinalError) LogValue() slog.Value {
+	return report.Log(e, slog.Int("ordinal", e.Ordinal), slog.Int("count", e.Count))
+}
+
+// startError is a driver or a device that is there and will not start.
+type startError struct {
+	noGPU
+	what string
+	err  error
+}
+
+func (e *startError) Error() string {
+	return advise(fmt.Sprintf("%s did not start: %v", e.what, e.err), "run nvidia-smi to see its state", "driver-did-not-start")
+}
+
+func (e *startError) Unwrap() error        { return e.err }
+func (e *startError) LogValue() slog.Value { return report.Log(e, slog.Any("cause", e.err)) }
+
+func explainLoad(err error) error {
+	var e *libcuda.LoadError
+	if !errors.As(err, &e) {
+		return err
+	}
+	code := &DriverError{Code: int(e.Code), Call: "cuInit"}
+	switch e.Cause {
+	case libcuda.Unsupported:
+		return &UnsupportedError{Feature: "CUDA", Needs: "64-bit Linux or Windows, and this is " + e.Reason, Err: ErrNoGPU}
+	case libcuda.NotFound:
+		tried := make([]Attempt, len(e.Attempts))
+		for i, a := range e.Attempts {
+			tried[i] = Attempt(a)
+		}
+		return &LibraryNotFoundError{Tried: tried}
+	case libcuda.NotLibrary:
+		return &NotLibraryError{Path: e.Path, Reason: e.Reason}
+	case libcuda.Stub:
+		return &StubError{Path: e.Path}
+	case libcuda.Mismatch:
+		return &MismatchError{Path: e.Path, Err: code}
+	case libcuda.MissingSymbol:
+		missing := &SymbolError{Path: e.Path, Symbol: e.Symbol}
+		if e.Version > 0 {
+			missing.Version = driver.VersionString(e.Version)
+		}
+		return missing
+	case libcuda.NoDevice:
+		return noDevice()
+	}
+	return &startError{what: "the driver in " + e.Path, err: code}
+}

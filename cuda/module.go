@@ -1,0 +1,231 @@
+package cuda
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Module is compiled code on a device. It is released by Close or after collection,
+// and in either case only after the work that uses it.
+type Module struct {
+	dev   *Device
+	label string
+	image *modimage.Image // without its bytes
+	held  *loaded
+
+	mu      sync.Mutex
+	kernels map[string]*Kernel
+	globals map[string]*global
+}
+
+type loaded struct {
+	lease
+	handle driver.Module
+}
+
+// global is shared by every Buffer on one variable, so that they share its mark.
+type global struct {
+	data *stream.Data
+	held allocation
+}
+
+// LoadModule loads PTX, a cubin or a fatbin of up to 1 GiB. An image that does not
+// load gives a [*ModuleError] that says why.
+//
+// The driver makes a load wait for the device's running kernels, and stalls other
+// threads' launches meanwhile, so load modules early. If ctx ends first, the load
+// goes on and its module is discarded.
+func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Option) (*Module, error) {
+	how := settings{}.with(options)
+	c := dev.call("load module", how)
+	m := &Module{dev: dev, label: how.label, held: new(loaded), kernels: map[string]*Kernel{}, globals: map[string]*global{}}
+	err := dev.holding(c, func(d *device) (err error) {
+		if ctx == nil {
+			return isNil("context")
+		}
+		checked, err := modimage.Parse(image)
+		if err != nil {
+			return explainImage(err)
+		}
+		held := m.held
+		err = d.blocking(ctx, func() error {
+			handle, log, r := d.drv.ModuleLoad(checked.Bytes)
+			checked.Bytes, held.handle = nil, handle
+			return d.explainLoad(checked, log, r)
+		}, func(err error) {
+			if err == nil {
+				d.park(held.handle)
+			}
+			d.core.Record(c.fail(err))
+		})
+		if err != nil {
+			return err
+		}
+		m.image = checked
+		held.release, held.hostOnly = func() error { d.park(held.handle); return nil }, true
+		return attach(&held.lease, d, d.frees, m, finalizer.Options{Op: "unload", Kind: "module", Label: how.label, PC: c.pc})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *Module) name() string { return report.Named("module", m.label) }
+
+func (m *Module) device() *Device {
+	if m == nil {
+		return nil
+	}
+	return m.dev
+}
+
+// now is Device.now with the module held too.
+func (m *Module) now(c call, fn func(*device) error) error {
+	if m == nil || m.dev == nil {
+		return c.fail(isNil("module"))
+	}
+	defer runtime.KeepAlive(m)
+	return m.dev.now(c, func(d *device) error {
+		if !m.held.resource.Retain() {
+			return &ClosedError{What: m.name()}
+		}
+		defer m.held.resource.Release()
+		return fn(d)
+	})
+}
+
+// plainName is false for a name that C would cut short or refuse.
+func plainName(name string) bool { return name != "" && !strings.ContainsRune(name, 0) }
+
+// KernelNames lists the module's kernels, sorted.
+func (m *Module) KernelNames() (names []string, err error) {
+	err = m.now(m.device().call("list kernels", settings{}), func(d *device) (err error) {
+		names, err = m.kernelNames(d)
+		return err
+	})
+	return names, err
+}
+
+func (m *Module) kernelNames(d *device) (names []string, err error) {
+	switch {
+	case m.image.Listed:
+		for _, k := range m.image.Kernels {
+			names = append(names, k.Name)
+		}
+	case d.drv.Supports(driver.FunctionNames):
+		var r driver.Result
+		names, r = d.drv.ModuleFunctionNames(m.held.handle)
+		err = d.check("cuModuleEnumerateFunctions", r)
+	default:
+		err = d.lacks("listing the kernels of a compressed fatbin", driver.FunctionNames)
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// Global gives a module's __device__ or __constant__ variable as a buffer, which
+// keeps the module alive. Name it with [Indirect] in the launches that use it, so
+// that it is ordered and marked. Closing it releases nothing.
+func Global[T any](m *Module, name string) (*Buffer[T], error) {
+	b := new(Buffer[T])
+	err := m.now(m.device().call("find global", settings{label: name}), func(d *device) error {
+		size, err := sizeOf[T](1)
+		if err != nil {
+			return err
+		}
+		g, err := m.global(d, name)
+		if err != nil {
+			return err
+		}
+		if g.held.bytes%size != 0 {
+			return misuse("it has %s, which is not a whole number of %d-byte elements", report.Size(g.held.bytes), raw.Size[T]())
+		}
+		b.region.memory = &memory{dev: m.dev, data: g.data, held: &g.held, module: m, kind: "global", label: name}
+		b.region.bytes = g.held.bytes
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (m *Module) global(d *device, name string) (*global, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if g := m.globals[name]; g != nil {
+		return g, nil
+	}
+	g, r := new(global), driver.NotFound
+	if plainName(name) {
+		g.held.ptr, g.held.bytes, r = d.drv.ModuleGetGlobal(m.held.handle, name)
+	}
+	if r == driver.NotFound {
+		return nil, m.noGlobal(name)
+	}
+	if r != driver.Success {
+		return nil, d.check("cuModuleGetGlobal", r)
+	}
+	g.data = d.core.NewData(stream.DataOptions{Kind: "global", Label: name, Bytes: g.held.bytes, Resource: m.held.resource})
+	m.globals[name] = g
+	return g, nil
+}
+
+// Close refuses further use of the module, its kernels and its globals. Unloading
+// waits for the GPU, so it is put off until [Device.Trim], shutdown, a lack of
+// memory, or 64 modules are waiting for it. Later calls return nil.
+func (m *Module) Close() error {
+	if m == nil || m.dev == nil {
+		return isNil("module")
+	}
+	defer runtime.KeepAlive(m)
+	return m.held.close()
+}
+
+const mostParked = 64
+
+// parkedModules are released, but not yet unloaded.
+type parkedModules struct {
+	mu      sync.Mutex
+	handles []driver.Module
+}
+
+func (d *device) park(handle driver.Module) {
+	p := &d.parked
+	p.mu.Lock()
+	p.handles = append(p.handles, handle)
+	p.mu.Unlock()
+	if p.overLimit() {
+		d.janitor.summon()
+	}
+}
+
+func (p *parkedModules) overLimit() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.handles) >= mostParked
+}
+
+// unloadParked can wait, and runs with the context bound.
+func (d *device) unloadParked() error {
+	p := &d.parked
+	p.mu.Lock()
+	handles := p.handles
+	p.handles = nil
+	p.mu.Unlock()
+	if err := freeEach(d, handles, "cuModuleUnload", d.drv.ModuleUnload); err != nil {
+		return report.Errorf("unload a closed module: %w", err)
+	}
+	return nil
+}

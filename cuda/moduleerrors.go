@@ -1,0 +1,202 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+// ModuleProblem is why a module did not load, or lacks what was asked for. Each is
+// an error that [errors.Is] finds in a [ModuleError].
+type ModuleProblem int
+
+// The problems.
+const (
+	ErrEmptyImage    ModuleProblem = iota + 1 // nothing in it
+	ErrUTF16                                  // text in UTF-16 or UTF-32
+	ErrSourceCode                             // CUDA C given as PTX
+	ErrLFSPointer                             // a Git LFS pointer in place of the file
+	ErrTruncated                              // a cubin or fatbin that ends early
+	ErrImageTooLarge                          // over 1 GiB
+	ErrUnknownFormat                          // not PTX, a cubin or a fatbin
+	ErrPTXVersion                             // PTX newer than the driver
+	ErrArchitecture                           // code for another GPU
+	ErrPTXSyntax                              // PTX that does not compile
+	ErrNoKernel                               // no kernel of that name
+	ErrNoGlobal                               // no variable of that name
+)
+
+var problems = map[ModuleProblem]struct{ name, remedy string }{
+	ErrEmptyImage:    {"empty image", "check the step that builds or embeds the file"},
+	ErrUTF16:         {"UTF-16 text", "save it as UTF-8, and write it with nvcc -o rather than a PowerShell redirection"},
+	ErrSourceCode:    {"CUDA C source", "compile it first, with nvcc -ptx or package nvrtc"},
+	ErrLFSPointer:    {"Git LFS pointer", "run git lfs pull, or keep the file out of LFS, which go get does not fetch"},
+	ErrTruncated:     {"truncated image", "build or copy it again, as a binary file"},
+	ErrImageTooLarge: {"image too large", "split the module, or build it for fewer architectures"},
+	ErrUnknownFormat: {"unknown format", "give the output of nvcc -ptx, -cubin or -fatbin"},
+	ErrPTXVersion:    {"PTX too new", "update the driver, build with an older toolkit, or ship a cubin"},
+	ErrArchitecture:  {"wrong architecture", "build for this device, or include PTX for an older one"},
+	ErrPTXSyntax:     {"invalid PTX", "mend the line that the log names"},
+	ErrNoKernel:      {"unknown kernel", "use a name from the module"},
+	ErrNoGlobal:      {"unknown global", "use a name from the module, declared __device__ or __constant__"},
+}
+
+func (p ModuleProblem) Error() string {
+	if known, ok := problems[p]; ok {
+		return known.name
+	}
+	return "module problem " + strconv.Itoa(int(p))
+}
+
+// LogValue implements [slog.LogValuer].
+func (p ModuleProblem) LogValue() slog.Value { return report.Log(p) }
+
+// ModuleError is an image that did not load, or a name that is not in a module.
+type ModuleError struct {
+	Problem ModuleProblem
+	Detail  string // what was found
+	Log     string // the JIT compiler's, with the line numbers of the PTX as given
+	Err     error  // a *DriverError, if it was the driver that refused
+
+	remedy string // better than the problem's usual one
+}
+
+func (e *ModuleError) Error() string {
+	text := fmt.Sprintf("%v: %s", e.Problem, e.Detail)
+	for line := range strings.Lines(e.Log) {
+		text += "\n  " + strings.TrimRight(line, "\r\n")
+	}
+	remedy := e.remedy
+	if remedy == "" {
+		remedy = problems[e.Problem].remedy
+	}
+	return advise(text, remedy, strings.ToLower(strings.ReplaceAll(e.Problem.Error(), " ", "-")))
+}
+
+func (e *ModuleError) Unwrap() []error {
+	if e.Err == nil {
+		return []error{e.Problem}
+	}
+	return []error{e.Problem, e.Err}
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *ModuleError) LogValue() slog.Value {
+	return report.Log(e, slog.String("problem", e.Problem.Error()), slog.String("detail", e.Detail), slog.String("log", e.Log))
+}
+
+func explainImage(err error) error {
+	var e *modimage.Error
+	if !errors.As(err, &e) {
+		return err
+	}
+	problem, known := map[modimage.Cause]ModuleProblem{
+		modimage.Empty: ErrEmptyImage, modimage.UTF16: ErrUTF16, modimage.Source: ErrSourceCode,
+		modimage.LFSPointer: ErrLFSPointer, modimage.Truncated: ErrTruncated, modimage.TooLarge: ErrImageTooLarge,
+	}[e.Cause]
+	if !known {
+		problem = ErrUnknownFormat
+	}
+	return &ModuleError{Problem: problem, Detail: e.Detail}
+}
+
+// explainLoad says why the driver refused an image that looked sound.
+func (d *device) explainLoad(image *modimage.Image, log string, r driver.Result) error {
+	err := d.check("cuModuleLoadDataEx", r)
+	if r != driver.UnsupportedPTXVersion && r != driver.NoBinaryForGPU && r != driver.InvalidPTX && r != driver.InvalidImage && r != driver.InvalidSource {
+		return err
+	}
+	e := &ModuleError{Log: strings.TrimSpace(log), Err: err}
+	version := d.drv.Info().Version
+	switch {
+	case r == driver.UnsupportedPTXVersion:
+		e.Problem, e.Detail = ErrPTXVersion, "its PTX"
+		if image.PTXVersion > 0 {
+			e.Detail = fmt.Sprintf("PTX %d.%d", image.PTXVersion/10, image.PTXVersion%10)
+		}
+		e.Detail += fmt.Sprintf(" is newer than this driver, which is for CUDA %s and takes PTX up to %s",
+			driver.VersionString(version), newestPTX(version))
+	case r == driver.NoBinaryForGPU || len(image.Targets) > 0 && !slices.ContainsFunc(image.Targets, d.runs):
+		e.Problem = ErrArchitecture
+		e.Detail = fmt.Sprintf("the image has code for %s, and device %d (%s) is sm_%d%d",
+			someOf(image.Targets), d.ordinal, d.name, d.major, d.minor)
+	case image.Kind == modimage.PTX || r == driver.InvalidPTX:
+		e.Problem, e.Detail = ErrPTXSyntax, fmt.Sprintf("the driver could not compile it: %v", err)
+	default:
+		e.Problem, e.Detail = ErrUnknownFormat, fmt.Sprintf("the driver refused it: %v", err)
+		e.remedy = "it is damaged, or from a newer toolkit than the driver, which is for CUDA " + driver.VersionString(version)
+	}
+	return e
+}
+
+// newestPTX follows the table in NVIDIA's PTX manual.
+func newestPTX(driverVersion int) string {
+	major, minor := driverVersion/1000, driverVersion%1000/10
+	if major == 12 && minor >= 6 {
+		minor--
+	}
+	return fmt.Sprintf("%d.%d", major-4, minor)
+}
+
+// runs reports whether the device can run code for a target such as "sm_90a".
+func (d *device) runs(target string) bool {
+	kind, number, _ := strings.Cut(target, "_")
+	digits := strings.TrimRight(number, "af")
+	n, err := strconv.Atoi(digits)
+	if err != nil {
+		return true // nothing is known against it
+	}
+	mine, suffix := 10*d.major+d.minor, number[len(digits):]
+	if suffix == "a" {
+		return n == mine
+	}
+	return n <= mine && (n/10 == d.major || kind == "compute" && suffix == "")
+}
+
+const mostNames = 20
+
+func someOf(names []string) string {
+	if len(names) == 0 {
+		return "none"
+	}
+	text := strings.Join(names[:min(len(names), mostNames)], ", ")
+	if more := len(names) - mostNames; more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return text
+}
+
+func (m *Module) noKernel(d *device, name string) error {
+	e := &ModuleError{Problem: ErrNoKernel, Detail: fmt.Sprintf("%s has no kernel %q", m.name(), name)}
+	names, err := m.kernelNames(d)
+	if err != nil {
+		e.Err = err
+		return e
+	}
+	e.Detail += "; it has " + someOf(names)
+	if i := slices.IndexFunc(names, func(symbol string) bool { return name != "" && modimage.Demangle(symbol) == name }); i >= 0 {
+		e.remedy = fmt.Sprintf(`C++ has mangled its name: declare it extern "C", or ask for %q`, names[i])
+	}
+	return e
+}
+
+func (m *Module) noGlobal(name string) error {
+	e := &ModuleError{Problem: ErrNoGlobal, Detail: fmt.Sprintf("%s has no variable %q", m.name(), name)}
+	if m.image.Listed {
+		var names []string
+		for _, g := range m.image.Globals {
+			if !strings.HasPrefix(g.Name, "$") && !strings.HasPrefix(g.Name, "__") { // the compiler's own
+				names = append(names, g.Name)
+			}
+		}
+		e.Detail += "; it has " + someOf(names)
+	}
+	return e
+}

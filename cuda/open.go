@@ -1,0 +1,224 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/libcuda"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Count loads the driver and returns how many devices it shows. With none, the
+// error matches [ErrNoGPU].
+func Count() (int, error) {
+	drv, err := libcuda.Load()
+	if err != nil {
+		return 0, &Error{Op: "count devices", Err: explainLoad(err)}
+	}
+	n, err := count(drv)
+	if err != nil {
+		return 0, &Error{Op: "count devices", Err: err}
+	}
+	return n, nil
+}
+
+func count(drv driver.Driver) (int, error) {
+	n, r := drv.DeviceGetCount()
+	if r != driver.Success {
+		return 0, &startError{what: "the driver", err: &DriverError{Code: int(r), Call: "cuDeviceGetCount"}}
+	}
+	if n == 0 {
+		return 0, noDevice()
+	}
+	return n, nil
+}
+
+// Open loads the driver and opens a device, counting from 0. It uses the device's
+// primary context, which it shares with the CUDA runtime and other libraries.
+// It never falls back to a simulation: with no usable GPU, the error matches
+// [ErrNoGPU].
+//
+// The library is GPUSINK_LIBCUDA if that is set, and otherwise is looked for in
+// the usual places.
+func Open(ordinal int, options ...DeviceOption) (*Device, error) {
+	dev, err := open(options, func(d *device) error { return d.retainPrimary(ordinal) })
+	if err != nil {
+		return nil, &Error{Op: fmt.Sprintf("open device %d", ordinal), Err: err}
+	}
+	return dev, nil
+}
+
+// BorrowContext opens a device on a CUcontext that another library owns. The
+// context is never destroyed here. done, if not nil, is called once nothing of
+// ours uses it any more; it is not called if BorrowContext fails.
+func BorrowContext(context uintptr, done func(), options ...DeviceOption) (*Device, error) {
+	dev, err := open(options, func(d *device) error { return d.borrow(driver.Context(context)) })
+	if err != nil {
+		return nil, &Error{Op: "borrow a context", Err: err}
+	}
+	dev.d.returned = done
+	return dev, nil
+}
+
+var deviceIDs atomic.Uint64
+
+func open(options []DeviceOption, acquire func(*device) error) (*Device, error) {
+	c := setup.Device{KeepDevice: defaultKeepDevice, KeepPinned: defaultKeepPinned, RecoveryTime: defaultRecoveryTime}
+	for _, o := range options {
+		if o != nil {
+			o(&c)
+		}
+	}
+	if c.Err != nil {
+		return nil, c.Err
+	}
+	if c.Driver == nil {
+		var err error
+		if c.Driver, err = libcuda.Load(); err != nil {
+			return nil, explainLoad(err)
+		}
+	}
+	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, slow: make(chan struct{}, 1)}
+	d.prepareUnbind()
+	if err := acquire(d); err != nil {
+		return nil, err
+	}
+	dev := &Device{d: d}
+	if err := d.start(dev); err != nil {
+		return nil, errors.Join(err, d.bound(d.freeAll), d.releaseContext())
+	}
+	return dev, nil
+}
+
+func (d *device) retainPrimary(ordinal int) error {
+	n, err := count(d.drv)
+	if err != nil {
+		return err
+	}
+	if ordinal < 0 || ordinal >= n {
+		return &OrdinalError{Ordinal: ordinal, Count: n}
+	}
+	var r driver.Result
+	d.ordinal = ordinal
+	if d.handle, r = d.drv.DeviceGet(ordinal); r != driver.Success {
+		return d.check("cuDeviceGet", r)
+	}
+	if d.context, r = d.drv.PrimaryCtxRetain(d.handle); r != driver.Success {
+		return &startError{what: fmt.Sprintf("device %d", ordinal), err: d.check("cuDevicePrimaryCtxRetain", r)}
+	}
+	return nil
+}
+
+func (d *device) borrow(context driver.Context) error {
+	if context == 0 {
+		return isNil("context")
+	}
+	d.context, d.borrowed = context, true
+	return d.bound(func() error {
+		var r driver.Result
+		d.handle, r = d.drv.CtxGetDevice()
+		d.ordinal = int(d.handle) // the driver numbers its handles by ordinal
+		return d.check("cuCtxGetDevice", r)
+	})
+}
+
+// start builds everything on top of the context.
+func (d *device) start(dev *Device) (err error) {
+	d.core, err = stream.NewDevice(stream.Config{
+		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
+		Fatal:   d.isFatal,
+		Remedy:  "CUDA cannot recover from this: restart the process; " + report.See("poisoned"),
+		Probe:   d.probe,
+		Bind:    d.bind,
+		Handler: d.config.Handler,
+		NoBlame: d.config.NoBlame,
+	})
+	if err != nil {
+		return err
+	}
+	d.blame = d.core.Blames()
+	// There a launch returns its own fault, so one that fails is still a suspect.
+	if os.Getenv("CUDA_LAUNCH_BLOCKING") != "1" {
+		d.launchKind = stream.Kernel
+	}
+	if err := d.describe(); err != nil {
+		return err
+	}
+	if err := d.bound(d.startMemory); err != nil {
+		return err
+	}
+
+	bound := finalizer.QueueOptions{Bind: d.bind}
+	d.foreign = finalizer.NewQueue(d.core, bound)
+	d.frees = finalizer.NewQueue(d.core, bound)
+	d.last = finalizer.NewQueue(d.core, finalizer.QueueOptions{})
+	d.janitor.dev = d
+	for _, r := range []stream.Releaser{d.foreign, d.frees, &d.janitor, d.last} {
+		d.core.Manage(r)
+	}
+	d.root, err = finalizer.Attach(d.last, dev, d, (*device).release,
+		finalizer.Options{Kind: fmt.Sprintf("device %d", d.ordinal), NoSite: true})
+	runtime.KeepAlive(dev)
+	return err
+}
+
+func (d *device) describe() error {
+	var r driver.Result
+	if d.name, r = d.drv.DeviceGetName(d.handle); r != driver.Success {
+		return d.check("cuDeviceGetName", r)
+	}
+	if d.totalMemory, r = d.drv.DeviceTotalMem(d.handle); r != driver.Success {
+		return d.check("cuDeviceTotalMem", r)
+	}
+	l := &d.limits
+	for _, a := range []struct {
+		attribute driver.Attribute
+		value     *int
+	}{
+		{driver.MaxBlockDimX, &l.threads.X}, {driver.MaxBlockDimY, &l.threads.Y}, {driver.MaxBlockDimZ, &l.threads.Z},
+		{driver.MaxGridDimX, &l.blocks.X}, {driver.MaxGridDimY, &l.blocks.Y}, {driver.MaxGridDimZ, &l.blocks.Z},
+		{driver.MaxSharedMemoryPerBlockOptin, &l.sharedOptIn}, {driver.UnifiedAddressing, &l.unified},
+		{driver.ComputeCapabilityMajor, &d.major}, {driver.ComputeCapabilityMinor, &d.minor},
+	} {
+		if *a.value, r = d.drv.DeviceGetAttribute(d.handle, a.attribute); r != driver.Success {
+			return d.check("cuDeviceGetAttribute", r)
+		}
+	}
+	return nil
+}
+
+// release runs once everything that was made from the device has been released.
+func (d *device) release() error {
+	var err error
+	if d.core.Err() == nil { // on a dead device every free fails, and the context takes it all
+		err = d.bound(d.freeAll)
+	}
+	// Reported apart, so that a fault found here does not hide the other.
+	d.core.Record(d.releaseContext())
+	if d.returned != nil {
+		d.returned()
+	}
+	return err
+}
+
+func (d *device) freeAll() error {
+	errs := []error{d.unloadParked(), d.host.trim(d, 0), d.events.destroy(d), d.stopMemory()}
+	return errors.Join(errs...)
+}
+
+func (d *device) releaseContext() error {
+	if d.borrowed {
+		return nil
+	}
+	if err := d.check("cuDevicePrimaryCtxRelease", d.drv.PrimaryCtxRelease(d.handle)); err != nil {
+		return report.Errorf("release the context of device %d: %w", d.ordinal, err)
+	}
+	return nil
+}

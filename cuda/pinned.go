@@ -1,0 +1,104 @@
+package cuda
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/raw"
+)
+
+// Pinned is host memory that the GPU copies to and from directly, and that kernels
+// can address. It carries a mark and is released as a [Buffer] is. The host reaches
+// it only through [Pinned.Access], since a bare slice could outlive it.
+type Pinned[T any] struct{ region region }
+
+// AllocPinned allocates n zeroed elements. It reclaims memory as [Alloc] does.
+func AllocPinned[T any](ctx context.Context, dev *Device, n int, options ...Option) (*Pinned[T], error) {
+	how := settings{}.with(options)
+	return allocPinned[T](ctx, dev, dev.call("allocate pinned memory", how), n, how.label)
+}
+
+func allocPinned[T any](ctx context.Context, dev *Device, c call, n int, label string) (*Pinned[T], error) {
+	p := new(Pinned[T])
+	err := dev.holding(c, func(d *device) error {
+		bytes, err := sizeOf[T](n)
+		if err != nil {
+			return err
+		}
+		if ctx == nil {
+			return isNil("context")
+		}
+		var b *block
+		try := func() (err error) { b, err = d.host.get(d, bytes); return err }
+		if err := d.reclaim(ctx, try(), finalizer.Info{Kind: kindPinned, Bytes: bytes}, false, try); err != nil {
+			return err
+		}
+		a := &allocation{ptr: b.ptr, bytes: bytes, host: b.bytes[:bytes]}
+		a.release, a.hostOnly = func() error { b.Release(); return nil }, true
+		clear(a.host)
+		return p.region.own(dev, a, d.frees, finalizer.Options{Op: "free", Kind: kindPinned, Label: label, PC: c.pc})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Pinned[T]) span([]T) *region {
+	if p == nil {
+		return nil
+	}
+	return &p.region
+}
+
+// Access waits for all work that uses the allocation, checks its mark, and returns
+// what fn returns. fn may read and write the elements, but must not keep the slice.
+// Work that names the allocation while fn runs is refused. Access drains nothing.
+func (p *Pinned[T]) Access(ctx context.Context, fn func([]T) error) error {
+	r := p.span(nil)
+	err := r.check()
+	if err == nil && fn == nil {
+		err = isNil("function")
+	}
+	if err != nil {
+		return r.device().call("access pinned memory", settings{}).fail(err)
+	}
+	defer runtime.KeepAlive(p)
+	return r.memory.data.Access(ctx, func() error {
+		return fn(raw.Slice[T](r.memory.held.host[r.offset : r.offset+r.bytes]))
+	})
+}
+
+// Len is the number of elements.
+func (p *Pinned[T]) Len() int { return lengthOf[T](p.span(nil)) }
+
+// Addr is as [Buffer.Addr]. The address is the same on the host and the device.
+func (p *Pinned[T]) Addr() uintptr { return uintptr(p.span(nil).ptr()) }
+
+// In is as [Buffer.In].
+func (p *Pinned[T]) In() Arg { return Arg{region: p.span(nil), access: reads} }
+
+// Out is as [Buffer.Out].
+func (p *Pinned[T]) Out() Arg { return Arg{region: p.span(nil), access: overwrites} }
+
+// InOut is as [Buffer.InOut].
+func (p *Pinned[T]) InOut() Arg { return Arg{region: p.span(nil), access: updates} }
+
+// Slice is as [Buffer.Slice].
+func (p *Pinned[T]) Slice(lo, hi int) (*Pinned[T], error) {
+	r, sub := p.span(nil), new(Pinned[T])
+	if err := narrow[T](r, &sub.region, lo, hi); err != nil {
+		return nil, r.device().call("slice pinned memory", settings{}).fail(err)
+	}
+	return sub, nil
+}
+
+// ClearMark is as [Buffer.ClearMark].
+func (p *Pinned[T]) ClearMark() error {
+	r := p.span(nil)
+	return r.device().call("clear a mark", settings{}).fail(r.clearMark())
+}
+
+// Close is as [Buffer.Close].
+func (p *Pinned[T]) Close() error { return p.span(nil).close() }

@@ -1,0 +1,226 @@
+package cuda
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// queue is a driver stream as a stream.Backend. It holds the device until it is
+// closed, and its work has ended.
+type queue struct {
+	dev    *device
+	handle driver.Stream
+	word   *block        // the progress word; nil if there is none
+	launch driver.Launch // reused by each launch, in the stream's turn
+}
+
+var (
+	_ stream.Orderer  = (*queue)(nil)
+	_ stream.Idler    = (*queue)(nil)
+	_ stream.Stamper  = (*queue)(nil)
+	_ stream.Notifier = (*queue)(nil)
+	_ stream.Admitter = (*borrowedQueue)(nil)
+)
+
+// submit makes a driver call that names this stream. Such calls work with no
+// context current, which saves a fifth of a launch's time. NVIDIA does not promise
+// that, so a call that is refused for its context is made again with ours bound.
+func (q *queue) submit(call string, fn func() driver.Result) error {
+	d := q.dev
+	unbound := q.handle > driver.StreamPerThread && !d.needsContext.Load()
+	if unbound {
+		r := fn()
+		if r != driver.InvalidContext && r != driver.InvalidHandle && r != driver.ContextIsDestroyed {
+			return d.check(call, r)
+		}
+	}
+	err := d.bound(func() error { return d.check(call, fn()) })
+	if err == nil && unbound {
+		d.needsContext.Store(true)
+	}
+	return err
+}
+
+func (q *queue) memset(p driver.Ptr, value uint32, width int, count int64) error {
+	return q.submit("cuMemsetAsync", func() driver.Result { return q.dev.drv.MemsetAsync(p, value, width, count, q.handle) })
+}
+
+func (q *queue) copy(dst, src driver.Ptr, bytes int64, dstHost, srcHost bool) error {
+	drv := q.dev.drv
+	switch {
+	case bytes == 0:
+		return nil
+	case srcHost:
+		return q.submit("cuMemcpyHtoDAsync", func() driver.Result { return drv.MemcpyHtoDAsync(dst, src, bytes, q.handle) })
+	case dstHost:
+		return q.submit("cuMemcpyDtoHAsync", func() driver.Result { return drv.MemcpyDtoHAsync(dst, src, bytes, q.handle) })
+	}
+	return q.submit("cuMemcpyDtoDAsync", func() driver.Result { return drv.MemcpyDtoDAsync(dst, src, bytes, q.handle) })
+}
+
+func (q *queue) record(e driver.Event) error {
+	return q.submit("cuEventRecord", func() driver.Result { return q.dev.drv.EventRecord(e, q.handle) })
+}
+
+func (q *queue) await(e driver.Event) error {
+	return q.submit("cuStreamWaitEvent", func() driver.Result { return q.dev.drv.StreamWaitEvent(q.handle, e) })
+}
+
+func (q *queue) NewMarker() (stream.Marker, error) {
+	e, err := q.dev.events.get(q.dev)
+	if err != nil {
+		return nil, err
+	}
+	return &marker{q, e}, nil
+}
+
+func (q *queue) After(m stream.Marker) error { return q.await(m.(*marker).event) }
+
+func (q *queue) Idle() (bool, error) {
+	return q.dev.ready("cuStreamQuery", q.dev.drv.StreamQuery(q.handle))
+}
+
+func (q *queue) Stamp(n uint32) error {
+	if q.word == nil {
+		return errors.ErrUnsupported
+	}
+	return q.submit("cuStreamWriteValue32", func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.ptr, n) })
+}
+
+func (q *queue) Stamped() uint32 {
+	if q.word == nil {
+		return 0
+	}
+	return atomic.LoadUint32(q.progress())
+}
+
+func (q *queue) progress() *uint32 { return &raw.Slice[uint32](q.word.bytes)[0] }
+
+// Notify uses a stream callback because a host function never runs behind a fault.
+func (q *queue) Notify(signal func()) error {
+	return q.dev.check("cuStreamAddCallback", q.dev.drv.StreamAddCallback(q.handle, func(driver.Result) { signal() }))
+}
+
+// start takes a hold on the device, which the caller holds already.
+func (q *queue) start() (err error) {
+	d := q.dev
+	if !d.root.Retain() {
+		return d.core.Usable()
+	}
+	if !d.blame || !d.drv.Supports(driver.WriteValue) || d.limits.unified == 0 {
+		return nil
+	}
+	if q.word, err = d.host.get(d, int64(raw.Size[uint32]())); err != nil {
+		d.root.Release()
+		return err
+	}
+	atomic.StoreUint32(q.progress(), 0)
+	return nil
+}
+
+func (q *queue) stop() {
+	if q.word != nil {
+		q.word.Release()
+	}
+	q.dev.root.Release()
+}
+
+func (q *queue) Close() error {
+	defer q.stop()
+	d := q.dev
+	err := d.core.Err()
+	if err == nil {
+		err = d.check("cuStreamDestroy", d.drv.StreamDestroy(q.handle))
+	}
+	if err != nil {
+		d.leaked.Add(1)
+	}
+	return err
+}
+
+// borrowedQueue is a stream that another library owns, and may be capturing.
+type borrowedQueue struct {
+	*queue
+	loan lease // tells the owner
+}
+
+func (q *borrowedQueue) Admit() error {
+	var capturing bool
+	err := q.submit("cuStreamIsCapturing", func() (r driver.Result) {
+		capturing, r = q.dev.drv.StreamIsCapturing(q.handle)
+		return r
+	})
+	if err == nil && capturing {
+		return misuse("its owner is capturing the stream into a graph, where work cannot be followed; " +
+			"queue the work before or after the capture, or replay the graph with Stream.Run")
+	}
+	return err
+}
+
+func (q *borrowedQueue) Close() error {
+	q.loan.resource.Release()
+	q.stop()
+	return nil
+}
+
+type marker struct {
+	queue *queue
+	event driver.Event
+}
+
+func (m *marker) Place() error { return m.queue.record(m.event) }
+
+func (m *marker) Reached() (bool, error) {
+	d := m.queue.dev
+	return d.ready("cuEventQuery", d.drv.EventQuery(m.event))
+}
+
+func (m *marker) Close() error { return m.queue.dev.events.put(m.queue.dev, m.event) }
+
+// mostPooledEvents is enough for a few full streams to be replaced at no cost.
+const mostPooledEvents = 1024
+
+// eventPool keeps the events of closed streams. Its methods run with the context bound.
+type eventPool struct {
+	mu   sync.Mutex
+	free []driver.Event
+}
+
+func (p *eventPool) get(d *device) (driver.Event, error) {
+	p.mu.Lock()
+	if n := len(p.free) - 1; n >= 0 {
+		defer p.mu.Unlock()
+		e := p.free[n]
+		p.free = p.free[:n]
+		return e, nil
+	}
+	p.mu.Unlock()
+	e, r := d.drv.EventCreate(false)
+	return e, d.check("cuEventCreate", r)
+}
+
+func (p *eventPool) put(d *device, e driver.Event) error {
+	p.mu.Lock()
+	kept := len(p.free) < mostPooledEvents
+	if kept {
+		p.free = append(p.free, e)
+	}
+	p.mu.Unlock()
+	if kept {
+		return nil
+	}
+	return freeEach(d, []driver.Event{e}, "cuEventDestroy", d.drv.EventDestroy)
+}
+
+func (p *eventPool) destroy(d *device) error {
+	p.mu.Lock()
+	events := p.free
+	p.free = nil
+	p.mu.Unlock()
+	return freeEach(d, events, "cuEventDestroy", d.drv.EventDestroy)
+}

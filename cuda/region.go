@@ -1,0 +1,217 @@
+package cuda
+
+import (
+	"math"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
+)
+
+const (
+	kindBuffer = "buffer"
+	kindPinned = "pinned memory"
+)
+
+// memory is one allocation as users hold it. Its regions keep it alive, and it is
+// released once they are all unreachable.
+type memory struct {
+	dev    *Device // nil if it was made on a nil stream
+	data   *stream.Data
+	held   *allocation
+	module *Module // whose global it is
+	kind   string
+	label  string
+}
+
+// allocation is what the release of memory needs. Its fields are fixed once the
+// call that made it returns, but for freed.
+type allocation struct {
+	lease
+	ptr    driver.Ptr
+	bytes  int64
+	host   []byte // nil for device memory
+	pooled bool   // it can be freed in a stream's order
+	freed  atomic.Bool
+}
+
+// region is the part of an allocation that a Buffer or a Pinned stands for.
+type region struct {
+	memory        *memory
+	offset, bytes int64
+	owns          bool // closing it releases the allocation
+	closed        atomic.Bool
+}
+
+// sizeOf gives the bytes in n elements.
+func sizeOf[T any](n int) (int64, error) {
+	if err := raw.Check[T](); err != nil {
+		return 0, &MisuseError{Reason: err.Error()}
+	}
+	size := int64(raw.Size[T]())
+	if n < 0 {
+		return 0, misuse("the length is negative: %d", n)
+	}
+	if int64(n) > (math.MaxInt64-hugeStep)/size { // leaves room for rounding up
+		return 0, misuse("the length overflows: %d elements of %s", n, report.Size(size))
+	}
+	return int64(n) * size, nil
+}
+
+func (r *region) valid() bool { return r != nil && r.memory != nil }
+
+func (r *region) name() string { return report.Named(r.memory.kind, r.memory.label) }
+
+func (r *region) ptr() driver.Ptr {
+	if !r.valid() || r.memory.held.ptr == 0 {
+		return 0
+	}
+	return r.memory.held.ptr + driver.Ptr(r.offset)
+}
+
+func (r *region) onHost() bool { return r.memory.kind == kindPinned }
+
+func lengthOf[T any](r *region) int {
+	if !r.valid() || r.bytes == 0 {
+		return 0
+	}
+	return int(r.bytes / int64(raw.Size[T]()))
+}
+
+// check finds the mistakes that package stream cannot.
+func (r *region) check() error {
+	switch {
+	case !r.valid():
+		return isNil("buffer")
+	case r.memory.data == nil:
+		return misuse("%s was never allocated, because its stream was nil", r.name())
+	case r.closed.Load():
+		return &ClosedError{What: r.name()}
+	}
+	return nil
+}
+
+// access is what a piece of work does with a region.
+type access uint8
+
+const (
+	reads access = iota + 1
+	overwrites
+	updates
+)
+
+// use gives the zero Use for a region that fails check for lack of data.
+func (r *region) use(a access) stream.Use {
+	if !r.valid() || r.memory.data == nil {
+		return stream.Use{}
+	}
+	data := r.memory.data
+	switch a {
+	case reads:
+		return data.In().Range(r.offset, r.bytes)
+	case overwrites:
+		return data.Out().Range(r.offset, r.bytes)
+	}
+	return data.InOut().Range(r.offset, r.bytes)
+}
+
+func (r *region) device() *Device {
+	if !r.valid() {
+		return nil
+	}
+	return r.memory.dev
+}
+
+// narrow makes sub stand for elements lo to hi of r.
+func narrow[T any](r, sub *region, lo, hi int) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	if n := lengthOf[T](r); lo < 0 || hi < lo || hi > n {
+		return misuse("the range [%d:%d] is outside %s, which has %s", lo, hi, r.name(), report.Count(n, "element"))
+	}
+	size := int64(raw.Size[T]())
+	sub.memory, sub.offset, sub.bytes = r.memory, r.offset+int64(lo)*size, int64(hi-lo)*size
+	return nil
+}
+
+func (r *region) clearMark() error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	return r.memory.data.Clear(r.offset, r.bytes)
+}
+
+func (r *region) close() error {
+	if !r.valid() {
+		return isNil("buffer")
+	}
+	defer runtime.KeepAlive(r)
+	m := r.memory
+	if r.closed.Swap(true) || !r.owns || m.data == nil {
+		return nil
+	}
+	return m.held.closeBehind(m.data)
+}
+
+// closeBehind frees in the order of the stream that is using the memory, if there is
+// just one, so that a loop that allocates and closes reuses the same memory without
+// ever waiting. Otherwise the release follows the last use.
+func (a *allocation) closeBehind(data *stream.Data) error {
+	var inOrder func(stream.Backend) error
+	if a.pooled {
+		inOrder = a.freeOn
+	}
+	freed, err := data.Free(inOrder)
+	if a.resource == nil {
+		return nil
+	}
+	if !freed || !a.freed.Load() || a.dev.memory.overLimit(a.dev) { // then the release is still needed, to trim
+		if closed := a.close(); err == nil {
+			return closed
+		}
+	} else {
+		a.cancel()
+	}
+	if _, poisoned := err.(*PoisonedError); err == nil || poisoned { //nolint:errorlint // only the bare one
+		return err
+	}
+	return a.failure(err)
+}
+
+func (a *allocation) freeOn(b stream.Backend) error {
+	d := a.dev
+	if !a.resource.Retain() { // the device is shutting down
+		return nil
+	}
+	defer a.resource.Release()
+	return d.bound(func() error {
+		a.freed.Store(true)
+		d.memory.freedInOrder.Store(true)
+		err := d.free(a.ptr, a.bytes, b.(*queue).handle)
+		if err != nil {
+			d.leaked.Add(1)
+		}
+		return err
+	})
+}
+
+func (a *allocation) failure(err error) error {
+	return &finalizer.Error{Op: "free", Resource: a.resource.Info(), Err: err}
+}
+
+// freeDevice is the release of device memory.
+func (a *allocation) freeDevice() (err error) {
+	d := a.dev
+	if a.ptr != 0 && !a.freed.Swap(true) {
+		err = d.free(a.ptr, a.bytes, d.memory.service)
+	}
+	if d.memory.overLimit(d) {
+		d.janitor.summon()
+	}
+	return err
+}

@@ -1,0 +1,254 @@
+package cuda
+
+import (
+	"context"
+	"errors"
+	"runtime"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Stream is a queue of work that runs in order. Calls that put work on it return
+// no error and have copied their arguments when they return. Their failures, up to
+// 16, wait in the stream for [Stream.Sync] or a download.
+//
+// A stream holds 256 unfinished pieces of work and 32 MiB of staged uploads; at
+// either bound, the next call waits.
+type Stream struct {
+	own *streamOwner
+	how settings // for the work queued through this handle
+}
+
+// streamOwner is shared by the handles that With makes.
+type streamOwner struct {
+	dev   *Device
+	core  *stream.Stream
+	queue *queue
+	lease *lease
+	ctx   context.Context
+}
+
+// NewStream makes a stream that does not synchronize with the default stream.
+func (dev *Device) NewStream(options ...StreamOption) (*Stream, error) {
+	how := streamSettings(options)
+	return dev.newStream(dev.call("create stream", how), how, nil)
+}
+
+// BorrowStream wraps a CUstream of this device's context that another library owns;
+// 0 is the default stream. It is never destroyed here. done, if not nil, is called
+// once the Stream is closed or collected and its work has ended; it is not called
+// if BorrowStream fails.
+//
+// Sync and Callback also wait for the owner's work. While the owner captures the
+// stream into a graph, our work on it is refused and the capture is left intact.
+// The owner must not begin a capture while one of our calls is queuing work.
+func (dev *Device) BorrowStream(handle uintptr, done func(), options ...StreamOption) (*Stream, error) {
+	how := streamSettings(options)
+	return dev.newStream(dev.call("borrow stream", how), how, &streamLoan{driver.Stream(handle), done})
+}
+
+type streamLoan struct {
+	handle driver.Stream
+	done   func()
+}
+
+func streamSettings(options []StreamOption) (how settings) {
+	for _, o := range options {
+		if o != nil {
+			how = o.applyTo(how)
+		}
+	}
+	return how
+}
+
+func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, error) {
+	own := &streamOwner{dev: dev, ctx: how.ctx}
+	if own.ctx == nil {
+		own.ctx = context.Background()
+	}
+	err := dev.now(c, func(d *device) error {
+		q := &queue{dev: d}
+		backend, err := q.open(c, loan)
+		if err != nil {
+			return err
+		}
+		core, err := d.core.NewStream(backend, stream.Options{Label: how.label, Context: how.ctx, Exclusive: loan == nil})
+		if err != nil {
+			if borrowed, ok := backend.(*borrowedQueue); ok {
+				borrowed.loan.release = func() error { return nil }
+			}
+			return errors.Join(err, backend.Close())
+		}
+		own.core, own.queue, own.lease = core, q, &lease{release: core.Close, hostOnly: true}
+		return attach(own.lease, d, d.frees, own, finalizer.Options{Op: "close", Kind: "stream", Label: how.label, PC: c.pc})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{own: own, how: settings{skip: how.skip}}, nil
+}
+
+type backend interface {
+	stream.Backend
+	Close() error
+}
+
+func (q *queue) open(c call, loan *streamLoan) (backend, error) {
+	d := q.dev
+	if err := q.start(); err != nil {
+		return nil, err
+	}
+	if loan == nil {
+		var r driver.Result
+		if q.handle, r = d.drv.StreamCreate(); r != driver.Success {
+			q.stop()
+			return nil, d.check("cuStreamCreate", r)
+		}
+		return q, nil
+	}
+	q.handle = loan.handle
+	b := &borrowedQueue{queue: q, loan: lease{release: telling(loan.done), hostOnly: true}}
+	err := d.checkStream(loan.handle)
+	if err == nil {
+		err = attach(&b.loan, d, d.foreign, b, finalizer.Options{Op: "return", Kind: "borrowed stream", Label: c.label, PC: c.pc})
+	}
+	if err == nil && !b.loan.resource.Retain() {
+		err = d.core.Usable()
+	}
+	if err != nil {
+		q.stop()
+		return nil, err
+	}
+	return b, b.loan.close() // retained, so it follows the backend's Close
+}
+
+func (d *device) checkStream(handle driver.Stream) error {
+	if handle == driver.StreamPerThread {
+		return misuse("the per-thread default stream cannot be borrowed, since goroutines change threads")
+	}
+	context, r := d.drv.StreamGetCtx(handle)
+	if r == driver.Success && context != d.context {
+		return misuse("the stream belongs to another context than device %d's", d.ordinal)
+	}
+	return d.check("cuStreamGetCtx", r)
+}
+
+// telling is the release of something borrowed.
+func telling(done func()) func() error {
+	return func() error {
+		if done != nil {
+			done()
+		}
+		return nil
+	}
+}
+
+func (s *Stream) valid() bool { return s != nil && s.own != nil }
+
+// core is nil for a nil stream, which package stream reports.
+func (s *Stream) core() *stream.Stream {
+	if !s.valid() {
+		return nil
+	}
+	return s.own.core
+}
+
+// work must be called straight from the exported function.
+func (s *Stream) work(kind stream.Kind, op string, skip int) stream.Work {
+	w := stream.Work{Kind: kind, Op: op}
+	if !s.valid() {
+		w.PC = site.Caller(2 + skip)
+		return w
+	}
+	if w.Label = s.how.label; s.own.dev.d.blame {
+		w.PC = site.Caller(2 + skip + s.how.skip)
+	}
+	return w
+}
+
+// Device is the device that the stream belongs to.
+func (s *Stream) Device() *Device {
+	if !s.valid() {
+		return nil
+	}
+	return s.own.dev
+}
+
+// With returns another handle on the same stream. Work queued through it carries
+// the given [Label] and [CallerSkip]. Closing either handle closes the stream.
+func (s *Stream) With(options ...Option) *Stream {
+	if !s.valid() {
+		return s
+	}
+	return &Stream{own: s.own, how: s.how.with(options)}
+}
+
+// Sync waits for the work and callbacks queued so far. Then it returns the stream's
+// failures, and those with no owner unless the device has a [Handler], as a
+// [*SyncError]. If ctx ends first, it returns a [*TimeoutError] and loses nothing.
+func (s *Stream) Sync(ctx context.Context) error {
+	defer runtime.KeepAlive(s)
+	return s.core().Sync(ctx)
+}
+
+// Poll reports, without waiting or draining, whether all work and callbacks have
+// ended. Its error is the device's fatal error, or says that the stream is closed.
+func (s *Stream) Poll() (idle bool, err error) {
+	defer runtime.KeepAlive(s)
+	return s.core().Poll()
+}
+
+// Callback runs fn once, on a goroutine of the stream's own, after the earlier work
+// and callbacks and after the writers of the buffers named. It holds up no GPU work.
+// Its error or panic comes back from the next synchronization point.
+//
+// status is nil if all is well. Otherwise it is the device's fatal error, a mark on
+// a named buffer, or an earlier failure on the stream that was undelivered when the
+// callback was queued. fn runs whatever the status. It may queue work, close
+// things and sync; give the sync fn's ctx, so that it does not wait for fn.
+//
+// With 4,096 callbacks unfinished, Callback waits, unless a callback called it.
+func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buffers ...Arg) {
+	w := s.work(stream.Bookkeeping, "callback", 0)
+	uses, err := named(nil, buffers)
+	if err != nil && fn != nil {
+		s.refuse(&w, err, nil)
+		told := fn
+		fn = func(ctx context.Context, _ error) error { return told(ctx, err) }
+	}
+	s.core().Callback(&w, fn, uses...)
+	runtime.KeepAlive(buffers)
+	runtime.KeepAlive(s)
+}
+
+// refuse records a mistake in a piece of work, and marks its outputs.
+func (s *Stream) refuse(w *stream.Work, mistake error, uses []stream.Use) {
+	s.core().Submit(w, func() error { return mistake }, uses...)
+}
+
+// Watch attaches something that the stream's work depends on and that fails out of
+// band, until stop is called. See [stream.Stream.Watch].
+func (s *Stream) Watch(source stream.Source) (stop func(), err error) {
+	defer runtime.KeepAlive(s)
+	return s.core().Watch(source)
+}
+
+// Fail declares that the stream's unfinished work has failed, marks what it writes
+// and aborts the watched sources. See [stream.Stream.Fail].
+func (s *Stream) Fail(cause error) {
+	s.core().Fail(cause)
+	runtime.KeepAlive(s)
+}
+
+// Close refuses new work. It does not wait: unfinished work and callbacks go on, and
+// the stream's undelivered failures pass to the device. Later calls return nil.
+func (s *Stream) Close() error {
+	if !s.valid() {
+		return isNil("stream")
+	}
+	defer runtime.KeepAlive(s)
+	return s.own.lease.close()
+}

@@ -1,0 +1,25 @@
+// Package setup holds what cuda.Open is configured with. Being internal, it lets
+// cudatest and the demo choose the driver without making drivers public.
+package setup
+
+import (
+	"time"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+)
+
+// Device is the result of applying cuda's device options.
+type Device struct {
+	Handler      func(error)
+	NoBlame      bool
+	KeepDevice   int64 // idle device memory to keep
+	KeepPinned   int64 // idle pinned memory to keep
+	RecoveryTime time.Duration
+	Err          error // the first bad option
+
+	// Driver replaces the real one.
+	Driver driver.Driver
+	// Collected is told of each resource that is released because it was collected.
+	Collected func(finalizer.Info)
+}
