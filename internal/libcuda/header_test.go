@@ -93,7 +93,7 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 			"NOT_PERMITTED": driver.NotPermitted, "NOT_SUPPORTED": driver.NotSupported,
 			"SYSTEM_DRIVER_MISMATCH": driver.SystemDriverMismatch, "COMPAT_NOT_SUPPORTED_ON_DEVICE": driver.CompatNotSupported,
 			"STREAM_CAPTURE_UNSUPPORTED": driver.CaptureUnsupported, "STREAM_CAPTURE_INVALIDATED": driver.CaptureInvalidated,
-			"EXTERNAL_DEVICE": driver.ExternalDevice, "UNKNOWN": driver.Unknown,
+			"EXTERNAL_DEVICE": driver.ExternalDevice, "INVALID_SOURCE": driver.InvalidSource, "UNKNOWN": driver.Unknown,
 		},
 		"CU_DEVICE_ATTRIBUTE_": {
 			"MAX_THREADS_PER_BLOCK": driver.MaxThreadsPerBlock, "WARP_SIZE": driver.WarpSize,
