@@ -1,0 +1,130 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+type fileReport struct {
+	Path     string         `json:"path"`
+	Format   string         `json:"format,omitempty"`
+	Targets  []string       `json:"targets,omitempty"`
+	LoadedOn []int          `json:"loaded_on"`
+	Kernels  []kernelReport `json:"kernels"` // null if they could not be listed
+	Problem  string         `json:"problem,omitempty"`
+}
+
+type kernelReport struct {
+	Name       string `json:"name"`
+	ParamBytes []int  `json:"param_bytes"`
+}
+
+// checkFile says what the file itself tells, and then loads it on each device.
+func checkFile(path string, devices []*cuda.Device) fileReport {
+	r := fileReport{Path: path, LoadedOn: []int{}}
+	data, err := readImage(path)
+	if err == nil {
+		err = r.describe(data)
+	}
+	if err != nil {
+		r.Problem = err.Error()
+		return r
+	}
+	for _, dev := range devices {
+		found, err := loadAndList(dev, data)
+		if err == nil {
+			r.Kernels, r.LoadedOn = found, append(r.LoadedOn, dev.Ordinal())
+		} else if r.Problem == "" {
+			r.Problem = fmt.Sprintf("on device %d: %v", dev.Ordinal(), cause(err))
+		}
+	}
+	return r
+}
+
+func readImage(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close() //nolint:errcheck // it is only read
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > modimage.MaxSize {
+		return nil, &cuda.ModuleError{Problem: cuda.ErrImageTooLarge,
+			Detail: fmt.Sprintf("it has %s, and the limit is %s", report.Exact(info.Size()), report.Size(modimage.MaxSize))}
+	}
+	// A pipe has no size, so one byte over the limit is left for the parser to refuse.
+	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	_, err = data.ReadFrom(io.LimitReader(f, modimage.MaxSize+1))
+	return data.Bytes(), err
+}
+
+var problems = map[modimage.Cause]cuda.ModuleProblem{
+	modimage.Empty: cuda.ErrEmptyImage, modimage.UTF16: cuda.ErrUTF16, modimage.Source: cuda.ErrSourceCode,
+	modimage.LFSPointer: cuda.ErrLFSPointer, modimage.Truncated: cuda.ErrTruncated, modimage.TooLarge: cuda.ErrImageTooLarge,
+}
+
+// describe makes the checks that need no driver.
+func (r *fileReport) describe(data []byte) error {
+	image, err := modimage.Parse(data)
+	if refused := (*modimage.Error)(nil); errors.As(err, &refused) {
+		return &cuda.ModuleError{Problem: cmp.Or(problems[refused.Cause], cuda.ErrUnknownFormat), Detail: refused.Detail}
+	} else if err != nil {
+		return err
+	}
+	r.Targets = image.Targets
+	switch image.Kind {
+	case modimage.PTX:
+		r.Format = fmt.Sprintf("PTX %d.%d", image.PTXVersion/10, image.PTXVersion%10)
+	case modimage.Cubin:
+		r.Format = "cubin"
+	case modimage.Fatbin:
+		r.Format = "fatbin"
+	}
+	if !image.Listed {
+		return nil
+	}
+	r.Kernels = make([]kernelReport, len(image.Kernels))
+	for i, k := range image.Kernels {
+		r.Kernels[i] = kernelReport{k.Name, make([]int, len(k.Params))}
+		for j, p := range k.Params {
+			r.Kernels[i].ParamBytes[j] = p.Size
+		}
+	}
+	slices.SortFunc(r.Kernels, func(a, b kernelReport) int { return cmp.Compare(a.Name, b.Name) })
+	return nil
+}
+
+func loadAndList(dev *cuda.Device, data []byte) ([]kernelReport, error) {
+	// No deadline: compiling large PTX can take many minutes.
+	mod, err := dev.LoadModule(context.Background(), data)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { dev.Record(mod.Close()) }()
+	names, err := mod.KernelNames()
+	if err != nil {
+		return nil, err
+	}
+	found := make([]kernelReport, len(names))
+	for i, name := range names {
+		k, err := mod.Kernel(name)
+		if err != nil {
+			return nil, err
+		}
+		found[i] = kernelReport{name, k.ParamSizes()}
+	}
+	return found, nil
+}

@@ -1,0 +1,100 @@
+// Command gpusink shows what the library does, and checks a machine for it.
+//
+//	gpusink demo                      provoke each kind of failure and print its error
+//	gpusink doctor [--json] [FILE...] check the driver, the devices and module files
+//
+// It exits 0 if all is as it should be, 1 if not, and 2 for bad usage.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+)
+
+const (
+	exitOK = iota
+	exitProblem
+	exitUsage
+)
+
+// patience ends the wait for a device that has stopped answering.
+const patience = time.Minute
+
+const usage = `Usage:
+  gpusink demo
+        Provoke each kind of GPU failure and print its error. With no GPU it
+        uses a simulated device, unless GPUSINK_REQUIRE_GPU=1.
+  gpusink doctor [--json] [FILE...]
+        Check the driver and each device, and load each PTX, cubin or fatbin FILE.
+        --json prints the same report as one JSON object.
+
+Exit status: 0 if all is as it should be, 1 if not, 2 for bad usage.
+`
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	command, err := parse(args)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Print(usage)
+		return exitOK
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "gpusink: %v\n\n%s", err, usage)
+		return exitUsage
+	case !command():
+		return exitProblem
+	}
+	return exitOK
+}
+
+func parse(args []string) (command func() (ok bool), err error) {
+	if len(args) == 0 {
+		return nil, errors.New("no command")
+	}
+	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	switch args[0] {
+	case "demo":
+		extra, err := operands(flags, args[1:])
+		if len(extra) > 0 {
+			err = fmt.Errorf("demo takes no arguments, but got %q", extra[0])
+		}
+		return runDemo, err
+	case "doctor":
+		asJSON := flags.Bool("json", false, "")
+		files, err := operands(flags, args[1:])
+		return func() bool { return runDoctor(files, *asJSON) }, err
+	case "help", "-h", "-help", "--help":
+		return nil, flag.ErrHelp
+	}
+	return nil, fmt.Errorf("unknown command %q", args[0])
+}
+
+// operands lets flags follow operands, which package flag does not.
+func operands(flags *flag.FlagSet, args []string) (found []string, err error) {
+	for {
+		if err := flags.Parse(args); err != nil {
+			return nil, err
+		}
+		rest := flags.Args()
+		if used := len(args) - len(rest); len(rest) == 0 || used > 0 && args[used-1] == "--" {
+			return append(found, rest...), nil
+		}
+		found, args = append(found, rest[0]), rest[1:]
+	}
+}
+
+func indent(prefix, text string) string {
+	return prefix + strings.ReplaceAll(text, "\n", "\n"+prefix)
+}
+
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Each scene prints the error that it provokes, and returns one only if that was
+// not the right one.
+var scenes = []struct {
+	title string
+	run   func(*demo, context.Context) error
+}{
+	{"A saxpy, checked against the CPU:", (*demo).saxpy},
+	{"A free fails after garbage collection. The next Sync returns:", (*demo).failedFree},
+	{"A stream callback fails. The next Sync returns:", (*demo).failedCallback},
+	{"A 1 TiB buffer is allocated on a stream. Reading it returns:", (*demo).hugeRead},
+	{"One launch among many writes to an illegal address. The next Sync returns:", (*demo).fault},
+}
+
+// expect prints err as it was returned.
+func expect(err error, right bool, want string) error {
+	fmt.Println(indent("   ", fmt.Sprint(err)))
+	if !right {
+		return errors.New("that should have been " + want)
+	}
+	return nil
+}
+
+func hasCode(err error, code driver.Result) bool {
+	return errors.Is(err, &cuda.DriverError{Code: int(code)})
+}
+
+func (d *demo) saxpy(ctx context.Context) error {
+	const n = 1 << 20
+	if err := checkSaxpy(ctx, d.mod, d.s, n); err != nil {
+		return err
+	}
+	fmt.Printf("   all %d elements are right\n", n)
+	return nil
+}
+
+func (d *demo) failedFree(ctx context.Context) error {
+	pools, err := d.dev.Attribute(cuda.Attribute(driver.MemoryPoolsSupported))
+	pooled := err == nil && pools != 0 && d.drv.Supports(driver.Pools)
+	if err := d.dropFreedBuffer(ctx, pooled); err != nil {
+		return err
+	}
+	if err := finalizer.Collect(ctx); err != nil {
+		return err
+	}
+	if !pooled { // the buffer has only gone to a cache
+		d.dev.Record(d.dev.Trim(ctx))
+	}
+	err = d.dev.Sync(ctx)
+	return expect(err, hasCode(err, driver.InvalidValue) && cuda.ResultOK(err), "a deferred invalid value")
+}
+
+// dropFreedBuffer frees a buffer as a careless library would, and forgets it.
+func (d *demo) dropFreedBuffer(ctx context.Context, pooled bool) error {
+	cache := cuda.AllocOn[byte](d.s, 64<<20, cuda.Label("kv-cache"))
+	d.s.Run("careless free", func(n cuda.Native) error {
+		free := d.drv.MemFree
+		if pooled {
+			free = func(p driver.Ptr) driver.Result { return d.drv.MemFreeAsync(p, driver.Stream(n.Stream)) }
+		}
+		if r := free(driver.Ptr(cache.Addr())); r != driver.Success {
+			return &cuda.DriverError{Code: int(r)}
+		}
+		return nil
+	}, cache.InOut())
+	return d.s.Sync(ctx)
+}
+
+func (d *demo) failedCallback(ctx context.Context) error {
+	refused := errors.New("publish the result: the client has gone")
+	d.s.Callback(func(context.Context, error) error { return refused })
+	err := d.s.Sync(ctx)
+	return expect(err, errors.Is(err, refused), "the callback's error")
+}
+
+func (d *demo) hugeRead(ctx context.Context) error {
+	const tebibyte = 1 << 40
+	huge := cuda.AllocOn[[1 << 10]byte](d.s, tebibyte>>10, cuda.Label("huge"))
+	first, err := huge.Slice(0, 1)
+	if err != nil {
+		return err
+	}
+	err = first.Download(ctx, d.s, make([][1 << 10]byte, 1))
+	var oom *cuda.OutOfMemoryError
+	if err := expect(err, errors.As(err, &oom) && oom.Bytes == tebibyte && !cuda.ResultOK(err), "out of memory"); err != nil {
+		return err
+	}
+	if err := errors.Join(huge.Close(), checkSaxpy(ctx, d.mod, d.s, 1000)); err != nil {
+		return err
+	}
+	fmt.Println("   The device still works: the next saxpy is right.")
+	return nil
+}
+
+func (d *demo) fault(ctx context.Context) error {
+	noop, err := d.mod.Kernel("noop")
+	if err != nil {
+		return err
+	}
+	store, err := d.mod.Kernel("store")
+	if err != nil {
+		return err
+	}
+	// Only a device knows how it reads GPUSINK_BLAME.
+	settings, err := stream.NewDevice(stream.Config{})
+	if err != nil {
+		return err
+	}
+
+	one := cuda.Grid1D(1, 1)
+	innocent := func() {
+		for range 100 {
+			d.s.Launch(noop, one)
+		}
+	}
+	innocent()
+	d.s.Launch(store, one, cuda.Value(uint64(16)))
+	innocent()
+	err = d.s.Sync(ctx)
+
+	var poisoned *cuda.PoisonedError
+	right := errors.As(err, &poisoned) && hasCode(err, driver.IllegalAddress)
+	if !settings.Blames() {
+		return expect(err, right, "an illegal address")
+	}
+	right = right && poisoned.Likely && poisoned.Suspects[0].Name == "store" && strings.Contains(poisoned.Suspects[0].Site, "scenes.go:")
+	return expect(err, right, `an illegal address that names the kernel "store" and its line`)
+}
