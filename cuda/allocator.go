@@ -131,10 +131,11 @@ func (d *device) free(p driver.Ptr, bytes int64, s driver.Stream) error {
 	return err
 }
 
-func (a *allocator) overLimit(d *device) bool {
+// overLimit reports whether too much would be idle with more bytes freed.
+func (a *allocator) overLimit(d *device, more int64) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.idle > d.config.KeepDevice
+	return a.idle+more > d.config.KeepDevice
 }
 
 func (a *allocator) liveBytes() int64 {
@@ -156,11 +157,7 @@ func (d *device) trimMemory(keep int64) error {
 	if r := d.drv.StreamSynchronize(a.service); r != driver.Success {
 		return d.check("cuStreamSynchronize", r)
 	}
-	_, used, r := d.drv.MemPoolUsage(a.pool)
-	if r != driver.Success {
-		return d.check("cuMemPoolGetAttribute", r)
-	}
-	return d.check("cuMemPoolTrimTo", d.drv.MemPoolTrimTo(a.pool, used+min(keep, d.totalMemory)))
+	return d.check("cuMemPoolTrimTo", d.drv.MemPoolTrimTo(a.pool, a.liveBytes()+min(keep, d.totalMemory)))
 }
 
 func (d *device) trimCache(keep int64) error {

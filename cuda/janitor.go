@@ -49,7 +49,7 @@ func (j *janitor) run() {
 
 func (d *device) shed() error {
 	var errs []error
-	if d.memory.overLimit(d) {
+	if d.memory.overLimit(d, 0) {
 		errs = append(errs, d.trimMemory(d.config.KeepDevice))
 	}
 	if _, cached := d.host.usage(); cached > d.config.KeepPinned {

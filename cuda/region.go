@@ -162,33 +162,33 @@ func (r *region) close() error {
 // just one, so that a loop that allocates and closes reuses the same memory without
 // ever waiting. Otherwise the release follows the last use.
 func (a *allocation) closeBehind(data *stream.Data) error {
-	var inOrder func(stream.Backend) error
-	if a.pooled {
-		inOrder = a.freeOn
+	if !a.pooled {
+		_ = data.Free(nil, nil) // only refuses further use
+		return a.close()
 	}
-	freed, err := data.Free(inOrder)
-	if a.resource == nil {
-		return nil
-	}
-	if !freed || !a.freed.Load() || a.dev.memory.overLimit(a.dev) { // then the release is still needed, to trim
-		if closed := a.close(); err == nil {
-			return closed
-		}
-	} else {
-		a.cancel()
-	}
-	if _, poisoned := err.(*PoisonedError); err == nil || poisoned { //nolint:errorlint // only the bare one
-		return err
-	}
-	return a.failure(err)
-}
-
-func (a *allocation) freeOn(b stream.Backend) error {
 	d := a.dev
 	if !a.resource.Retain() { // the device is shutting down
 		return nil
 	}
-	defer a.resource.Release()
+	// The release has nothing left to do after a free in order, unless it is to trim.
+	var hold stream.Resource
+	if d.memory.overLimit(d, a.bytes) {
+		hold = a.resource
+	}
+	err := data.Free(a.freeOn, hold)
+	a.resource.Release()
+	if a.freed.Load() && hold == nil {
+		a.cancel()
+		return a.failure(err)
+	}
+	if closed := a.close(); err == nil {
+		return closed
+	}
+	return a.failure(err) // the work still holds it, so Close had nothing to say
+}
+
+func (a *allocation) freeOn(b stream.Backend) error {
+	d := a.dev
 	return d.bound(func() error {
 		a.freed.Store(true)
 		d.memory.freedInOrder.Store(true)
@@ -201,6 +201,9 @@ func (a *allocation) freeOn(b stream.Backend) error {
 }
 
 func (a *allocation) failure(err error) error {
+	if _, poisoned := err.(*PoisonedError); err == nil || poisoned { //nolint:errorlint // only the bare one
+		return err
+	}
 	return &finalizer.Error{Op: "free", Resource: a.resource.Info(), Err: err}
 }
 
@@ -210,7 +213,7 @@ func (a *allocation) freeDevice() (err error) {
 	if a.ptr != 0 && !a.freed.Swap(true) {
 		err = d.free(a.ptr, a.bytes, d.memory.service)
 	}
-	if d.memory.overLimit(d) {
+	if d.memory.overLimit(d, 0) {
 		d.janitor.summon()
 	}
 	return err

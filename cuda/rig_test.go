@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,7 +26,7 @@ import (
 )
 
 // patience ends a test that hangs. No test depends on how long it is.
-const patience = time.Minute
+const patience = 15 * time.Second
 
 var one = cuda.Grid1D(1, 1)
 
@@ -151,17 +152,20 @@ func (r *rig) ok(result driver.Result) {
 }
 
 // hold launches a kernel that runs until release is called, or the test ends.
-func (r *rig) hold(s *cuda.Stream) (release func()) {
+func (r *rig) hold(s *cuda.Stream) (release func()) { return r.holdUsing(s) }
+
+func (r *rig) holdUsing(s *cuda.Stream, indirect ...cuda.Arg) (release func()) {
 	flag := must(cuda.AllocPinned[uint32](r.ctx, s.Device(), 1))(r)
 	var word *uint32
 	require.NoError(r, flag.Access(r.ctx, func(words []uint32) error {
 		word = &words[0] // kept on purpose: the kernel holds the memory
 		return nil
 	}))
-	s.Launch(r.kernel("gate"), one, flag.In(), cuda.Value(uint64(20*time.Second)))
+	s.Launch(r.kernel("gate"), one, append(indirect, flag.In(), cuda.Value(uint64(20*time.Second)))...)
 	require.NoError(r, flag.Close())
+	dev := s.Device()
 	release = sync.OnceFunc(func() {
-		if s.Device().Err() == nil {
+		if dev.Err() == nil {
 			atomic.StoreUint32(word, 1)
 		}
 	})
@@ -251,3 +255,17 @@ func ramp(n int) []float32 {
 }
 
 func sameBytes[T any](a, b []T) bool { return string(raw.Bytes(a)) == string(raw.Bytes(b)) }
+
+var tinyPTX = []byte(".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }\n")
+
+// rawKernel loads a kernel as another library would. It needs the context current,
+// and leaves the module for the context to take.
+func (r *rig) rawKernel(name string) driver.Function {
+	r.Helper()
+	r.dirty = true
+	m, log, result := r.base.ModuleLoad(append(slices.Clone(kernels.PTX), 0))
+	require.Equal(r, driver.Success, result, log)
+	f, result := r.base.ModuleGetFunction(m, name)
+	r.ok(result)
+	return f
+}

@@ -234,11 +234,14 @@ func (x *Data) Access(ctx context.Context, fn func() error) error {
 
 // Free refuses all further use of the data. If its unfinished work is all on one
 // exclusive stream that is free at this moment, Free also calls inOrder with that
-// stream's backend, in the stream's turn, and reports true. A free queued there
-// follows the work, so its memory can be reused without the host seeing it end.
-func (x *Data) Free(inOrder func(Backend) error) (called bool, err error) {
+// stream's backend, to queue the memory's release behind the work, and returns its
+// error. The memory can then be reused without the host seeing the work end.
+// Otherwise the release is the caller's, as if Free had not been called.
+//
+// hold, if not nil, is held until the queued release has run.
+func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
 	if !x.valid() {
-		return false, errNilData
+		return errNilData
 	}
 	d := x.dev
 	d.mu.Lock()
@@ -246,17 +249,23 @@ func (x *Data) Free(inOrder func(Backend) error) (called bool, err error) {
 	was := x.sealed
 	x.sealed = true
 	if was || inOrder == nil || x.onHost > 0 || x.pledged > 0 || x.ruined != nil || d.abandoned > 0 {
-		return false, nil
+		return nil
 	}
 	use := x.InOut()
 	last, found := use.find(always)
 	if !found {
-		return false, nil
+		return nil
 	}
 	s := last.stream
 	if _, others := use.find(func(at position) bool { return at.stream != s }); others || !s.exclusive || !s.tryTurn() {
-		return false, nil
+		return nil
 	}
 	defer s.endTurn()
-	return true, d.call(func() error { return inOrder(s.backend) })
+	held := []Use{Hold(hold)}
+	if retain(held) != nil {
+		return nil
+	}
+	// It may go over the stream's bound, by one entry for each buffer that is in use.
+	j := job{work: Work{Kind: Bookkeeping, Op: "free"}}
+	return s.issue(&j, held, s.enter(&j, held), nil, func() error { return inOrder(s.backend) })
 }

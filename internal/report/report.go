@@ -104,8 +104,12 @@ func Panic(recovered any) error {
 	if recovered == nil {
 		return &panicError{text: "the function ended its goroutine (runtime.Goexit)", stack: string(debug.Stack())}
 	}
-	cause, _ := recovered.(error)
-	return &panicError{fmt.Sprint("panic: ", recovered), string(debug.Stack()), cause}
+	e := &panicError{text: fmt.Sprint("panic: ", recovered), stack: string(debug.Stack())}
+	// Not assigned directly: a failed assertion's nil still points at the value.
+	if cause, ok := recovered.(error); ok {
+		e.cause = cause
+	}
+	return e
 }
 
 func (e *panicError) Error() string        { return e.text }

@@ -1,0 +1,98 @@
+package cuda_test
+
+import (
+	"context"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/testgpu"
+)
+
+func TestATimeoutNamesWhatIsRunningAndLosesNothing(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		b := cuda.Upload(r.s, ramp(4))
+		r.sync(r.s)
+		began := time.Now()
+		release := r.hold(r.s)
+		r.s.Launch(nil, one)
+		dst := make([]float32, 4)
+		for _, err := range []error{r.s.Sync(soon(r)), b.Download(soon(r), r.s, dst), r.dev.Sync(soon(r))} {
+			assert.ErrorIs(r, err, context.DeadlineExceeded)
+			assert.False(r, cuda.ResultOK(err))
+			assert.ErrorContains(r, err, `still running: kernel "gate", launch 1 on stream "main", from cuda/rig_test.go:`)
+			assert.WithinRange(r, as[*cuda.TimeoutError](r, err).Since, began, time.Now())
+		}
+		release()
+		assert.ErrorContains(r, r.s.Sync(r.ctx), "the kernel is nil")
+		assert.Equal(r, make([]float32, 4), dst, "written after the call had returned")
+		assert.Equal(r, ramp(4), download(r, r.s, b))
+	})
+}
+
+func threads() int {
+	n, _ := runtime.ThreadCreateProfile(nil)
+	return n
+}
+
+func TestAbandonedWaitsLeaveNoThreads(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		b := cuda.Upload(r.s, ramp(4))
+		release, before := r.hold(r.s), threads()
+		for i := range 1000 {
+			ctx, cancel := context.WithTimeout(r.ctx, 150*time.Microsecond)
+			if i%2 == 0 {
+				as[*cuda.TimeoutError](r, r.s.Sync(ctx))
+			} else {
+				as[*cuda.TimeoutError](r, b.Download(ctx, r.s, make([]float32, 4)))
+			}
+			cancel()
+		}
+		for range 100 { // these wait inside the driver
+			ctx, cancel := context.WithTimeout(r.ctx, time.Millisecond)
+			as[*cuda.TimeoutError](r, second(r.dev.LoadModule(ctx, tinyPTX)))
+			cancel()
+		}
+		assert.Less(r, threads()-before, 2*runtime.GOMAXPROCS(0)+8)
+		release()
+		r.sync(r.s)
+	})
+}
+
+func TestAFullStreamWaitsInGo(t *testing.T) {
+	inBothModes(t, func(r *rig) {
+		ctx, cancel := context.WithCancel(r.ctx)
+		s, noop := r.stream(cuda.Context(ctx)), r.kernel("noop")
+		release := r.hold(s)
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			for range 2000 {
+				s.Launch(noop, one)
+			}
+		}()
+		r.until("the stream is full", func() bool { return r.dev.Stats().Unfinished == 256 })
+		as[*cuda.TimeoutError](r, s.Sync(soon(r)))
+		as[*cuda.TimeoutError](r, cuda.Upload(r.s, ramp(1)).Download(soon(r), s, make([]float32, 1)))
+		cancel()
+		<-done
+		assert.Equal(r, 256, r.faults.Calls(testgpu.OpLaunchKernel))
+		release()
+		assert.ErrorIs(r, s.Sync(r.ctx), context.Canceled)
+	})
+}
+
+func TestALongWaitUsesTheDriversSignal(t *testing.T) {
+	inBothModes(t, func(r *rig) {
+		release := r.hold(r.s)
+		go func() {
+			r.until("it has asked", func() bool { return r.faults.Calls(testgpu.OpStreamAddCallback) == 1 })
+			release()
+		}()
+		r.sync(r.s)
+		assert.Equal(r, 1, r.faults.Calls(testgpu.OpStreamAddCallback))
+	})
+}

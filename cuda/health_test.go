@@ -1,0 +1,88 @@
+package cuda_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"log/slog"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/testgpu"
+)
+
+func TestTheHandlerGetsWhatHasNoOwner(t *testing.T) {
+	handled := make(chan error, 8)
+	everywhere(t, func(r *rig) {
+		request := r.stream(cuda.Label("request"))
+		request.Launch(nil, one)
+		require.NoError(r, request.Close())
+		r.sync(r.s)
+		assert.ErrorContains(r, <-handled, `on stream "request"`)
+		r.s.Launch(nil, one)
+		assert.Error(r, r.dev.Sync(r.ctx), "a live stream's failure has an owner")
+		assert.Empty(r, handled)
+	}, cuda.Handler(func(err error) { handled <- err }))
+}
+
+func TestFinishedWorkLetsGoWithoutASync(t *testing.T) {
+	inBothModes(t, func(r *rig) {
+		before := r.dev.Stats()
+		release := r.holdUsing(r.s, cuda.Indirect(cuda.Upload(r.s, ramp(256)).In()))
+		r.collect()
+		busy := r.dev.Stats()
+		assert.EqualValues(r, 1024, busy.DeviceBytes)
+		assert.Positive(r, busy.Unfinished)
+		assert.Equal(r, 2, busy.PendingReleases)
+		release()
+		r.until("all is released", func() bool { return r.dev.Stats().Live == before.Live })
+		assert.Zero(r, r.dev.Stats().DeviceBytes)
+	})
+}
+
+func ourGoroutines() (stacks []string) {
+	buf := make([]byte, 1<<22)
+	for stack := range strings.SplitSeq(string(buf[:runtime.Stack(buf, true)]), "\n\n") {
+		for _, pkg := range []string{"stream", "finalizer", "cuda"} {
+			if strings.Contains(stack, "created by github.com/gpusink/gpusink/"+pkg+".") {
+				stacks = append(stacks, stack)
+			}
+		}
+	}
+	return stacks
+}
+
+func TestAnIdleDeviceHasNoGoroutines(t *testing.T) {
+	inBothModes(t, func(r *rig) {
+		release := r.hold(r.s)
+		assert.NotEmpty(r, ourGoroutines())
+		release()
+		<-status(r.s)
+		r.until("they have all ended", func() bool { return len(ourGoroutines()) == 0 })
+	})
+}
+
+func TestErrorsAreStructuredForLogs(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	cuda.AllocOn[byte](r.s, tebibyte)
+	guilty := r.fault(r.s)
+	var out bytes.Buffer
+	slog.New(slog.NewJSONHandler(&out, nil)).Error("sync", "err", r.s.Sync(r.ctx))
+	var got struct {
+		Err struct {
+			Result struct {
+				Cause    struct{ Code int }
+				Suspects map[string]struct{ Name, Site string }
+			}
+			Work map[string]struct{ Cause struct{ Bytes int64 } }
+		}
+	}
+	require.NoError(t, json.Unmarshal(out.Bytes(), &got))
+	assert.Equal(t, 700, got.Err.Result.Cause.Code)
+	assert.Equal(t, guilty, got.Err.Result.Suspects["0"].Site)
+	assert.EqualValues(t, tebibyte, got.Err.Work["0"].Cause.Bytes)
+}
