@@ -1,0 +1,86 @@
+package main
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestRaceInterleavesAndDropsTheWarmUp(t *testing.T) {
+	var order string
+	scripted := func(name string, costs ...time.Duration) contender {
+		return contender{run: func(count int) (time.Duration, error) {
+			order += name
+			cost := costs[0]
+			costs = costs[1:]
+			return cost * time.Duration(count), nil
+		}}
+	}
+	f, err := race(3, 10, scripted("a", 999, 5, 90, 7), scripted("b", 999, 3, 1, 2))
+	require.NoError(t, err)
+	assert.Equal(t, "ab"+"ab"+"ba"+"ab", order)
+	assert.Equal(t, []time.Duration{7, 2}, []time.Duration{f[0].time, f[1].time})
+	assert.Equal(t, 2.5, median([]float64{4, 1, 3, 2}))
+}
+
+func TestWrongResultGivesNoFigure(t *testing.T) {
+	wrong := errors.New("wrong sum")
+	f, err := race(1, 1, contender{timed(func(int) error { return nil }), func(int) error { return wrong }})
+	assert.ErrorIs(t, err, wrong)
+	assert.Empty(t, f)
+}
+
+func TestVerdicts(t *testing.T) {
+	for _, c := range []struct {
+		ours figure
+		want string
+	}{
+		{figure{1150, 0}, met},
+		{figure{1151, 0}, missed},
+		{figure{900, 1}, missed},
+	} {
+		r := versus{c: figure{time: 1000}, ours: c.ours}.within("case", 1.15).withNoAllocs(c.ours)
+		assert.Equal(t, c.want, r.verdict, "%+v", c.ours)
+		assert.Equal(t, "1.15 x C, no alloc", r.target)
+		assert.Empty(t, r.peer)
+	}
+}
+
+func TestCaseThatFailsIsCleanedUp(t *testing.T) {
+	failed, leaked := errors.New("failed"), errors.New("leaked")
+	err := new(trial).perform(func(t *trial) error {
+		t.cleanup(func() error { return leaked })
+		return failed
+	})
+	assert.ErrorIs(t, err, failed)
+	assert.ErrorIs(t, err, leaked)
+	assert.ErrorContains(t, new(trial).perform(func(*trial) error { panic("oops") }), "panic: oops")
+}
+
+func TestChoose(t *testing.T) {
+	chosen, err := choose("^copy")
+	require.NoError(t, err)
+	assert.Len(t, chosen, 2)
+	_, err = choose("nothing")
+	assert.ErrorContains(t, err, "launch/saxpy")
+	_, err = choose("(")
+	assert.Error(t, err)
+}
+
+func TestBlamePlanIsSeeded(t *testing.T) {
+	assert.Len(t, plan(1), 50)
+	assert.Equal(t, plan(1), plan(1))
+	assert.NotEqual(t, plan(1), plan(2))
+}
+
+func TestScore(t *testing.T) {
+	var s score
+	s.add(finding{Guilty: 0, Suspects: []uint64{4}}, nil)
+	s.add(finding{Guilty: 1, Suspects: []uint64{3, 4}}, nil)
+	s.add(finding{Guilty: -1}, nil)
+	s.add(finding{}, errors.New("crashed"))
+	assert.Equal(t, score{trials: 4, first: 1, among: 2, failed: 1, mostSuspects: 2}, s)
+}

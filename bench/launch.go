@@ -1,0 +1,158 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/gpusink/gpusink/cuda"
+)
+
+const backToBack = 10_000
+
+func launchSaxpy(t *trial) error {
+	off, err := t.sums(1, cuda.NoBlame())
+	if err != nil {
+		return err
+	}
+	on, err := t.sums(1)
+	if err != nil {
+		return err
+	}
+	ours := func(m *sums) contender {
+		return m.checked(timed(func(count int) error {
+			for range count {
+				m.launch(m.s, 0)
+			}
+			return m.sync()
+		}))
+	}
+	saxpy := off.call(0)
+	f, err := race(t.rounds, backToBack,
+		off.checked(t.c.inTurn(saxpy, saxpy)), off.checked(t.peer.inTurn(saxpy, saxpy)), ours(off), ours(on))
+	if err != nil {
+		return err
+	}
+	t.report(versus{f[0], f[1], f[2]}.within(t.name+" blame off", 1.15).withNoAllocs(f[2]))
+	t.report(versus{f[0], f[1], f[3]}.row(t.name))
+	return nil
+}
+
+func (t *trial) sums(outputs int, options ...cuda.DeviceOption) (*sums, error) {
+	r, err := t.rig(options...)
+	if err != nil {
+		return nil, err
+	}
+	return r.sums(outputs)
+}
+
+// launchNoops launches two empty kernels in turn, from two lines.
+func (r *rig) launchNoops(count int) {
+	a, b := r.kernels["noop"], r.kernels["noop2"]
+	for range count / 2 {
+		r.s.Launch(a, oneThread)
+		r.s.Launch(b, oneThread)
+	}
+}
+
+func launchEmpty(t *trial) error {
+	off, err := t.rig(cuda.NoBlame())
+	if err != nil {
+		return err
+	}
+	on, err := t.rig()
+	if err != nil {
+		return err
+	}
+	ours := func(r *rig) contender {
+		return contender{run: timed(func(count int) error {
+			r.launchNoops(count)
+			return r.sync()
+		})}
+	}
+	f, err := race(t.rounds, backToBack, contender{run: t.c.inTurn(noopCall, noop2Call)},
+		contender{run: t.peer.inTurn(noopCall, noop2Call)}, ours(off), ours(on))
+	if err != nil {
+		return err
+	}
+	t.report(versus{f[0], f[1], f[3]}.within(t.name, 1.30).withNoAllocs(f[3]))
+	v := versus{f[0], f[1], f[2]}
+	t.report(v.within(t.name+" blame off", 1.12))
+	t.report(v.row(t.name+" blame off").judged("1.00 x gorgonia", v.ours.time <= v.peer.time).
+		noting("%.3f x gorgonia", ratio(v.ours, v.peer)))
+	return nil
+}
+
+func launchShort(t *trial) error {
+	const length = 20 * time.Microsecond
+	r, err := t.rig()
+	if err != nil {
+		return err
+	}
+	word := cuda.Upload(r.s, []int32{0})
+	if err := r.sync(); err != nil {
+		return err
+	}
+	stored := func(int) error {
+		got := []int32{0}
+		if err := word.Download(r.ctx, r.s, got); err != nil {
+			return err
+		}
+		if got[0] != 1 {
+			return errors.New("late_store stored nothing")
+		}
+		word.Fill(r.s, 0)
+		return r.sync()
+	}
+	spin, lateStore := r.kernels["spin"], r.kernels["late_store"]
+	ours := timed(func(count int) error {
+		for range count / 2 {
+			r.s.Launch(spin, oneThread, cuda.Value(length))
+			r.s.Launch(lateStore, oneThread, word.Out(), cuda.Value(length))
+		}
+		return r.sync()
+	})
+	a, b := spinCall(length), call{"late_store", 1, []uint64{uint64(word.Addr()), uint64(length)}}
+	f, err := race(t.rounds, 2000, contender{t.c.inTurn(a, b), stored}, contender{t.peer.inTurn(a, b), stored}, contender{ours, stored})
+	if err != nil {
+		return err
+	}
+	t.report(versus{f[0], f[1], f[2]}.within(t.name, 1.02))
+	return nil
+}
+
+// parallel gives the time per launch over all goroutines, so the inverse of throughput.
+func parallel(t *trial, width int) error {
+	const launches = 6400 // every width divides it
+	m, err := t.sums(width)
+	if err != nil {
+		return err
+	}
+	calls := make([]call, width)
+	for i := range calls {
+		calls[i] = m.call(i)
+	}
+	c, err := t.c.streams(t, width)
+	if err != nil {
+		return err
+	}
+	peer, err := t.peer.goroutines(t, calls)
+	if err != nil {
+		return err
+	}
+	streams, err := m.streams(width)
+	if err != nil {
+		return err
+	}
+	ours := together(width, func(i, count int) error {
+		for range count {
+			m.launch(streams[i], i)
+		}
+		return streams[i].Sync(m.ctx)
+	})
+	f, err := race(t.rounds, launches, m.checked(c.threads(calls)), m.checked(peer), m.checked(ours))
+	if err != nil {
+		return err
+	}
+	t.report(versus{f[0], f[1], f[2]}.row(t.name))
+	return nil
+}
