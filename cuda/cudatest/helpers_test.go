@@ -1,0 +1,119 @@
+package cudatest_test
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/cuda/cudatest"
+	"github.com/gpusink/gpusink/internal/hardware"
+	"github.com/gpusink/gpusink/internal/kernels"
+)
+
+var one = cuda.Grid1D(1, 1)
+
+// standIns are for some of the kernels in kernels.PTX.
+var standIns = map[string]func(*cudatest.Launch){
+	"noop":  func(*cudatest.Launch) {},
+	"store": func(l *cudatest.Launch) { cudatest.Slice[int32](l, 0, 1)[0] = 1 },
+	"scale": func(l *cudatest.Launch) {
+		a, n := cudatest.Arg[float32](l, 2), int(cudatest.Arg[int32](l, 3))
+		x, y := cudatest.Slice[float32](l, 0, n), cudatest.Slice[float32](l, 1, n)
+		for i := range y {
+			y[i] = a * x[i]
+		}
+	},
+	"bump": func(l *cudatest.Launch) {
+		counter := cudatest.Global[int32](l, "counter")
+		for i := range counter {
+			counter[i] += cudatest.Arg[int32](l, 0)
+		}
+	},
+}
+
+// everywhere runs a test on the simulated device and on a real GPU.
+func everywhere(t *testing.T, test func(*testing.T, cudatest.Config)) {
+	t.Run("simulated", func(t *testing.T) { test(t, cudatest.Config{Kernels: standIns}) })
+	t.Run("gpu", func(t *testing.T) {
+		hardware.Driver(t)
+		test(t, cudatest.Config{GPU: true})
+	})
+}
+
+// spy is a test whose failures are kept, not passed on.
+type spy struct {
+	testing.TB
+	mu       sync.Mutex
+	failures []string
+	cleanups []func()
+}
+
+func (s *spy) Cleanup(fn func()) { s.cleanups = append(s.cleanups, fn) }
+
+func (s *spy) Errorf(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failures = append(s.failures, fmt.Sprintf(format, args...))
+}
+
+func (s *spy) Fatalf(format string, args ...any) {
+	s.Errorf(format, args...)
+	runtime.Goexit()
+}
+
+// failures runs a test to its end, and returns what it failed for.
+func failures(t *testing.T, test func(testing.TB)) []string {
+	s, done := &spy{TB: t}, make(chan struct{})
+	go func() {
+		defer close(done)
+		test(s)
+	}()
+	<-done
+	for _, fn := range slices.Backward(s.cleanups) {
+		fn()
+	}
+	return s.failures
+}
+
+func closeAtEnd(t testing.TB, resource interface{ Close() error }) {
+	t.Cleanup(func() {
+		if err := resource.Close(); !errors.As(err, new(*cuda.PoisonedError)) { // the rig judges a fault
+			require.NoError(t, err)
+		}
+	})
+}
+
+func newStream(t testing.TB, dev *cuda.Device) *cuda.Stream {
+	s, err := dev.NewStream()
+	require.NoError(t, err)
+	closeAtEnd(t, s)
+	return s
+}
+
+func kernelIn(t testing.TB, dev *cuda.Device, image []byte, name string) *cuda.Kernel {
+	mod, err := dev.LoadModule(t.Context(), image)
+	require.NoError(t, err)
+	closeAtEnd(t, mod)
+	k, err := mod.Kernel(name)
+	require.NoError(t, err)
+	return k
+}
+
+func kernel(t testing.TB, dev *cuda.Device, name string) *cuda.Kernel {
+	return kernelIn(t, dev, kernels.PTX, name)
+}
+
+func code(n int) error { return &cuda.DriverError{Code: n} }
+
+// line gives the caller's line plus delta, as errors print it.
+func line(delta int) string {
+	_, file, n, _ := runtime.Caller(1)
+	return fmt.Sprintf("cudatest/%s:%d", file[strings.LastIndexByte(file, '/')+1:], n+delta)
+}

@@ -1,0 +1,62 @@
+package cudatest
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/testgpu"
+)
+
+// Launch is one run of a kernel written in Go, which does the work of the whole grid
+// on a goroutine of its stream's. The Launch, and the slices got from it, are good
+// until the kernel returns. A kernel that blocks must return when the test's context
+// ends.
+type Launch struct {
+	Grid cuda.Grid
+
+	call *testgpu.Call
+}
+
+func newLaunch(c *testgpu.Call) *Launch {
+	dim := func(d [3]uint32) cuda.Dim { return cuda.Dim{X: int(d[0]), Y: int(d[1]), Z: int(d[2])} }
+	return &Launch{Grid: cuda.Grid{Blocks: dim(c.Grid), Threads: dim(c.Block), SharedBytes: int(c.Shared)}, call: c}
+}
+
+// Fail poisons the device with a fatal CUresult, such as 710 for a failed assert. It
+// does not return.
+func (l *Launch) Fail(code int) {
+	if driver.Result(code).Severity() == driver.Recoverable {
+		panic(fmt.Sprintf("a kernel cannot fail with %v, which is not fatal; use Rig.Inject", driver.Result(code)))
+	}
+	l.call.Fail(driver.Result(code))
+}
+
+// Arg is the kernel's argument i, counted from 0. T must have its size.
+func Arg[T any](l *Launch, i int) T { return testgpu.Arg[T](l.call, i) }
+
+// Slice is the first n elements of the buffer that is argument i. It faults as [At] does.
+func Slice[T any](l *Launch, i, n int) []T { return testgpu.Slice[T](l.call, i, n) }
+
+// At is the n elements at a device address, for a kernel that follows pointers. It
+// poisons the device unless one live allocation holds them all, aligned for T.
+func At[T any](l *Launch, addr uintptr, n int) []T { return testgpu.At[T](l.call, driver.Ptr(addr), n) }
+
+// Global is a variable of the kernel's module. It starts as zeros, whatever its
+// initializer says.
+func Global[T any](l *Launch, name string) []T { return testgpu.Global[T](l.call, name) }
+
+const ptxHeader = ".version 7.0\n.target sm_50\n.address_size 64\n"
+
+// Declare makes a module for [cuda.Device.LoadModule], for a kernel that exists only in
+// [Config.Kernels]. paramBytes are its parameters' sizes: 8 for a buffer, 4 for an
+// int32. A real GPU refuses the module, rather than run a kernel that does nothing.
+func Declare(name string, paramBytes ...int) []byte {
+	params := make([]string, len(paramBytes))
+	for i, size := range paramBytes {
+		params[i] = fmt.Sprintf(".param .align %d .b8 p%d[%d]", min(size&-size, 8), i, size)
+	}
+	return fmt.Appendf(nil, "%s.visible .entry %s(%s)\n{\n\truns_only_on_the_simulated_device;\n}\n",
+		ptxHeader, name, strings.Join(params, ", "))
+}
