@@ -14,6 +14,9 @@ import (
 // resources are then on their queues, and [Queue.Flush] waits for the rest.
 // It fails only if ctx ends, as it will if some other package's finalizer blocks.
 func Collect(ctx context.Context) error {
+	if ctx == nil {
+		return report.Errorf("wait for garbage collection: %w", errNilContext)
+	}
 	if _, _, counted := cleanupCounts(); !counted {
 		return collectWithSentinels(ctx)
 	}

@@ -54,7 +54,7 @@ func (e *Error) LogValue() slog.Value {
 
 // StuckError is a wait for releases that its context ended. They go on.
 type StuckError struct {
-	Running []Info // their release functions have not returned
+	Running []Info // their release functions have not returned; oldest first
 	Queued  int    // waiting for a worker
 	Held    []Info // from Shutdown: up to 8 that are retained or have children
 	Err     error  // the context's

@@ -1,7 +1,10 @@
 package finalizer
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/whoami"
@@ -11,15 +14,19 @@ import (
 // parents on this queue that they set free. If ctx ends first, it returns a
 // [*StuckError]. From one of the queue's own release functions it fails at once.
 func (q *Queue) Flush(ctx context.Context) error {
+	if err := q.mayWait(ctx); err != nil {
+		return err
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if err := q.selfWait(); err != nil {
 		return err
 	}
 	// Each round waits for one generation. New, unrelated releases are waited for
-	// only along with a parent, so a busy queue cannot keep Flush from returning.
+	// only along with one of these parents, so a busy queue cannot keep Flush from returning.
+	parents := q.pendingParents()
 	for {
-		limit, parents := q.tickets, q.pendingParents()
+		limit := q.tickets
 		for q.oldestTicket() <= limit {
 			if err := q.finished.Wait(ctx, &q.mu); err != nil {
 				return q.stuck(err, false)
@@ -29,6 +36,18 @@ func (q *Queue) Flush(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+var errNilContext = report.New("the context is nil")
+
+func (q *Queue) mayWait(ctx context.Context) error {
+	switch {
+	case q == nil:
+		return report.New("wait for releases: the queue is nil")
+	case ctx == nil:
+		return report.Errorf("wait for releases: %w", errNilContext)
+	}
+	return nil
 }
 
 // selfWait relies on each running release being locked to its thread.
@@ -89,6 +108,9 @@ func anyPending(resources map[*Resource]struct{}) bool {
 // resource attached later is closed at once. If ctx ends first, Shutdown returns
 // a [*StuckError]; nothing retained has been released, and it may be called again.
 func (q *Queue) Shutdown(ctx context.Context) error {
+	if err := q.mayWait(ctx); err != nil {
+		return err
+	}
 	q.mu.Lock()
 	if err := q.selfWait(); err != nil {
 		q.mu.Unlock()
@@ -125,7 +147,8 @@ const mostNamed = 8
 
 func (q *Queue) stuck(cause error, withHeld bool) error {
 	e := &StuckError{Queued: q.stats.Pending - len(q.running), Err: cause}
-	for r := range q.running {
+	oldestFirst := func(a, b *Resource) int { return cmp.Compare(a.ticket, b.ticket) }
+	for _, r := range slices.SortedFunc(maps.Keys(q.running), oldestFirst) {
 		e.Running = append(e.Running, r.Info())
 	}
 	for r := q.live; withHeld && r != nil && len(e.Held) < mostNamed; r = r.next {

@@ -57,6 +57,9 @@ const (
 // NewQueue returns a queue whose releases record their errors in errs.
 // If errs is nil, nothing can be attached to it.
 func NewQueue(errs sink.Recorder, o QueueOptions) *Queue {
+	if s, ok := errs.(*sink.Sink); ok && s == nil { // it would swallow every error
+		errs = nil
+	}
 	o.Workers = max(o.Workers, 1)
 	return &Queue{errs: errs, options: o, running: map[*Resource]uint64{}}
 }
@@ -199,20 +202,25 @@ func (q *Queue) run(r *Resource, t target, outcome func(err error, exiting bool)
 	})
 }
 
-func (q *Queue) bound(t target) error {
-	if q.options.Bind != nil {
-		unbind, err := q.options.Bind()
-		if err != nil {
-			q.mu.Lock()
-			q.stats.Leaked++
-			q.mu.Unlock()
-			return report.Errorf("leaked, because its thread could not be prepared: %w", err)
-		}
-		if unbind != nil {
-			defer unbind()
-		}
+func (q *Queue) bound(t target) (err error) {
+	if q.options.Bind == nil {
+		return t.release()
 	}
-	return t.release()
+	var unbind func()
+	if err := report.Call(func() (err error) { unbind, err = q.options.Bind(); return err }); err != nil {
+		q.mu.Lock()
+		q.stats.Leaked++
+		q.mu.Unlock()
+		return report.Errorf("leaked, because its thread could not be prepared: %w", err)
+	}
+	if unbind != nil {
+		defer func() { // a panic here must not replace the release's own error
+			if failed := report.Call(func() error { unbind(); return nil }); failed != nil {
+				err = report.Join(append(report.Split(err), report.Errorf("restore its thread: %w", failed)))
+			}
+		}()
+	}
+	return report.Call(t.release)
 }
 
 // Stats is a snapshot of a queue's counters.
@@ -226,6 +234,9 @@ type Stats struct {
 
 // Stats reads the counters.
 func (q *Queue) Stats() Stats {
+	if q == nil {
+		return Stats{}
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	stats := q.stats
@@ -235,6 +246,9 @@ func (q *Queue) Stats() Stats {
 
 // Live describes the resources that are not yet released, newest first.
 func (q *Queue) Live() []Info {
+	if q == nil {
+		return nil
+	}
 	q.mu.Lock()
 	all := q.listed()
 	q.mu.Unlock()

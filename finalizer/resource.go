@@ -39,7 +39,7 @@ type Options struct {
 // Resource is the duty to release something once. It is safe for concurrent
 // use, and does not keep its owner alive, so the owner can hold it in a field.
 type Resource struct {
-	// state is the flags below, plus oneUser for each Retain and each child.
+	// state is the flags below, plus oneUser for each Retain and oneChild for each child.
 	// Whoever leaves it ended with no user finishes the resource.
 	state atomic.Uint64
 
@@ -60,6 +60,9 @@ const (
 	ended    = 1 << iota // closed, collected or disowned: no new Retain
 	disowned             // finish without releasing
 	oneUser
+
+	// Children are counted apart, so that a stray Release cannot end a child's hold.
+	oneChild = 1 << 33
 )
 
 // target is what a Resource releases.
@@ -79,6 +82,8 @@ func (t *handleTarget[H]) release() error { return t.fn(t.handle) }
 // Neither handle nor release may refer to owner, or it is never collected. As
 // with [runtime.AddCleanup], an owner of a few bytes and no pointers may never
 // be collected either; one that holds the Resource is safe from that.
+// GODEBUG=checkfinalizers=1 also objects while q's sink, or another of its
+// handles, refers to owner, though that only delays the release.
 func Attach[T, H any](q *Queue, owner *T, handle H, release func(H) error, o Options) (*Resource, error) {
 	if o.PC == 0 && !o.NoSite {
 		o.PC = site.Caller(1)
@@ -86,7 +91,7 @@ func Attach[T, H any](q *Queue, owner *T, handle H, release func(H) error, o Opt
 	r := newResource[T](q, o)
 	switch {
 	case q == nil || q.errs == nil:
-		return nil, r.refusal("the queue is nil or was not made by NewQueue")
+		return nil, r.refusal("the queue is nil, or NewQueue gave it no sink")
 	case owner == nil:
 		return nil, r.refusal("the owner is nil")
 	case release == nil:
@@ -156,7 +161,7 @@ func (r *Resource) adopt() bool {
 		if r.queue == nil || state&ended != 0 && state < oneUser {
 			return false
 		}
-		if r.state.CompareAndSwap(state, state+oneUser) {
+		if r.state.CompareAndSwap(state, state+oneChild) {
 			break
 		}
 	}
@@ -165,14 +170,17 @@ func (r *Resource) adopt() bool {
 
 // Release ends one Retain. If that was the last thing that a closed resource
 // was waiting for, its release is queued. Release never waits.
-func (r *Resource) Release() {
+func (r *Resource) Release() { r.letGo(oneUser) }
+
+// letGo ends one hold: oneUser or oneChild.
+func (r *Resource) letGo(hold uint64) {
 	for r != nil && r.queue != nil {
 		state := r.state.Load()
-		if state < oneUser {
+		if hold == oneUser && state%oneChild < oneUser {
 			r.queue.errs.Record(&Error{Op: "Release", Resource: r.Info(), Err: report.New("no Retain to match it")})
 			return
 		}
-		if next := state - oneUser; r.state.CompareAndSwap(state, next) {
+		if next := state - hold; r.state.CompareAndSwap(state, next) {
 			if next&ended != 0 && next < oneUser {
 				defer r.queue.held.Add(-1) // once it counts as pending instead
 				r.finishLater()
@@ -256,7 +264,7 @@ func (r *Resource) finishLater() {
 // finish follows the release. The parent is let go first, so that a Flush that
 // sees this resource gone also sees the parent's release queued.
 func (r *Resource) finish() {
-	r.options.Parent.Release()
+	r.options.Parent.letGo(oneChild)
 	r.queue.delist(r)
 }
 

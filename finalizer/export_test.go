@@ -1,0 +1,4 @@
+package finalizer
+
+// CollectWithSentinels is what Collect does before Go 1.26.
+var CollectWithSentinels = collectWithSentinels
