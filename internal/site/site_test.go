@@ -1,0 +1,31 @@
+package site_test
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gpusink/gpusink/internal/site"
+)
+
+func inlined() uintptr { return site.Caller(1) }
+
+//go:noinline
+func called() uintptr { return site.Caller(1) }
+
+func TestLineGivesFolderFileAndLine(t *testing.T) {
+	_, _, line, _ := runtime.Caller(0)
+	for _, pc := range []uintptr{site.Caller(0), inlined(), called()} {
+		assert.Equal(t, fmt.Sprint("site/site_test.go:", line+1), site.Line(pc))
+	}
+}
+
+func TestBeyondTheStackThereIsNoLine(t *testing.T) {
+	assert.Empty(t, site.Line(site.Caller(1000)))
+}
+
+func TestCallerDoesNotAllocate(t *testing.T) {
+	assert.Zero(t, testing.AllocsPerRun(100, func() { called() }))
+}
