@@ -1,0 +1,204 @@
+package nccl
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+type (
+	// Float16 is the bits of an IEEE 754 half-precision number.
+	Float16 uint16
+	// BFloat16 is the upper half of the bits of a float32.
+	BFloat16 uint16
+)
+
+// Number is the element types that NCCL can reduce.
+type Number interface {
+	~int8 | ~uint8 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64 | Float16 | BFloat16
+}
+
+// Op is a reduction: an ncclRedOp_t.
+type Op int32
+
+// The reductions.
+const (
+	Sum Op = iota
+	Product
+	Max
+	Min
+	Average
+)
+
+// dataType is an ncclDataType_t.
+type dataType int32
+
+const (
+	typeInt8 dataType = iota
+	typeUint8
+	typeInt32
+	typeUint32
+	typeInt64
+	typeUint64
+	typeFloat16
+	typeFloat32
+	typeFloat64
+	typeBFloat16
+)
+
+var dataTypes = [...]dataType{
+	reflect.Int8: typeInt8, reflect.Uint8: typeUint8, reflect.Int32: typeInt32, reflect.Uint32: typeUint32,
+	reflect.Int64: typeInt64, reflect.Uint64: typeUint64, reflect.Uint16: typeFloat16,
+	reflect.Float32: typeFloat32, reflect.Float64: typeFloat64,
+}
+
+func dataTypeOf[T Number]() dataType {
+	t := reflect.TypeFor[T]()
+	if t == reflect.TypeFor[BFloat16]() {
+		return typeBFloat16
+	}
+	return dataTypes[t.Kind()]
+}
+
+// AllReduce queues dst = op over every rank's src. The two are as long, and either
+// the same memory or apart. Failures come back as for [Comm.Run].
+func AllReduce[T Number](c *Comm, s *cuda.Stream, dst, src *cuda.Buffer[T], op Op) {
+	to, from, bytes := dst.Addr(), src.Addr(), uintptr(dst.Len()*raw.Size[T]())
+	var mistake error
+	switch {
+	case dst.Len() != src.Len():
+		mistake = misuse("the source has %s, but the destination has %d", report.Count(src.Len(), "element"), dst.Len())
+	case to != from && to < from+bytes && from < to+bytes:
+		mistake = misuse("the source and the destination overlap in part")
+	case op < Sum || op > Average:
+		mistake = misuse("there is no reduction %d", op)
+	}
+	c.queue(s, "all-reduce", mistake, func(comm uintptr, n cuda.Native) int {
+		return int(c.lib.allReduce(comm, n.Stream, to, from, dst.Len(), dataTypeOf[T](), op))
+	}, src.In(), dst.Out())
+}
+
+// Broadcast queues a copy of rank root's buffer into every other rank's, which must
+// be as long. Failures come back as for [Comm.Run].
+func Broadcast[T any](c *Comm, s *cuda.Stream, buffer *cuda.Buffer[T], root int) {
+	use := buffer.Out()
+	var mistake error
+	if root < 0 || root >= c.Size() {
+		mistake = misuse("there is no rank %d to be the root", root)
+	} else if root == c.Rank() {
+		use = buffer.In()
+	}
+	c.queue(s, "broadcast", mistake, func(comm uintptr, n cuda.Native) int {
+		return int(c.lib.broadcast(comm, n.Stream, buffer.Addr(), buffer.Len()*raw.Size[T](), root))
+	}, use)
+}
+
+// Run queues any other NCCL call, as [cuda.Stream.Run] does. fn gets the ncclComm_t,
+// which is good until it returns, makes one call or one ncclGroupStart to ncclGroupEnd,
+// and returns the ncclResult_t. It must not wait, free the communicator or use c.
+//
+// Run returns once the kernel is in the stream. For the first collective that takes
+// until the peers have made theirs, since NCCL connects then. With 64 collectives
+// unfinished on the stream, it waits. The [Timeout] ends both waits.
+//
+// A failure marks the outputs of the stream's unfinished work, and comes back from
+// its next synchronization point. It ends the communicator, and so does a collective
+// that is skipped or refused, since the peers would pair theirs with the next one.
+func (c *Comm) Run(s *cuda.Stream, name string, fn func(comm uintptr, native cuda.Native) (result int), uses ...cuda.Arg) {
+	var mistake error
+	if fn == nil {
+		mistake = misuse("its function is nil")
+	}
+	c.queue(s, name, mistake, fn, uses...)
+}
+
+var errSkipped = report.New("it was skipped or refused, so this rank is out of step with its peers")
+
+// queue must be called straight from the exported function.
+func (c *Comm) queue(s *cuda.Stream, what string, mistake error, call func(uintptr, cuda.Native) int, uses ...cuda.Arg) {
+	s = s.With(cuda.CallerSkip(2))
+	if !c.valid() {
+		s.Run(what, func(cuda.Native) error { return errNilComm }, uses...)
+		return
+	}
+	if c.closed.Load() { // its earlier collectives go on
+		s.Run(what, func(cuda.Native) error { return &cuda.ClosedError{What: c.name} }, uses...)
+		return
+	}
+	// Watched from before the work is accepted, so that no Fail of it is missed. A
+	// stream that refuses the source refuses the work too.
+	_, _ = c.watch(s, false)
+	issued := false
+	s.Run(what, func(n cuda.Native) error {
+		if issued = true; mistake != nil {
+			err := &Error{Op: c.op(what), Err: mistake}
+			c.abandon(err)
+			return err
+		}
+		return c.issue(s, what, func(comm uintptr) result { return result(call(comm, n)) })
+	}, append(uses[:len(uses):len(uses)], c.attached.Use())...)
+	if !issued && !c.closed.Load() {
+		c.abandon(&Error{Op: c.op(what), Err: errSkipped})
+	}
+}
+
+// issue returns only when NCCL has put the kernel in the stream or never will, so
+// that the stream's marker comes after it.
+func (c *comm) issue(s *cuda.Stream, what string, call func(comm uintptr) result) error {
+	if err := c.failure.Err(); err != nil {
+		return err
+	}
+	err := c.launch(s, what, call)
+	if err != nil {
+		err = c.fail(err)
+		c.dev.Record(c.abort())
+	}
+	return err
+}
+
+func (c *comm) launch(s *cuda.Stream, what string, call func(comm uintptr) result) error {
+	op := c.op(what)
+	l, err := c.watch(s, false)
+	if err != nil {
+		return &Error{Op: op, Err: err}
+	}
+	// The collectives ahead have deadlines of their own.
+	if err := c.until(context.Background(), op, func() (bool, error) {
+		_, _, count := l.oldest()
+		return count < mostUnfinished, nil
+	}); err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithTimeoutCause(context.Background(), c.limit, stalled(c.limit))
+	defer cancel()
+	select {
+	case c.issuing <- struct{}{}:
+		defer func() { <-c.issuing }()
+	case <-ctx.Done():
+		return &Error{Op: op, Err: ended(ctx)}
+	}
+	c.prune()
+	var r result
+	if err := report.Call(func() (err error) {
+		c.calls.Lock()
+		defer c.calls.Unlock()
+		if err = c.failure.Err(); err != nil {
+			return err
+		}
+		if l, err = c.watch(s, true); err == nil {
+			r = call(c.handle)
+		}
+		return err
+	}); err != nil {
+		return &Error{Op: op, Err: err}
+	}
+	if err := c.await(ctx, op, r); err != nil {
+		return err
+	}
+	l.add(what)
+	return nil
+}

@@ -1,0 +1,190 @@
+package nccl
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/sink"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// flushTime bounds the wait for a sound communicator's last sends when it is released.
+const flushTime = 5 * time.Second
+
+// comm is a Comm without its handle, which the release and the streams' sources
+// must not keep alive.
+type comm struct {
+	lib        library
+	dev        *cuda.Device
+	rank, size int
+	name       string
+	limit      time.Duration
+	loan       *loan // nil unless it is borrowed
+
+	// failure is set before an abort, and a stream polls before it retires work. So
+	// a kernel that the abort ended is never taken as good.
+	failure   sink.Latch
+	closed    atomic.Bool
+	releasing chan struct{} // closed when the release starts
+	issuing   chan struct{} // admits one collective until its kernel is in the stream
+
+	// calls is held across each call that names handle. A poll only tries it.
+	calls  sync.Mutex
+	handle uintptr // 0 once it is freed or given back
+
+	mu    sync.Mutex // guards the lanes; taken after calls
+	lanes map[stream.Progress]*lane
+}
+
+type loan struct {
+	abort func() error
+	done  func()
+}
+
+func newComm(lib library, dev *cuda.Device, rank, size int, limit time.Duration) *comm {
+	return &comm{
+		lib: lib, dev: dev, rank: rank, size: size, limit: limit,
+		name:      fmt.Sprintf("NCCL rank %d of %d", rank, size),
+		releasing: make(chan struct{}), issuing: make(chan struct{}, 1),
+		lanes: map[stream.Progress]*lane{},
+	}
+}
+
+func (c *comm) op(what string) string {
+	return fmt.Sprintf("%s as rank %d of %d", what, c.rank, c.size)
+}
+
+// fail keeps the first failure and returns it. The caller sees to the abort.
+func (c *comm) fail(err error) error {
+	c.failure.Set(err)
+	return c.failure.Err()
+}
+
+// until polls until done is true. It gives up when ctx ends or something fails.
+func (c *comm) until(ctx context.Context, op string, done func() (bool, error)) error {
+	// NCCL takes some tens of microseconds to launch, far less than a timer's grain.
+	const spinFor, pause = 500 * time.Microsecond, 200 * time.Microsecond
+	for start := time.Now(); ; {
+		if err := c.failure.Err(); err != nil {
+			return err
+		}
+		if over, err := done(); over || err != nil {
+			return err
+		}
+		if err := c.dev.Err(); err != nil {
+			return &Error{Op: op, Err: err}
+		}
+		if ctx.Err() != nil {
+			return &Error{Op: op, Err: ended(ctx)}
+		}
+		if time.Since(start) < spinFor {
+			runtime.Gosched()
+		} else {
+			time.Sleep(pause)
+		}
+	}
+}
+
+// await sees a call through that returned r. While that is inProgress, a thread of
+// NCCL's is making the call, and nothing of it may be in the stream yet.
+func (c *comm) await(ctx context.Context, op string, r result) error {
+	if r.failed() {
+		return coded(c.lib, op, r)
+	}
+	return c.until(ctx, op, func() (bool, error) {
+		if !c.calls.TryLock() { // by a poll, or by an abort that the next round sees
+			return false, nil
+		}
+		defer c.calls.Unlock()
+		if c.handle == 0 {
+			return false, nil
+		}
+		if r = c.lib.asyncError(c.handle); r.failed() {
+			return false, coded(c.lib, op, r)
+		}
+		return r == success, nil
+	})
+}
+
+// abort ends the communicator's kernels and frees it. When it returns, whoever made
+// the call, NCCL will launch nothing more. It needs the context current.
+func (c *comm) abort() error {
+	c.calls.Lock()
+	defer c.calls.Unlock()
+	handle := c.handle
+	if c.handle = 0; handle == 0 {
+		return nil
+	}
+	if c.loan != nil {
+		if err := report.Call(c.loan.abort); err != nil {
+			return &Error{Op: c.op("abort"), Err: err}
+		}
+	} else if r := c.lib.abort(handle); r.failed() && c.dev.Err() == nil {
+		return coded(c.lib, c.op("abort"), r)
+	}
+	return nil
+}
+
+// abandon fails the communicator from a call that may not wait for the abort.
+func (c *comm) abandon(err error) {
+	if c.failure.Err() != nil {
+		return
+	}
+	_ = c.fail(err) // returned by Err and by later collectives
+	go func() {
+		abort := func(cuda.Native) error {
+			c.dev.Record(c.abort())
+			return nil
+		}
+		if c.dev.Do(abort) != nil {
+			// The peers of a dead device have to hear too. NCCL changes the thread's
+			// context, so the thread ends with this goroutine.
+			runtime.LockOSThread()
+			_ = abort(cuda.Native{})
+		}
+	}()
+}
+
+// release runs once no collective is unfinished.
+func (c *comm) release() error {
+	close(c.releasing)
+	c.unwatch(func(*lane) bool { return true })
+	if c.loan != nil && c.loan.done != nil {
+		defer c.loan.done()
+	}
+	// Only Destroy lets the last sends reach the peers, but it waits for ever on a
+	// communicator that is not sound.
+	if c.failure.Err() != nil || c.dev.Err() != nil || c.loan == nil && !c.flush() {
+		return c.abort()
+	}
+	c.calls.Lock()
+	defer c.calls.Unlock()
+	handle := c.handle
+	if c.handle = 0; handle == 0 || c.loan != nil {
+		return nil
+	}
+	if r := c.lib.destroy(handle); r.failed() {
+		return coded(c.lib, c.op("destroy"), r)
+	}
+	return nil
+}
+
+// flush reports no error: this rank's results are all good, whatever became of the peers.
+func (c *comm) flush() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), min(c.limit, flushTime))
+	defer cancel()
+	c.calls.Lock()
+	if c.handle == 0 {
+		c.calls.Unlock()
+		return false
+	}
+	r := c.lib.finalize(c.handle)
+	c.calls.Unlock()
+	return c.await(ctx, c.op("finalize"), r) == nil
+}

@@ -1,0 +1,242 @@
+// Package nccl runs NCCL's collectives on cuda streams, and turns their failures
+// into returned errors.
+//
+// Left to itself, a collective whose peer has gone holds its stream for ever, and
+// after an abort the stream reports success. Here an asynchronous error or a timeout
+// marks the outputs, aborts the communicator and comes back from the stream's next
+// synchronization point. The device stays usable; the communicator does not.
+//
+// The library is loaded on first use. It is GPUSINK_LIBNCCL if that is set, and
+// otherwise is looked for in the usual places.
+package nccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"time"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream/group"
+)
+
+// ID names a communicator that is about to be made. One process makes it, and sends
+// its bytes to the others by any means.
+type ID [128]byte
+
+// NewID makes an ID for one communicator. NCCL starts a thread that listens until
+// every rank has joined, so this process has to live that long.
+func NewID() (ID, error) {
+	lib, err := load()
+	if err != nil {
+		return ID{}, err
+	}
+	id, r := lib.uniqueID()
+	if r != success {
+		return ID{}, coded(lib, "make an ID", r)
+	}
+	return id, nil
+}
+
+// Option configures a communicator.
+type Option func(*settings)
+
+type settings struct{ limit *time.Duration }
+
+// Timeout is how long a collective may take, from when the work before it has
+// ended. The default is [group.Timeout].
+func Timeout(limit time.Duration) Option { return func(s *settings) { s.limit = &limit } }
+
+func limitOf(options []Option) (time.Duration, error) {
+	var s settings
+	for _, o := range options {
+		if o != nil {
+			o(&s)
+		}
+	}
+	switch {
+	case s.limit == nil:
+		return group.Timeout()
+	case *s.limit <= 0:
+		return 0, misuse("the timeout is %v: want a time above zero", *s.limit)
+	}
+	return *s.limit, nil
+}
+
+// Comm is one rank's end of a communicator. It is safe for concurrent use, but every
+// rank must queue the same collectives in the same order. It is released by Close,
+// after collection or when its device shuts down.
+type Comm struct {
+	*comm
+	attached *cuda.Handle
+}
+
+// Join makes this rank's end of a communicator, and waits for the other ranks: until
+// ctx's deadline, or else for the [Timeout]. Ranks in one process must join from
+// different goroutines. If Join gives up, the attempt is aborted in the background.
+func Join(ctx context.Context, dev *cuda.Device, id ID, rank, size int, options ...Option) (*Comm, error) {
+	op := fmt.Sprintf("join as rank %d of %d", rank, size)
+	limit, err := limitOf(options)
+	switch {
+	case err != nil:
+	case ctx == nil:
+		err = misuse("the context is nil")
+	case rank < 0 || rank >= size || size > math.MaxInt32:
+		err = misuse("a rank is from 0 to one less than the size")
+	case id == ID{}:
+		err = misuse("the ID is empty: get it from NewID")
+	case os.Getenv("NCCL_COMM_BLOCKING") == "1":
+		err = misuse("NCCL_COMM_BLOCKING=1 makes NCCL's calls block, so no deadline could be kept: unset it")
+	default:
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, &Error{Op: op, Err: err}
+	}
+	lib, err := load()
+	if err != nil {
+		return nil, err
+	}
+	if _, has := ctx.Deadline(); !has {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, stalled(limit))
+		defer cancel()
+	}
+	c := newComm(lib, dev, rank, size, limit)
+	adopted := make(chan bool, 1)
+	var attached *cuda.Handle
+	if err = c.join(ctx, op, id, adopted); err == nil {
+		attached, err = dev.Attach(c.release, cuda.Label(c.name), cuda.CallerSkip(1))
+	}
+	if adopted <- err == nil; err != nil {
+		return nil, err
+	}
+	return &Comm{c, attached}, nil
+}
+
+// Borrow wraps an ncclComm_t that other code made on dev. It is never destroyed or
+// aborted here, since both free it. When it fails, abort is called once, and must
+// call ncclCommAbort or otherwise end its kernels; the handle is not used after that.
+// done, if not nil, is called once the Comm is released; it is not called if Borrow fails.
+//
+// Until then the owner must not abort the communicator, which would let unfinished
+// results read clean, and must make its own calls inside [Comm.Run]. If it is a
+// blocking communicator, no deadline ends a call that blocks, as its first can.
+func Borrow(dev *cuda.Device, handle uintptr, abort func() error, done func(), options ...Option) (*Comm, error) {
+	const op = "borrow a communicator"
+	limit, err := limitOf(options)
+	if err == nil && (handle == 0 || abort == nil) {
+		err = misuse("its handle or its abort function is nil")
+	}
+	if err != nil {
+		return nil, &Error{Op: op, Err: err}
+	}
+	lib, err := load()
+	if err != nil {
+		return nil, err
+	}
+	rank, size, ordinal, r := lib.shape(handle)
+	if r != success {
+		return nil, coded(lib, op, r)
+	}
+	if dev != nil && ordinal != dev.Ordinal() {
+		return nil, &Error{Op: op, Err: misuse("it is on device %d, not device %d", ordinal, dev.Ordinal())}
+	}
+	c := newComm(lib, dev, rank, size, limit)
+	c.handle, c.loan = handle, &loan{abort, done}
+	attached, err := dev.Attach(c.release, cuda.Label(c.name), cuda.CallerSkip(1))
+	if err != nil {
+		return nil, err
+	}
+	return &Comm{c, attached}, nil
+}
+
+func (c *Comm) valid() bool { return c != nil && c.comm != nil }
+
+var errNilComm = &Error{Op: "use a communicator", Err: misuse("it is nil or was not made by Join or Borrow")}
+
+// Rank is this end's number, from 0.
+func (c *Comm) Rank() int {
+	if !c.valid() {
+		return -1
+	}
+	return c.rank
+}
+
+// Size is the number of ranks.
+func (c *Comm) Size() int {
+	if !c.valid() {
+		return 0
+	}
+	return c.size
+}
+
+// Err returns the [*Error] that ended the communicator, or nil. It consumes nothing.
+// A failure is looked for only while a collective is unfinished.
+func (c *Comm) Err() error {
+	if !c.valid() {
+		return errNilComm
+	}
+	return c.failure.Err()
+}
+
+// Close refuses new collectives, and waits for neither the GPU nor the peers. The
+// release follows the unfinished collectives, and its failure goes to the device.
+// NCCL may make it wait for the ranks on this host to close theirs.
+func (c *Comm) Close() error {
+	if !c.valid() {
+		return errNilComm
+	}
+	if c.closed.Swap(true) {
+		return nil
+	}
+	// Destroying frees device memory, which waits for running kernels. Waiting only
+	// for its start lets a later Sync of the device wait for its end.
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		c.dev.Record(c.attached.Close())
+	}()
+	select {
+	case <-closed:
+	case <-c.releasing:
+	}
+	return nil
+}
+
+// join runs the attempt on a goroutine that holds the device, since neither NCCL's
+// start nor its abort can be given up. That aborts what the caller does not adopt.
+func (c *comm) join(ctx context.Context, op string, id ID, adopted <-chan bool) error {
+	outcome := make(chan error, 2)
+	go func() {
+		outcome <- c.dev.Do(func(cuda.Native) error {
+			handle, r := c.lib.join(id, c.rank, c.size)
+			c.handle = handle
+			if outcome <- c.await(ctx, op, r); !<-adopted {
+				c.dev.Record(c.abort())
+			}
+			return nil
+		})
+	}()
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return &Error{Op: op, Err: ended(ctx)}
+	}
+}
+
+// ended explains a wait for peers that ctx ended.
+func ended(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if cause == context.DeadlineExceeded { //nolint:errorlint // with no explanation of its own
+		return report.Errorf("%w: a peer may never have come (the context's deadline overrides GPUSINK_TIMEOUT)", cause)
+	}
+	if !errors.Is(cause, ctx.Err()) {
+		return report.Errorf("%w: %w", ctx.Err(), cause)
+	}
+	return cause
+}

@@ -1,0 +1,194 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Sync waits for every rank's work and callbacks, and drains their streams. If a
+// rank fails it stops waiting and returns the group's [*Error]. Failures with no
+// owner do not fail the group: they come back in a *stream.SyncError, for which
+// stream.ResultOK is true.
+//
+// The deadline is ctx's, or else the [Timeout]. Reaching it with ranks still busy
+// fails the group with a [*TimeoutError]. Cancelling ctx only ends the wait.
+func (g *Group[S]) Sync(ctx context.Context) error {
+	r, w, err := g.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer g.leave(w)
+	if failure := r.check(); failure != nil {
+		return failure
+	}
+	r.watch(false)
+	waiting, cancel := context.WithCancel(w)
+	defer cancel()
+	defer context.AfterFunc(r.failed, cancel)()
+
+	var found drained
+	var timeout error
+	for rank, member := range g.members {
+		err := member.Sync(waiting)
+		if gaveUp(err) {
+			if errors.Is(w.Err(), context.DeadlineExceeded) {
+				r.expire(w, func(int) bool { return false })
+			}
+			timeout = w.timeout(r.busy())
+			break
+		}
+		if cause := found.add(err); cause != nil {
+			r.fail(rank, r.ranks[rank].State().Step, cause)
+			break
+		}
+	}
+	if failure := r.check(); failure != nil {
+		return found.besides(failure, failure)
+	}
+	return found.besides(nil, timeout)
+}
+
+// Reset lets a group that has failed run again. Call it once the state has been
+// loaded again: the streams take work meanwhile, and data that is not overwritten
+// keeps its marks. Sources that were aborted have to be made and watched anew.
+//
+// Reset waits for all work, with the same deadline as Sync, and drains the streams.
+// It drops the failures that have the same cause as the group's. Any others come
+// back in a *stream.SyncError, and the group is reset all the same.
+//
+// It refuses if a rank's device is poisoned or its stream is closed. A group that
+// has not failed is left alone.
+func (g *Group[S]) Reset(ctx context.Context) error {
+	r, w, err := g.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer g.leave(w)
+	failure := r.check()
+	if failure == nil {
+		return nil
+	}
+	var found drained
+	refusal := g.settle(r, w, &found)
+	if refusal == nil {
+		refusal = g.restart(r)
+	}
+	if refusal != nil {
+		refusal = report.Errorf("reset refused: %w\n%w", refusal, failure)
+	}
+	return found.besides(failure, refusal)
+}
+
+// settle waits until every rank is idle and drained.
+func (g *Group[S]) settle(r *run, w wait, found *drained) error {
+	dead := func() error {
+		rank, fatal := r.poisoned()
+		if fatal == nil {
+			return nil
+		}
+		return report.Errorf("a fatal device error cannot be reset, and rank %d has one: %w", rank, fatal)
+	}
+	for rank, member := range g.members {
+		for busy := true; busy; busy = r.ranks[rank].State().Busy { // a failure cuts a Sync short
+			if err := dead(); err != nil {
+				return err
+			}
+			err := member.Sync(w)
+			if gaveUp(err) {
+				return w.timeout(r.busy())
+			}
+			_ = found.add(err)
+			if result := resultOf(err); result != nil && dead() == nil {
+				return report.Errorf("rank %d: %w", rank, result)
+			}
+		}
+	}
+	return dead()
+}
+
+// restart replaces a run. If that fails, the old one still has the failure.
+func (g *Group[S]) restart(old *run) error {
+	g.state.mu.Lock()
+	defer g.state.mu.Unlock()
+	if g.state.closed.Load() {
+		return errClosed
+	}
+	old.stop()
+	r, err := start(g.members)
+	if err == nil {
+		g.state.run.Store(r)
+	}
+	return err
+}
+
+func gaveUp(err error) bool {
+	_, timedOut := err.(*stream.TimeoutError) //nolint:errorlint // a drained one is a failure of work
+	return timedOut
+}
+
+// resultOf gives the reason that a stream's Sync could not do its job.
+func resultOf(err error) error {
+	if synced, ok := err.(*stream.SyncError); ok { //nolint:errorlint // only the outermost
+		return synced.Result
+	}
+	return err
+}
+
+// drained is what the ranks' Syncs have returned.
+type drained struct{ work, deferred []error }
+
+// add keeps what a Sync drained, and gives what of it fails the rank.
+func (d *drained) add(err error) (cause error) {
+	cause = resultOf(err)
+	if synced, ok := err.(*stream.SyncError); ok { //nolint:errorlint // only the outermost
+		d.work, d.deferred = append(d.work, synced.Work...), append(d.deferred, synced.Deferred...)
+		if cause == nil && len(synced.Work) > 0 {
+			cause = synced.Work[0]
+		}
+	}
+	return cause
+}
+
+// besides gives result, with all that was drained and is no echo of failure.
+func (d *drained) besides(failure *Error, result error) error {
+	if failure != nil {
+		known := causes(nil, failure)
+		d.work = slices.DeleteFunc(d.work, func(err error) bool {
+			return errors.Is(err, failure.Err) && len(causes(nil, failure.Err)) == 0 ||
+				slices.ContainsFunc(causes(nil, err), func(cause error) bool { return slices.Contains(known, cause) })
+		})
+	}
+	if len(d.work) == 0 && len(d.deferred) == 0 {
+		return result
+	}
+	others := &stream.SyncError{Work: d.work, Deferred: d.deferred}
+	if result == nil {
+		return others
+	}
+	return report.Join([]error{result, others})
+}
+
+// causes lists the errors in a tree that have an identity. errors.Is would not do:
+// it also matches an unrelated failure that has the same code.
+func causes(list []error, err error) []error {
+	if err == nil || err == errFailed || err == context.Canceled { //nolint:errorlint // shared by unrelated failures
+		return list
+	}
+	if reflect.TypeOf(err).Kind() == reflect.Pointer {
+		list = append(list, err)
+	}
+	switch e := err.(type) { //nolint:errorlint // one level at a time
+	case interface{ Unwrap() error }:
+		return causes(list, e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, inner := range e.Unwrap() {
+			list = causes(list, inner)
+		}
+	}
+	return list
+}
