@@ -27,7 +27,9 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 		a := &allocation{bytes: bytes}
 		if bytes > 0 {
 			try := func() error {
-				return d.bound(func() (err error) { a.ptr, err = d.allocate(bytes, d.memory.service); return err })
+				var err error
+				a.ptr, err = d.allocate(bytes, d.memory.service)
+				return err
 			}
 			err = d.reclaim(ctx, try(), finalizer.Info{Kind: kindBuffer, Bytes: bytes}, false, try)
 		}
@@ -54,10 +56,7 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 func (d *device) awaitService(ctx context.Context) error {
 	for wait := 50 * time.Microsecond; d.memory.pool != 0; wait = min(2*wait, time.Millisecond) {
 		var ready bool
-		err := d.bound(func() (err error) {
-			ready, err = d.ready("cuStreamQuery", d.drv.StreamQuery(d.memory.service))
-			return err
-		})
+		err := d.relaxed(func() (err error) { ready, err = d.idle(d.memory.service); return err })
 		if ready || err != nil {
 			return err
 		}
@@ -122,7 +121,8 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 				good = mistake == nil
 				return mistake
 			}
-			err := d.bound(func() (err error) { a.ptr, err = d.allocate(bytes, q.handle); return err })
+			var err error
+			a.ptr, err = d.allocate(bytes, q.handle)
 			if good = err == nil; outOfMemory(err) != nil {
 				oom, err = err, nil
 			}

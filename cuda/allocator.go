@@ -13,7 +13,6 @@ import (
 // allocator hands out device memory without ever waiting for the GPU. It uses a
 // pool of its own, since the default one is shared with every library in the
 // process. A device with no pools gets a cache of plain allocations instead.
-// Its methods on device run with the context bound.
 type allocator struct {
 	service driver.Stream // carries the allocations and frees that have no stream
 	pool    driver.Pool   // 0 on a device with no pools
@@ -73,15 +72,16 @@ func (d *device) allocate(bytes int64, s driver.Stream) (driver.Ptr, error) {
 		return 0, &OutOfMemoryError{Device: d.ordinal}
 	}
 	var p driver.Ptr
-	var r driver.Result
+	var err error
 	if a.pool != 0 {
-		if p, r = d.drv.MemAllocAsync(a.pool, bytes, s); r != driver.Success {
-			return 0, d.check("cuMemAllocFromPoolAsync", r)
-		}
+		err = d.relaxed(func() error {
+			return d.onStream(s, "cuMemAllocFromPoolAsync", func() (r driver.Result) { p, r = d.drv.MemAllocAsync(a.pool, bytes, s); return r })
+		})
 	} else if p = a.reuse(rounded(bytes)); p == 0 {
-		if p, r = d.drv.MemAlloc(rounded(bytes)); r != driver.Success {
-			return 0, d.check("cuMemAlloc", r)
-		}
+		err = d.inContext("cuMemAlloc", func() (r driver.Result) { p, r = d.drv.MemAlloc(rounded(bytes)); return r })
+	}
+	if err != nil {
+		return 0, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -111,12 +111,12 @@ func (a *allocator) takeCached(size int64) driver.Ptr {
 }
 
 // free takes back memory whose last use is on stream s, or has ended. Without a
-// pool, it must have ended.
+// pool, it must have ended. It runs on a relaxed thread.
 func (d *device) free(p driver.Ptr, bytes int64, s driver.Stream) error {
 	a := &d.memory
 	var err error
 	if a.pool != 0 {
-		err = d.check("cuMemFreeAsync", d.drv.MemFreeAsync(p, s))
+		err = d.anyContext("cuMemFreeAsync", func() driver.Result { return d.drv.MemFreeAsync(p, s) })
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -144,7 +144,8 @@ func (a *allocator) liveBytes() int64 {
 	return a.live
 }
 
-// trimMemory gives back all but keep bytes of the idle memory. It can wait.
+// trimMemory gives back all but keep bytes of the idle memory. It can wait, and runs
+// with the context bound.
 func (d *device) trimMemory(keep int64) error {
 	a := &d.memory
 	if a.pool == 0 {
@@ -153,7 +154,7 @@ func (d *device) trimMemory(keep int64) error {
 	a.mu.Lock()
 	a.idle = min(a.idle, keep)
 	a.mu.Unlock()
-	// A pool counts a free as done only once a synchronize has seen it; a query will not do.
+	// As in queue.observe, but for the frees that had no stream.
 	if r := d.drv.StreamSynchronize(a.service); r != driver.Success {
 		return d.check("cuStreamSynchronize", r)
 	}

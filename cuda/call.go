@@ -94,53 +94,6 @@ func (d *device) blocking(ctx context.Context, fn func() error, orphaned func(er
 	}
 }
 
-// bind makes the context current on a locked thread. It also relaxes the thread's
-// capture mode: otherwise a query or a free here would ruin a graph capture on any
-// other thread.
-func (d *device) bind() (unbind func(), err error) {
-	if r := d.drv.CtxPushCurrent(d.context); r != driver.Success {
-		// Without a context there is no second call to tell a doubtful code by.
-		return nil, d.failure("cuCtxPushCurrent", r, r.Severity() == driver.Fatal)
-	}
-	mode, r := d.drv.ExchangeCaptureMode(driver.CaptureRelaxed)
-	if r != driver.Success {
-		d.drv.CtxPopCurrent() // the first failure is the one to report
-		return nil, d.failure("cuThreadExchangeStreamCaptureMode", r, r.Severity() == driver.Fatal)
-	}
-	return d.unbind[mode], nil
-}
-
-// prepareUnbind makes the functions that bind returns, so that it does not allocate.
-func (d *device) prepareUnbind() {
-	for i := range d.unbind {
-		mode := driver.CaptureMode(i)
-		d.unbind[i] = func() {
-			if mode != driver.CaptureRelaxed {
-				_, r := d.drv.ExchangeCaptureMode(mode)
-				d.unbindFailed("cuThreadExchangeStreamCaptureMode", r)
-			}
-			d.unbindFailed("cuCtxPopCurrent", d.drv.CtxPopCurrent())
-		}
-	}
-}
-
-func (d *device) unbindFailed(call string, r driver.Result) {
-	if r != driver.Success {
-		d.core.Record(report.Errorf("restore a thread's context: %w", d.failure(call, r, r.Severity() == driver.Fatal)))
-	}
-}
-
-func (d *device) bound(fn func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	unbind, err := d.bind()
-	if err != nil {
-		return err
-	}
-	defer unbind()
-	return fn()
-}
-
 // check turns a result into an error. It poisons nothing: package stream does that
 // when the error reaches it, once it knows which work is suspect.
 func (d *device) check(call string, r driver.Result) error {
@@ -179,16 +132,8 @@ func (d *device) failsAgain() bool {
 	return err != nil || r != driver.Success && r != driver.NotReady
 }
 
-// probe runs with the context bound.
+// probe runs on a relaxed thread.
 func (d *device) probe() error {
-	_, err := d.ready("cuStreamQuery", d.drv.StreamQuery(d.memory.service))
+	_, err := d.idle(d.memory.service)
 	return err
-}
-
-// ready is check for a query, to which "not ready" is an answer.
-func (d *device) ready(call string, r driver.Result) (bool, error) {
-	if r == driver.NotReady {
-		return false, nil
-	}
-	return r == driver.Success, d.check(call, r)
 }

@@ -34,7 +34,7 @@ type device struct {
 	blame        bool
 	launchKind   stream.Kind
 
-	unbind       [3]func()   // by the capture mode to go back to
+	restore      restorers
 	needsContext atomic.Bool // this driver wants the context current even for stream calls
 	leaked       atomic.Int64
 

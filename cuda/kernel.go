@@ -25,6 +25,9 @@ type Kernel struct {
 }
 
 // Kernel finds a kernel by its name in the image. Asking again gives the same one.
+//
+// In a compressed fatbin, or a module of over 256 kernels, the driver loads a kernel
+// when it is first found. Later work on every stream then waits for what was running.
 func (m *Module) Kernel(name string) (k *Kernel, err error) {
 	err = m.now(m.device().call("find kernel", settings{label: name}), func(d *device) error {
 		m.mu.Lock()

@@ -61,7 +61,14 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 		err = d.blocking(ctx, func() error {
 			handle, log, r := d.drv.ModuleLoad(checked.Bytes)
 			checked.Bytes, held.handle = nil, handle
-			return d.explainLoad(checked, log, r)
+			if r != driver.Success {
+				return d.explainLoad(checked, log, r)
+			}
+			err := d.preload(checked, handle)
+			if err != nil {
+				d.park(handle)
+			}
+			return err
 		}, func(err error) {
 			if err == nil {
 				d.park(held.handle)
@@ -79,6 +86,25 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 		return nil, err
 	}
 	return m, nil
+}
+
+// mostPreloaded bounds the time and memory spent on kernels that may never be used.
+const mostPreloaded = 256
+
+// preload loads a module's kernels now, while the device is idle anyway. The driver
+// would load each when it is first asked for, and later work on every stream would
+// then wait for the kernels that were running at that moment.
+func (d *device) preload(image *modimage.Image, module driver.Module) error {
+	if len(image.Kernels) > mostPreloaded {
+		return nil
+	}
+	for _, k := range image.Kernels {
+		// A fatbin's entries need not all have the same kernels.
+		if _, r := d.drv.ModuleGetFunction(module, k.Name); r != driver.NotFound && r != driver.Success {
+			return d.check("cuModuleGetFunction", r)
+		}
+	}
+	return nil
 }
 
 func (m *Module) name() string { return report.Named("module", m.label) }

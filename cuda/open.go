@@ -86,7 +86,7 @@ func open(options []DeviceOption, acquire func(*device) error) (*Device, error) 
 		}
 	}
 	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, slow: make(chan struct{}, 1)}
-	d.prepareUnbind()
+	d.prepareRestorers()
 	if err := acquire(d); err != nil {
 		return nil, err
 	}
@@ -136,7 +136,7 @@ func (d *device) start(dev *Device) (err error) {
 		Fatal:   d.isFatal,
 		Remedy:  "CUDA cannot recover from this: restart the process; " + report.See("poisoned"),
 		Probe:   d.probe,
-		Bind:    d.bind,
+		Bind:    d.relax,
 		Handler: d.config.Handler,
 		NoBlame: d.config.NoBlame,
 	})

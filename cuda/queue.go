@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"errors"
-	"sync"
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/driver"
@@ -17,6 +16,8 @@ type queue struct {
 	handle driver.Stream
 	word   *block        // the progress word; nil if there is none
 	launch driver.Launch // reused by each launch, in the stream's turn
+
+	frees, observed atomic.Uint64 // frees queued here, and those the pool knows to be done
 }
 
 var (
@@ -27,23 +28,8 @@ var (
 	_ stream.Admitter = (*borrowedQueue)(nil)
 )
 
-// submit makes a driver call that names this stream. Such calls work with no
-// context current, which saves a fifth of a launch's time. NVIDIA does not promise
-// that, so a call that is refused for its context is made again with ours bound.
 func (q *queue) submit(call string, fn func() driver.Result) error {
-	d := q.dev
-	unbound := q.handle > driver.StreamPerThread && !d.needsContext.Load()
-	if unbound {
-		r := fn()
-		if r != driver.InvalidContext && r != driver.InvalidHandle && r != driver.ContextIsDestroyed {
-			return d.check(call, r)
-		}
-	}
-	err := d.bound(func() error { return d.check(call, fn()) })
-	if err == nil && unbound {
-		d.needsContext.Store(true)
-	}
-	return err
+	return q.dev.onStream(q.handle, call, fn)
 }
 
 func (q *queue) memset(p driver.Ptr, value uint32, width int, count int64) error {
@@ -76,13 +62,32 @@ func (q *queue) NewMarker() (stream.Marker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &marker{q, e}, nil
+	return &marker{queue: q, event: e}, nil
 }
 
 func (q *queue) After(m stream.Marker) error { return q.await(m.(*marker).event) }
 
 func (q *queue) Idle() (bool, error) {
-	return q.dev.ready("cuStreamQuery", q.dev.drv.StreamQuery(q.handle))
+	d := q.dev
+	idle, err := d.idle(q.handle)
+	if !idle {
+		return false, err
+	}
+	return true, q.observe(q.frees.Load(), "cuStreamSynchronize", func() driver.Result { return d.drv.StreamSynchronize(q.handle) })
+}
+
+// observe tells the pool that the first n frees are done. It cannot give their
+// memory back until a synchronize of this stream has seen that; a query will not do.
+// The synchronize is of something that has ended, so it does not wait.
+func (q *queue) observe(n uint64, call string, synchronize func() driver.Result) error {
+	if n <= q.observed.Load() {
+		return nil
+	}
+	err := q.dev.anyContext(call, synchronize)
+	if err == nil {
+		q.observed.Store(n) // if that undoes a later store, it costs one more synchronize
+	}
+	return err
 }
 
 func (q *queue) Stamp(n uint32) error {
@@ -103,7 +108,9 @@ func (q *queue) progress() *uint32 { return &raw.Slice[uint32](q.word.bytes)[0] 
 
 // Notify uses a stream callback because a host function never runs behind a fault.
 func (q *queue) Notify(signal func()) error {
-	return q.dev.check("cuStreamAddCallback", q.dev.drv.StreamAddCallback(q.handle, func(driver.Result) { signal() }))
+	return q.submit("cuStreamAddCallback", func() driver.Result {
+		return q.dev.drv.StreamAddCallback(q.handle, func(driver.Result) { signal() })
+	})
 }
 
 // start takes a hold on the device, which the caller holds already.
@@ -135,7 +142,7 @@ func (q *queue) Close() error {
 	d := q.dev
 	err := d.core.Err()
 	if err == nil {
-		err = d.check("cuStreamDestroy", d.drv.StreamDestroy(q.handle))
+		err = q.submit("cuStreamDestroy", func() driver.Result { return d.drv.StreamDestroy(q.handle) })
 	}
 	if err != nil {
 		d.leaked.Add(1)
@@ -166,61 +173,4 @@ func (q *borrowedQueue) Close() error {
 	q.loan.resource.Release()
 	q.stop()
 	return nil
-}
-
-type marker struct {
-	queue *queue
-	event driver.Event
-}
-
-func (m *marker) Place() error { return m.queue.record(m.event) }
-
-func (m *marker) Reached() (bool, error) {
-	d := m.queue.dev
-	return d.ready("cuEventQuery", d.drv.EventQuery(m.event))
-}
-
-func (m *marker) Close() error { return m.queue.dev.events.put(m.queue.dev, m.event) }
-
-// mostPooledEvents is enough for a few full streams to be replaced at no cost.
-const mostPooledEvents = 1024
-
-// eventPool keeps the events of closed streams. Its methods run with the context bound.
-type eventPool struct {
-	mu   sync.Mutex
-	free []driver.Event
-}
-
-func (p *eventPool) get(d *device) (driver.Event, error) {
-	p.mu.Lock()
-	if n := len(p.free) - 1; n >= 0 {
-		defer p.mu.Unlock()
-		e := p.free[n]
-		p.free = p.free[:n]
-		return e, nil
-	}
-	p.mu.Unlock()
-	e, r := d.drv.EventCreate(false)
-	return e, d.check("cuEventCreate", r)
-}
-
-func (p *eventPool) put(d *device, e driver.Event) error {
-	p.mu.Lock()
-	kept := len(p.free) < mostPooledEvents
-	if kept {
-		p.free = append(p.free, e)
-	}
-	p.mu.Unlock()
-	if kept {
-		return nil
-	}
-	return freeEach(d, []driver.Event{e}, "cuEventDestroy", d.drv.EventDestroy)
-}
-
-func (p *eventPool) destroy(d *device) error {
-	p.mu.Lock()
-	events := p.free
-	p.free = nil
-	p.mu.Unlock()
-	return freeEach(d, events, "cuEventDestroy", d.drv.EventDestroy)
 }

@@ -189,10 +189,12 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 
 func (a *allocation) freeOn(b stream.Backend) error {
 	d := a.dev
-	return d.bound(func() error {
+	q := b.(*queue)
+	return d.relaxed(func() error {
 		a.freed.Store(true)
 		d.memory.freedInOrder.Store(true)
-		err := d.free(a.ptr, a.bytes, b.(*queue).handle)
+		err := d.free(a.ptr, a.bytes, q.handle)
+		q.frees.Add(1)
 		if err != nil {
 			d.leaked.Add(1)
 		}

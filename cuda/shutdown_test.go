@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
@@ -90,4 +91,12 @@ func TestADroppedDeviceIsReleased(t *testing.T) {
 	}()
 	r.collect()
 	r.until("it has let go", func() bool { return r.sim.Live() == before })
+}
+
+func TestShutdownEndsAfterAThreadCouldNotBePrepared(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	// The first is the release queue's, and the second the stream's own.
+	r.faults.Add(testgpu.Rule{Ops: []testgpu.Op{testgpu.OpExchangeCaptureMode}, Nth: 2})
+	assert.ErrorIs(t, r.s.Close(), code(driver.InvalidValue))
+	assert.NoError(t, r.dev.Shutdown(r.ctx))
 }

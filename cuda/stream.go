@@ -230,9 +230,16 @@ func (s *Stream) refuse(w *stream.Work, mistake error, uses []stream.Use) {
 }
 
 // Watch attaches something that the stream's work depends on and that fails out of
-// band, until stop is called. See [stream.Stream.Watch].
+// band, until stop is called. Its functions run with the context current. See [stream.Stream.Watch].
 func (s *Stream) Watch(source stream.Source) (stop func(), err error) {
 	defer runtime.KeepAlive(s)
+	if poll, abort := source.Poll, source.Abort; s.valid() && poll != nil {
+		d := s.own.dev.d
+		source.Poll = func() error { return d.bound(poll) }
+		if abort != nil {
+			source.Abort = func(cause error) error { return d.bound(func() error { return abort(cause) }) }
+		}
+	}
 	return s.core().Watch(source)
 }
 

@@ -3,6 +3,7 @@ package cuda
 import (
 	"context"
 	"runtime"
+	"sync"
 
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/raw"
@@ -41,11 +42,30 @@ func (b *Buffer[T]) upload(s *Stream, w *stream.Work, src []T) {
 		if err != nil {
 			return nil, err
 		}
-		copy(staged.bytes, bytes[offset:offset+n])
+		copyHost(staged.bytes[:n], bytes[offset:offset+n])
 		return staged, q.copy(r.ptr()+driver.Ptr(offset), staged.ptr, n, false, true)
 	}, r.use(overwrites))
 	runtime.KeepAlive(b)
 	runtime.KeepAlive(s)
+}
+
+// copyHost is copy, on several cores when it is large: one core moves about a
+// seventh of what the bus does.
+func copyHost(dst, src []byte) {
+	const leastShare, mostWorkers = 1 << 20, 4
+	workers := min(len(src)/leastShare, mostWorkers)
+	if workers < 2 {
+		copy(dst, src)
+		return
+	}
+	var wg sync.WaitGroup
+	share := len(src) / workers
+	for i := range workers - 1 {
+		wg.Go(func() { copy(dst[i*share:], src[i*share:(i+1)*share]) })
+	}
+	last := (workers - 1) * share
+	copy(dst[last:], src[last:])
+	wg.Wait()
 }
 
 // hostSide gives the bytes of a slice that is copied to or from r.
@@ -83,7 +103,7 @@ func (b *Buffer[T]) Download(ctx context.Context, s *Stream, dst []T) error {
 		}
 		return staged, q.copy(staged.ptr, r.ptr()+driver.Ptr(offset), n, true, false)
 	}, func(offset, n int64, p stream.Piece) {
-		copy(bytes[offset:offset+n], p.(*block).bytes)
+		copyHost(bytes[offset:offset+n], p.(*block).bytes[:n])
 	}, r.use(reads))
 }
 

@@ -182,8 +182,8 @@ func (r *Resource) letGo(hold uint64) {
 		}
 		if next := state - hold; r.state.CompareAndSwap(state, next) {
 			if next&ended != 0 && next < oneUser {
-				defer r.queue.held.Add(-1) // once it counts as pending instead
 				r.finishLater()
+				r.queue.held.Add(-1) // only now that it counts as pending instead
 			}
 			return
 		}

@@ -15,8 +15,9 @@ package stream
 //
 // Calls that touch the queue (a marker's Place, and the optional methods other
 // than Stamped) never overlap each other or an issue function of the same
-// stream. Like an issue function, those made for [Stream.Submit] run on the
-// caller's thread as it is. All other calls run under [Config.Bind].
+// stream. All calls run under [Config.Bind], but for a fast path: the issue function
+// of work whose [Kind] is not [Call], and what is queued with it, run on the caller's
+// thread as it is.
 //
 // A Backend may also be an [Orderer], an [Idler], a [Stamper], a [Notifier] or
 // an [Admitter]. If it is an [io.Closer], it is closed once the stream is closed

@@ -22,6 +22,8 @@ type callback struct {
 	uses    []Use      // each retained
 	others  []position // work on other streams that it also follows
 	started time.Time
+	// unsure is true if a writer was being issued: it had cleared the mark, and may have failed since.
+	unsure bool
 }
 
 // callbacks is a stream's queue of them, and the goroutine that runs it.
@@ -111,7 +113,7 @@ func (s *core) addCallback(j *job, uses []Use, fn func(context.Context, error) e
 			x.pledged++
 		}
 		cb.uses[i].find(func(at position) bool {
-			if at.stream != s {
+			if cb.unsure = cb.unsure || at.beingIssued(); at.stream != s || at.beingIssued() {
 				cb.others = append(cb.others, at)
 				at.stream.tracker.wanted = max(at.stream.tracker.wanted, at.seq)
 			}
@@ -162,7 +164,7 @@ func (s *core) nextIsDue() bool {
 		return false
 	}
 	for _, at := range cb.others {
-		if others := &at.stream.callbacks.dependents; at.seq > at.stream.done {
+		if others := &at.stream.callbacks.dependents; at.pending() {
 			if !slices.Contains(*others, s) {
 				*others = append(*others, s)
 			}
@@ -201,6 +203,9 @@ func (s *core) runCallbacks() {
 	for cs.goroutine = me; s.nextIsDue(); {
 		cb := cs.waiting.take()
 		cs.running, cb.started = cb, time.Now()
+		for i := 0; cb.unsure && i < len(cb.uses); i++ {
+			cb.tell(cb.uses[i].marked())
+		}
 		status := cb.verdict()
 		if status == nil && cb.number <= cs.failedUpTo {
 			status = cs.failure

@@ -133,6 +133,9 @@ func (x *Data) Clear(offset, bytes int64) error {
 	if x.ruined != nil {
 		return &MarkedError{Data: x.name(), Mark: x.ruined}
 	}
+	if offset < 0 || bytes < 0 || offset > x.options.Bytes-bytes {
+		return report.Errorf("clear %s: the range is outside it", x.name())
+	}
 	x.dev.clock++
 	parts := x.overlapping(offset, offset+bytes)
 	for i := range parts {
@@ -234,8 +237,8 @@ func (x *Data) Access(ctx context.Context, fn func() error) error {
 
 // Free refuses all further use of the data. If its unfinished work is all on one
 // exclusive stream that is free at this moment, Free also calls inOrder with that
-// stream's backend, to queue the memory's release behind the work, and returns its
-// error. The memory can then be reused without the host seeing the work end.
+// stream's backend, as the issue function of [Bookkeeping] work, to queue the memory's
+// release behind the work, and returns its error. The memory can then be reused without the host seeing the work end.
 // Otherwise the release is the caller's, as if Free had not been called.
 //
 // hold, if not nil, is held until the queued release has run.
@@ -261,6 +264,10 @@ func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
 		return nil
 	}
 	defer s.endTurn()
+	s.turn.unbound = true
+	if s.admitter != nil && s.touch(s.admitter.Admit) != nil {
+		return nil
+	}
 	held := []Use{Hold(hold)}
 	if retain(held) != nil {
 		return nil

@@ -29,7 +29,7 @@ type Config struct {
 	// Sync that has nothing to wait for still notices other code's fault.
 	Probe func() error
 
-	// Bind prepares the OS thread for polling, say by making a context current, and
+	// Bind prepares the OS thread for the backend, say by making a context current, and
 	// returns a function that undoes it, or nil. The goroutine is locked to the
 	// thread meanwhile. Calls may nest.
 	Bind func() (unbind func(), err error)
@@ -215,10 +215,20 @@ func (d *Device) bound(fn func()) error {
 		return err
 	}
 	if unbind != nil {
-		defer d.unlocked(unbind)
+		defer d.unlocked(func() { d.restore(unbind) })
 	}
 	fn()
 	return nil
+}
+
+// restore undoes Config.Bind. It runs without the lock.
+func (d *Device) restore(unbind func()) {
+	if unbind == nil {
+		return
+	}
+	if err := report.Call(func() error { unbind(); return nil }); err != nil {
+		d.Record(report.Errorf("restore the thread: %w", err))
+	}
 }
 
 // callBound is call under bound.

@@ -65,7 +65,7 @@ func (d *Device) inHandler() bool {
 
 // awaitHandler waits until the handler has had everything recorded so far.
 func (d *Device) awaitHandler(ctx context.Context) error {
-	if !d.handler.running || d.inHandler() {
+	if !d.handler.running || d.inHandler() || d.callingStream(callbackOf(ctx)) != nil {
 		return nil
 	}
 	for target := d.errs.Stats().Recorded; d.handler.handled < target; {

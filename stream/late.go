@@ -28,7 +28,7 @@ func (s *core) failLate(cause error) {
 	tainted := map[*part]taint{}
 	for _, u := range s.dev.unfinishedWork() {
 		var mark *WorkError
-		input, upstream := taintedInput(u.uses, tainted)
+		upstream, input := taintedInput(u.uses, tainted)
 		switch {
 		case u.stream == s && u.entry != nil:
 			mark = &WorkError{Work: s.describeEntry(u.entry), Err: cause}
@@ -82,7 +82,7 @@ func (d *Device) unfinishedWork() []unfinished {
 }
 
 // taintedInput finds an input that holds bad data at this step of the replay.
-func taintedInput(uses []Use, tainted map[*part]taint) (input error, mark *WorkError) {
+func taintedInput(uses []Use, tainted map[*part]taint) (mark *WorkError, input error) {
 	for i := range uses {
 		u := &uses[i]
 		if u.data == nil || u.mode&reads == 0 {
@@ -91,7 +91,7 @@ func taintedInput(uses []Use, tainted map[*part]taint) (input error, mark *WorkE
 		parts := u.parts()
 		for k := range parts {
 			if t, ok := tainted[&parts[k]]; ok {
-				return &MarkedError{Data: u.data.name(), Mark: t.mark}, t.mark
+				return t.mark, &MarkedError{Data: u.data.name(), Mark: t.mark}
 			}
 		}
 	}

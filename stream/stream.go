@@ -292,16 +292,22 @@ func (s *core) tearDown() error {
 	d.unwatch(func(src *source) bool { return src.stream == s })
 	var err error
 	if s.lost == nil { // a lost queue may still be using all of these
-		err = d.callBound(func() error {
+		closed := false
+		closeAll := func() error {
+			closed = true
 			var errs []error
 			for _, m := range markers {
-				errs = append(errs, m.Close())
+				errs = append(errs, report.Call(m.Close))
 			}
 			if closer, ok := s.backend.(io.Closer); ok {
-				errs = append(errs, closer.Close())
+				errs = append(errs, report.Call(closer.Close))
 			}
 			return errors.Join(errs...)
-		})
+		}
+		// The backend may hold the device, so it is closed even on an unprepared thread.
+		if err = d.callBound(closeAll); !closed {
+			err = errors.Join(err, d.call(closeAll))
+		}
 	}
 	s.teardown = tornDown
 	if s.bequeathed {

@@ -23,8 +23,8 @@ func (s *Stream) Sync(ctx context.Context) error {
 	}
 	idle, callbacks := c.exclusive && c.done == c.issued, c.callbacks.queued
 	refusal := c.fence(ctx)
-	if timeout := (*TimeoutError)(nil); errors.As(refusal, &timeout) {
-		return timeout
+	if timedOut(refusal) {
+		return refusal
 	}
 	if err := c.awaitAll(ctx, c.issued, callbacks); err != nil {
 		return err
@@ -43,6 +43,12 @@ func (s *Stream) Sync(ctx context.Context) error {
 		refusal = report.Errorf("sync %s: %w", c.name(), refusal)
 	}
 	return c.conclude(refusal, false)
+}
+
+// timedOut reports whether a wait of ours gave err.
+func timedOut(err error) bool {
+	_, ok := err.(*TimeoutError) //nolint:errorlint // a wrapped one is somebody else's
+	return ok
 }
 
 // mayWait refuses a synchronization point before it starts.
@@ -140,7 +146,7 @@ func (s *Stream) Poll() (idle bool, err error) {
 	defer s.unlock()
 	// Work queued directly shows only behind a new marker. One at a time is enough,
 	// and a second would keep a loop of polls from ever seeing the stream idle.
-	if !c.exclusive && c.journal.len() == 0 && !c.turn.taken && c.tracker.polled != c.issued+1 && c.unusable() == nil {
+	if !c.exclusive && !c.full(0) && !c.turn.taken && c.tracker.polled != c.issued+1 && c.unusable() == nil {
 		if err := c.fence(context.Background()); err != nil {
 			return false, err
 		}
@@ -198,8 +204,8 @@ func (d *Device) awaitStreams(ctx context.Context) error {
 	targets := make([]target, len(streams))
 	for i, s := range streams {
 		// A queue that refuses a marker has only our own work waited for.
-		if timeout := (*TimeoutError)(nil); errors.As(s.fence(ctx), &timeout) {
-			return timeout
+		if err := s.fence(ctx); timedOut(err) {
+			return err
 		}
 		targets[i] = target{s.issued, s.callbacks.queued}
 	}

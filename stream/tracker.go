@@ -15,11 +15,12 @@ const (
 
 // tracker follows a stream's progress with markers.
 type tracker struct {
-	placed  ring[*marker] // not yet seen to be reached, oldest first
-	spare   []*marker
-	pins    int    // the sum of the markers' pins
-	covered uint64 // the work up to here has ended or has a marker behind it
-	wanted  uint64 // somebody waits for the work up to here, and no further
+	placed    ring[*marker] // not yet seen to be reached, oldest first
+	spare     []*marker
+	pins      int    // the sum of the markers' pins
+	covered   uint64 // the work up to here has ended or has a marker behind it
+	wanted    uint64 // somebody waits for the work up to here, and no further
+	allocated uint64 // the latest allocation
 
 	unstamped int  // suspects since the last stamp
 	noStamps  bool // the backend cannot stamp after all
@@ -123,7 +124,7 @@ func (s *core) cover() error {
 	if err != nil {
 		return err
 	}
-	err = s.dev.call(func() error {
+	err = s.touch(func() error {
 		if s.admitter != nil {
 			if err := s.admitter.Admit(); err != nil {
 				return err

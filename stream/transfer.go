@@ -73,6 +73,9 @@ func (s *core) transfer(ctx context.Context, j *job, uses []Use, bytes int64, is
 		j.staged, j.piece = n, nil
 		err := s.step(ctx, j, uses, func() error {
 			piece, err := issue(offset, n)
+			if piece == nil && err == nil && issued != nil && n > 0 {
+				return report.New("its issue function returned no piece")
+			}
 			if piece != nil {
 				j.piece = &heldPiece{Piece: piece, holders: 1, offset: offset, n: n}
 				if issued != nil {
@@ -126,8 +129,8 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 	}
 	callbacks := c.callbacks.queued
 	result := c.read(ctx, &j, uses, bytes, issue, deliver)
-	if timeout, ok := result.(*TimeoutError); ok { //nolint:errorlint // our own
-		return timeout
+	if timedOut(result) {
+		return result
 	}
 	target := j.point.seq
 	if target == 0 { // nothing was queued
@@ -163,6 +166,9 @@ func (s *core) read(ctx context.Context, j *job, uses []Use, bytes int64, issue 
 	collect := func(keep int) error {
 		for len(inFlight) > keep {
 			h := inFlight[0]
+			if j.point.status != nil { // it failed before this wait began
+				return errInterrupted
+			}
 			if err := s.await(ctx, h.seq); err != nil {
 				return err
 			}

@@ -16,8 +16,10 @@ import (
 // two streams that need each other's cannot deadlock.
 type turn struct {
 	taken   bool
+	unbound bool            // its holder is on a fast path, and skips Config.Bind
 	waiters []chan struct{} // first come, first served
 	caller  uint64          // the thread of the Call being issued, or 0
+	awaits  *core           // the stream whose turn that Call is waiting for
 	changed wait.Cond       // broadcast when it is given up, and when a marker is placed
 }
 
@@ -37,6 +39,17 @@ func (s *core) takeTurn(ctx context.Context) error {
 	if s.insideCall() {
 		return errReentered
 	}
+	if s.turn.caller != 0 {
+		if mine := s.dev.callersStream(); mine != nil {
+			for next := s; next != nil; next = next.turn.awaits {
+				if next == mine {
+					return errReentered
+				}
+			}
+			mine.turn.awaits = s
+			defer func() { mine.turn.awaits = nil }()
+		}
+	}
 	granted := make(chan struct{})
 	s.turn.waiters = append(s.turn.waiters, granted)
 	s.dev.unlocked(func() {
@@ -53,8 +66,11 @@ func (s *core) takeTurn(ctx context.Context) error {
 }
 
 func (s *core) endTurn() {
-	s.open = 0
+	s.open, s.turn.unbound = 0, false
 	s.turn.changed.Broadcast()
+	if len(s.callbacks.dependents) > 0 {
+		s.callbacks.wakeDependents()
+	}
 	if len(s.turn.waiters) > 0 {
 		close(s.turn.waiters[0])
 		s.turn.waiters = s.turn.waiters[1:]
@@ -64,6 +80,25 @@ func (s *core) endTurn() {
 	if s.closed {
 		s.settle()
 	}
+}
+
+// touch calls the backend in the stream's turn.
+func (s *core) touch(fn func() error) error {
+	if s.turn.unbound {
+		return s.dev.call(fn)
+	}
+	return s.dev.callBound(fn)
+}
+
+// callersStream gives a stream whose Call the caller is, if any.
+func (d *Device) callersStream() *core {
+	me := whoami.Thread()
+	for s := range d.streams {
+		if s.turn.caller == me {
+			return s
+		}
+	}
+	return nil
 }
 
 // insideCall reports whether the caller is this stream's own Call, which is

@@ -151,7 +151,12 @@ func (d *Device) nextPause(newWork bool) time.Duration {
 func (s *core) notify() {
 	defer s.endTurn()
 	d := s.dev
-	if err := d.callBound(func() error { return s.notifier.Notify(d.signal) }); err != nil {
+	if err := d.callBound(func() error {
+		if s.admitter != nil && s.admitter.Admit() != nil {
+			return nil // the slow tick finds the end
+		}
+		return s.notifier.Notify(d.signal)
+	}); err != nil {
 		s.notifier, s.tracker.notified = nil, 0
 		s.complain(err)
 		d.watcher.nudge()

@@ -14,7 +14,8 @@ type Kind uint8
 
 const (
 	// Call is any code that queues work. It may have queued some even if it
-	// fails. It runs locked to its thread, and must not use its own stream.
+	// fails. It runs under [Config.Bind], and gets an error if it uses its own stream.
+	// The other kinds do without both, for speed: they must not call this package.
 	Call Kind = iota
 	// Kernel is a single launch, which queued nothing if it failed.
 	Kernel

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/internal/driver"
 )
@@ -89,8 +90,6 @@ var memoryCases = []testCase{
 		stillHeld("MemHostAlloc")
 		g.stream()
 		stillHeld("StreamCreate")
-		g.ok(result(g.ModuleGetFunction(module, "saxpy")))
-		stillHeld("ModuleGetFunction")
 		g.ok(g.MemFreeAsync(p, g.other))
 		g.ok(g.StreamSynchronize(g.other))
 		stillHeld("MemFreeAsync")
@@ -99,5 +98,21 @@ var memoryCases = []testCase{
 		g.ok(g.EventRecord(event, g.s))
 		g.ok(g.EventDestroy(event))
 		stillHeld("EventDestroy")
+		g.ok(result(g.ModuleGetFunction(module, "saxpy")))
+		stillHeld("ModuleGetFunction")
+	}},
+	{name: "loading a kernel makes other streams wait for a running one", run: func(g *rig) {
+		module := g.load()
+		g.release(func() driver.Result { return g.ModuleUnload(module) })
+		g.launch(g.other, "noop")
+		g.sync()
+		open := g.hold(g.s)
+		defer open()
+		g.ok(result(g.ModuleGetFunction(module, "saxpy")))
+		g.launch(g.other, "noop")
+		// Something that must not happen has no signal, so it is given time to.
+		for end := time.Now().Add(20 * time.Millisecond); time.Now().Before(end); {
+			require.Equal(g.t, driver.NotReady, g.StreamQuery(g.other))
+		}
 	}},
 }

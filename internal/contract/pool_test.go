@@ -48,8 +48,10 @@ var poolCases = []testCase{
 		g.ok(g.MemFreeAsync(g.allocFrom(pool, block, g.s), g.s))
 		assert.Equal(g.t, reserved, g.reserved(pool))
 	}},
-	{name: "a trim needs a synchronize and not a query", run: func(g *rig) { trimAfterSync(g, g.s) }},
-	{name: "a synchronize of another stream also allows a trim", run: func(g *rig) { trimAfterSync(g, g.other) }},
+	{name: "a trim needs a synchronize of the stream that freed", run: func(g *rig) {
+		trimAfterSync(g, func(driver.Event) driver.Result { return g.StreamSynchronize(g.s) })
+	}},
+	{name: "a synchronize of a later event also allows a trim", run: func(g *rig) { trimAfterSync(g, g.EventSynchronize) }},
 	{name: "a synchronize trims to the threshold", run: func(g *rig) {
 		pool := g.pool()
 		g.ok(g.MemPoolSetThreshold(pool, 0))
@@ -72,15 +74,20 @@ var poolCases = []testCase{
 	}},
 }
 
-// trimAfterSync frees a block on g.s, and only after that is done synchronizes on.
-func trimAfterSync(g *rig, on driver.Stream) {
+// trimAfterSync frees a block on g.s, and only after that is done synchronizes.
+func trimAfterSync(g *rig, synchronize func(later driver.Event) driver.Result) {
 	pool := g.pool()
+	later, r := g.EventCreate(false)
+	g.ok(r)
+	g.release(func() driver.Result { return g.EventDestroy(later) })
 	g.ok(g.MemFreeAsync(g.allocFrom(pool, block, g.s), g.s))
+	g.ok(g.EventRecord(later, g.s))
 	g.ok(poll(func() driver.Result { return g.StreamQuery(g.s) }))
+	g.ok(g.StreamSynchronize(g.other))
 	g.ok(g.MemPoolTrimTo(pool, 0))
-	assert.GreaterOrEqual(g.t, g.reserved(pool), block, "after a query")
+	assert.GreaterOrEqual(g.t, g.reserved(pool), block, "after a query, and a synchronize of another stream")
 
-	g.ok(g.StreamSynchronize(on))
+	g.ok(synchronize(later))
 	g.ok(g.MemPoolTrimTo(pool, 0))
 	assert.Zero(g.t, g.reserved(pool), "after a synchronize")
 }

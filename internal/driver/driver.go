@@ -112,6 +112,7 @@ type Driver interface {
 	EventDestroy(Event) Result
 	EventRecord(Event, Stream) Result
 	EventQuery(Event) Result
+	EventSynchronize(Event) Result
 	EventElapsedTime(start, end Event) (milliseconds float32, r Result)
 
 	// ModuleLoad takes a checked image, PTX with its final NUL, and gives the

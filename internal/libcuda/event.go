@@ -26,3 +26,7 @@ func (l *library) EventElapsedTime(start, end driver.Event) (float32, driver.Res
 	r := callIn(f, l.eventElapsedTime, f.Out(0), uintptr(start), uintptr(end))
 	return f.Float32(0), r
 }
+
+func (l *library) EventSynchronize(e driver.Event) driver.Result {
+	return call(l.eventSynchronize, uintptr(e))
+}

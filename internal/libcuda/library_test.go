@@ -123,6 +123,7 @@ func TestStreamsAndEvents(t *testing.T) {
 	assert.Equal(t, driver.NotReady, g.StreamQuery(other))
 	close(proceed)
 	g.ok(g.StreamSynchronize(other))
+	g.ok(g.EventSynchronize(end))
 	g.ok(g.EventQuery(end))
 
 	ms := must(g.EventElapsedTime(start, end))(t)

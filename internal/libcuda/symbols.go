@@ -7,18 +7,18 @@ import (
 
 // procs holds the driver's functions. Those of a feature are all zero or all set.
 type procs struct {
-	driverGetVersion, deviceGetCount, deviceGet, deviceGetName, deviceGetAttribute   uintptr
-	deviceTotalMem                                                                   uintptr
-	devicePrimaryCtxRetain, devicePrimaryCtxRelease, ctxPushCurrent, ctxPopCurrent   uintptr
-	ctxGetCurrent, ctxGetDevice, threadExchangeStreamCaptureMode                     uintptr
-	memGetInfo, memAlloc, memFree, pointerGetAttribute, memHostAlloc, memFreeHost    uintptr
-	memcpyHtoDAsync, memcpyDtoHAsync, memcpyDtoDAsync, memsetD8Async, memsetD16Async uintptr
-	memsetD32Async                                                                   uintptr
-	streamCreate, streamDestroy, streamQuery, streamSynchronize, streamWaitEvent     uintptr
-	streamAddCallback, streamGetCtx, streamIsCapturing                               uintptr
-	eventCreate, eventDestroy, eventRecord, eventQuery, eventElapsedTime             uintptr
-	moduleLoadDataEx, moduleUnload, moduleGetFunction, moduleGetGlobal               uintptr
-	funcGetAttribute, funcSetAttribute, launchKernel                                 uintptr
+	driverGetVersion, deviceGetCount, deviceGet, deviceGetName, deviceGetAttribute         uintptr
+	deviceTotalMem                                                                         uintptr
+	devicePrimaryCtxRetain, devicePrimaryCtxRelease, ctxPushCurrent, ctxPopCurrent         uintptr
+	ctxGetCurrent, ctxGetDevice, threadExchangeStreamCaptureMode                           uintptr
+	memGetInfo, memAlloc, memFree, pointerGetAttribute, memHostAlloc, memFreeHost          uintptr
+	memcpyHtoDAsync, memcpyDtoHAsync, memcpyDtoDAsync, memsetD8Async, memsetD16Async       uintptr
+	memsetD32Async                                                                         uintptr
+	streamCreate, streamDestroy, streamQuery, streamSynchronize, streamWaitEvent           uintptr
+	streamAddCallback, streamGetCtx, streamIsCapturing                                     uintptr
+	eventCreate, eventDestroy, eventRecord, eventQuery, eventSynchronize, eventElapsedTime uintptr
+	moduleLoadDataEx, moduleUnload, moduleGetFunction, moduleGetGlobal                     uintptr
+	funcGetAttribute, funcSetAttribute, launchKernel                                       uintptr
 
 	memPoolCreate, memPoolSetAttribute, memPoolGetAttribute, memPoolTrimTo uintptr
 	memPoolDestroy, memAllocFromPoolAsync, memFreeAsync                    uintptr
@@ -87,6 +87,7 @@ func (p *procs) symbols() []symbol {
 		{"cuEventDestroy_v2", &p.eventDestroy, required},
 		{"cuEventRecord", &p.eventRecord, required},
 		{"cuEventQuery", &p.eventQuery, required},
+		{"cuEventSynchronize", &p.eventSynchronize, required},
 		{"cuEventElapsedTime", &p.eventElapsedTime, required},
 		{"cuModuleLoadDataEx", &p.moduleLoadDataEx, required},
 		{"cuModuleUnload", &p.moduleUnload, required},

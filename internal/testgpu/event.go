@@ -12,6 +12,8 @@ type event struct {
 	// Its last record went to a stream or into a capture. A new event has neither.
 	mark    *mark
 	capture *capture
+	stream  *stream // where mark is
+	serial  uint64  // and its place there
 }
 
 // EventCreate implements driver.Driver.
@@ -61,7 +63,9 @@ func (d *Driver) EventRecord(h driver.Event, on driver.Stream) driver.Result {
 	e.mark, e.capture = nil, s.capture
 	if s.capture == nil {
 		e.mark = new(mark)
-		s.push(&work{then: e.mark.reach})
+		w := &work{then: e.mark.reach}
+		s.push(w)
+		e.stream, e.serial = s, w.serial
 	}
 	return driver.Success
 }
@@ -107,6 +111,26 @@ func (d *Driver) EventQuery(h driver.Event) (r driver.Result) {
 		return r
 	}
 	return e.state()
+}
+
+// EventSynchronize implements driver.Driver.
+func (d *Driver) EventSynchronize(h driver.Event) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	e, r := resolve(d, OpEventSynchronize, d.events, h)
+	if r != driver.Success {
+		return r
+	}
+	if r := d.disturbCaptures(); r != driver.Success {
+		return r
+	}
+	if e.mark == nil {
+		return e.state()
+	}
+	s := e.stream
+	s.await(e.serial)
+	d.observe(s)
+	return s.dev.status
 }
 
 // EventElapsedTime implements driver.Driver.

@@ -343,6 +343,14 @@ func (in *Injector) EventRecord(e driver.Event, s driver.Stream) driver.Result {
 	return in.inner.EventRecord(e, s)
 }
 
+// EventSynchronize implements driver.Driver.
+func (in *Injector) EventSynchronize(e driver.Event) driver.Result {
+	if r := in.before(OpEventSynchronize); r != driver.Success {
+		return r
+	}
+	return in.inner.EventSynchronize(e)
+}
+
 // EventQuery implements driver.Driver.
 func (in *Injector) EventQuery(e driver.Event) driver.Result {
 	if r := in.before(OpEventQuery); r != driver.Success {

@@ -121,7 +121,7 @@ func (d *Driver) MemFree(p driver.Ptr) driver.Result {
 	if a.pool != nil {
 		d.checkUnused(OpMemFree, a)
 		a.pool.used -= a.size
-		a.pool.takeBack(a.size)
+		a.pool.takeBack(a.size, nil)
 	} else if r := a.dev.blockAll(); r != driver.Success {
 		return r
 	}

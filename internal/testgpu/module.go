@@ -23,6 +23,7 @@ type function struct {
 	modimage.Kernel
 	module    *module
 	maxShared int
+	loaded    bool
 }
 
 // newestPTX is the newest ISA that a driver reads, as 10*major + minor.
@@ -159,7 +160,29 @@ func (d *Driver) ModuleGetFunction(h driver.Module, name string) (driver.Functio
 	if !ok {
 		return 0, driver.NotFound
 	}
+	if fn := d.functions[f]; !fn.loaded {
+		fn.loaded = true
+		d.barrier(m.dev)
+	}
 	return f, driver.Success
+}
+
+// barrier is the effect of loading a kernel lazily. The call does not wait, but later
+// work on every stream waits for the work that is queued now.
+func (d *Driver) barrier(dev *device) {
+	var ends []*mark
+	for s := range dev.busy {
+		end := new(mark)
+		s.push(&work{then: end.reach})
+		ends = append(ends, end)
+	}
+	for _, s := range d.streams {
+		for _, end := range ends {
+			if s.dev == dev && !end.reached {
+				s.push(&work{after: end})
+			}
+		}
+	}
 }
 
 // ModuleGetGlobal implements driver.Driver.

@@ -54,6 +54,7 @@ const (
 	OpEventCreate         Op = "EventCreate"
 	OpEventDestroy        Op = "EventDestroy"
 	OpEventRecord         Op = "EventRecord"
+	OpEventSynchronize    Op = "EventSynchronize"
 	OpEventQuery          Op = "EventQuery"
 	OpEventElapsedTime    Op = "EventElapsedTime"
 	OpModuleLoad          Op = "ModuleLoad"
@@ -82,7 +83,7 @@ var allOps = []Op{
 	OpMemcpyHtoDAsync, OpMemcpyDtoHAsync, OpMemcpyDtoDAsync, OpMemsetAsync, OpStreamCreate,
 	OpStreamDestroy, OpStreamQuery, OpStreamSynchronize, OpStreamWaitEvent, OpStreamWriteValue32,
 	OpStreamAddCallback, OpStreamGetCtx, OpStreamIsCapturing, OpEventCreate, OpEventDestroy,
-	OpEventRecord, OpEventQuery, OpEventElapsedTime, OpModuleLoad, OpModuleUnload,
+	OpEventRecord, OpEventQuery, OpEventSynchronize, OpEventElapsedTime, OpModuleLoad, OpModuleUnload,
 	OpModuleGetFunction, OpModuleGetGlobal, OpModuleFunctionNames, OpFuncGetParamInfo,
 	OpFuncGetAttribute, OpFuncSetAttribute, OpLaunchKernel, OpStreamBeginCapture,
 	OpStreamEndCapture, OpGraphInstantiate, OpGraphLaunch, OpGraphExecDestroy, OpGraphDestroy,

@@ -13,8 +13,9 @@ type pool struct {
 	used     int64
 	backlogs map[*stream]*backlog
 	// unobserved bytes are free and can be reused, but not given back until a
-	// synchronize has seen that. Then they are spare.
-	unobserved, spare int64
+	// synchronize of the stream that freed them has seen that. Then they are spare.
+	unobserved map[*stream]int64
+	spare      int64
 }
 
 // backlog is a pool's frees that are still queued on one stream.
@@ -39,7 +40,13 @@ func (p *pool) reserve(bytes int64, s *stream) bool {
 		return false
 	}
 	p.used += bytes
-	take(&p.unobserved, &bytes)
+	for freer, n := range p.unobserved {
+		if take(&n, &bytes); n > 0 {
+			p.unobserved[freer] = n
+			break
+		}
+		delete(p.unobserved, freer)
+	}
 	take(&p.spare, &bytes)
 	if b := p.backlogs[s]; b != nil {
 		b.claimed += take(&b.bytes, &bytes)
@@ -77,7 +84,7 @@ func (p *pool) queueFree(bytes int64, s *stream) func() {
 	return func() {
 		take(&b.claimed, &bytes)
 		b.bytes -= bytes
-		p.takeBack(bytes)
+		p.takeBack(bytes, s)
 		if b.last == done {
 			delete(p.backlogs, s)
 		}
@@ -85,19 +92,28 @@ func (p *pool) queueFree(bytes int64, s *stream) func() {
 	}
 }
 
-func (p *pool) takeBack(bytes int64) {
-	if p.destroyed {
+// takeBack takes bytes that s has freed. A nil s freed them synchronously.
+func (p *pool) takeBack(bytes int64, s *stream) {
+	switch {
+	case p.destroyed:
 		p.resize(-bytes)
-		return
+	case s == nil:
+		p.spare += bytes
+	default:
+		p.unobserved[s] += bytes
 	}
-	p.unobserved += bytes
 }
 
-// observe is a synchronize's effect: it sees finished frees, and trims to keep.
-func (p *pool) observe(keep int64) {
-	p.spare += p.unobserved
-	p.unobserved = 0
-	p.trim(keep)
+// observe is the effect of a synchronize of s, or of an event in it: the device's
+// pools see the frees that s has finished, and trim to their thresholds.
+func (d *Driver) observe(s *stream) {
+	for _, p := range d.pools {
+		if p.dev == s.dev {
+			p.spare += p.unobserved[s]
+			delete(p.unobserved, s)
+			p.trim(p.threshold)
+		}
+	}
 }
 
 func (p *pool) trim(keep int64) {
@@ -117,7 +133,7 @@ func (d *Driver) MemPoolCreate(h driver.Device) (driver.Pool, driver.Result) {
 		return 0, dev.status
 	}
 	handle := driver.Pool(d.nextSerial())
-	d.pools[handle] = &pool{owned: owned{dev}, backlogs: map[*stream]*backlog{}}
+	d.pools[handle] = &pool{owned: owned{dev}, backlogs: map[*stream]*backlog{}, unobserved: map[*stream]int64{}}
 	return handle, driver.Success
 }
 
@@ -174,7 +190,11 @@ func (d *Driver) MemPoolDestroy(h driver.Pool) driver.Result {
 	}
 	delete(d.pools, h)
 	p.destroyed = true
-	p.observe(0)
+	for _, bytes := range p.unobserved {
+		p.spare += bytes
+	}
+	clear(p.unobserved)
+	p.trim(0)
 	return driver.Success
 }
 

@@ -165,11 +165,7 @@ func (d *Driver) StreamSynchronize(h driver.Stream) driver.Result {
 		return r
 	}
 	s.await(d.serial)
-	for _, p := range d.pools {
-		if p.dev == s.dev {
-			p.observe(p.threshold)
-		}
-	}
+	d.observe(s)
 	return s.dev.status
 }
 

@@ -136,6 +136,13 @@ API cuEventQuery(CUevent event) {
   return RESULT(e->behind_fault ? report_fault(e->device) : OK);
 }
 
+API cuEventSynchronize(CUevent event) {
+  LOCKED;
+  OBJECT(e, event, EVENT);
+  for (uint64_t ticket = e->ticket; ticket > callbacks_done;) pthread_cond_wait(&changed, &mutex);
+  return RESULT(e->behind_fault ? report_fault(e->device) : OK);
+}
+
 API cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
   LOCKED;
   OBJECT(from, start, EVENT);

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package site
+
+func returnAddresses(*path, int) {}
+
+const readsPaths = false
