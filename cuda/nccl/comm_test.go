@@ -302,7 +302,8 @@ func TestAGroupsFailureEndsItsCollectives(t *testing.T) {
 			assert.ErrorIs(t, failure, cause)
 
 			load()
-			require.NoError(t, g.Reset(r.ctx))
+			err := g.Reset(r.ctx) // one rank may have seen another's abort before its own
+			require.True(t, cuda.ResultOK(err), err)
 			require.NoError(t, run(-1))
 			assert.NoError(t, expect(r.ctx, streams[0], data[0], size*size))
 		})

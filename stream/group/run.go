@@ -198,9 +198,10 @@ func (r *run) step(w wait, step int, fn func(context.Context, int) error) error 
 		steps.End()
 	}
 	if failure == nil { // so fn failed, if at all, on a closed group
-		return found.besides(nil, nil)
+		return found.besides(nil)
 	}
-	return found.besides(failure, failure)
+	found.dropEchoes(failure)
+	return found.besides(failure)
 }
 
 // expire fails the group at the rank that is furthest behind, if any is busy.

@@ -48,9 +48,10 @@ func (g *Group[S]) Sync(ctx context.Context) error {
 		}
 	}
 	if failure := r.check(); failure != nil {
-		return found.besides(failure, failure)
+		found.dropEchoes(failure)
+		return found.besides(failure)
 	}
-	return found.besides(nil, timeout)
+	return found.besides(timeout)
 }
 
 // Reset lets a group that has failed run again. Call it once the state has been
@@ -58,8 +59,9 @@ func (g *Group[S]) Sync(ctx context.Context) error {
 // keeps its marks. Sources that were aborted have to be made and watched anew.
 //
 // Reset waits for all work, with the same deadline as Sync, and drains the streams.
-// It drops the failures that have the same cause as the group's. Any others come
-// back in a *stream.SyncError, and the group is reset all the same.
+// It drops the failures that have the same cause as the group's. Any others, such
+// as another rank's own view of a lost peer, come back as a *stream.SyncError's
+// Deferred. So stream.ResultOK tells whether the group was reset.
 //
 // It refuses if a rank's device is poisoned or its stream is closed. A group that
 // has not failed is left alone.
@@ -81,7 +83,8 @@ func (g *Group[S]) Reset(ctx context.Context) error {
 	if refusal != nil {
 		refusal = report.Errorf("reset refused: %w\n%w", refusal, failure)
 	}
-	return found.besides(failure, refusal)
+	found.dropEchoes(failure)
+	return (&drained{deferred: slices.Concat(found.work, found.deferred)}).besides(refusal)
 }
 
 // settle waits until every rank is idle and drained.
@@ -154,15 +157,17 @@ func (d *drained) add(err error) (cause error) {
 	return cause
 }
 
-// besides gives result, with all that was drained and is no echo of failure.
-func (d *drained) besides(failure *Error, result error) error {
-	if failure != nil {
-		known := causes(nil, failure)
-		d.work = slices.DeleteFunc(d.work, func(err error) bool {
-			return errors.Is(err, failure.Err) && len(causes(nil, failure.Err)) == 0 ||
-				slices.ContainsFunc(causes(nil, err), func(cause error) bool { return slices.Contains(known, cause) })
-		})
-	}
+func (d *drained) dropEchoes(failure *Error) {
+	known := causes(nil, failure)
+	anonymous := len(causes(nil, failure.Err)) == 0
+	d.work = slices.DeleteFunc(d.work, func(err error) bool {
+		return anonymous && errors.Is(err, failure.Err) ||
+			slices.ContainsFunc(causes(nil, err), func(cause error) bool { return slices.Contains(known, cause) })
+	})
+}
+
+// besides gives result, with all that was drained.
+func (d *drained) besides(result error) error {
 	if len(d.work) == 0 && len(d.deferred) == 0 {
 		return result
 	}
