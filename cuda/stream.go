@@ -219,6 +219,9 @@ func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buff
 		told := fn
 		fn = func(ctx context.Context, _ error) error { return told(ctx, err) }
 	}
+	if s.valid() && fn != nil && s.own.dev.d.config.Callback != nil {
+		fn = s.own.dev.d.config.Callback(fn)
+	}
 	s.core().Callback(&w, fn, uses...)
 	runtime.KeepAlive(buffers)
 	runtime.KeepAlive(s)

@@ -18,7 +18,8 @@ type Point struct {
 func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
 	p := new(Point)
 	uses = readOnly(uses)
-	j := job{work: s.fill(w), point: p, observes: true}
+	work := s.fill(w)
+	j := job{work: &work, point: p, observes: true}
 	if issue == nil {
 		j.work.Kind, issue = Bookkeeping, func() error { return nil }
 	}

@@ -19,7 +19,11 @@ import (
 // A stream holds 256 unfinished pieces of work; at that bound Submit waits.
 // It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
-	j := job{work: s.fill(w)}
+	j := job{work: w}
+	if w == nil || s.lacksSite(w) { // otherwise the copy is worth avoiding
+		filled := s.fill(w)
+		j.work = &filled
+	}
 	c := s.lock()
 	if c == nil {
 		_ = homeless(&j, uses) // recorded where there is a device to record it
@@ -35,7 +39,7 @@ func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 // job is a submission in progress. Its uses are passed beside it: as a field they
 // would escape to the heap along with the strings.
 type job struct {
-	work   Work
+	work   *Work
 	launch uint64
 	staged int64
 	piece  *heldPiece // set by the issue function
@@ -53,10 +57,14 @@ func (s *Stream) fill(w *Work) (filled Work) {
 	if w != nil {
 		filled = *w
 	}
-	if filled.PC == 0 && s != nil && s.core != nil && s.core.dev.blame {
-		filled.PC = site.Caller(2)
+	if s.lacksSite(&filled) {
+		filled.PC = site.Caller(2 + max(filled.CallerSkip, 0))
 	}
 	return filled
+}
+
+func (s *Stream) lacksSite(w *Work) bool {
+	return w.PC == 0 && s != nil && s.core != nil && s.core.dev.blame
 }
 
 func (s *core) number(j *job) {
@@ -70,7 +78,7 @@ func (s *core) number(j *job) {
 func homeless(j *job, uses []Use) error {
 	for i := range uses {
 		if x := uses[i].data; x != nil {
-			err := &WorkError{Work: (&core{dev: x.dev}).describe(&j.work, 0, uses), Err: errNilStream}
+			err := &WorkError{Work: (&core{dev: x.dev}).describe(j.work, 0, uses), Err: errNilStream}
 			spoil(nil, uses, err)
 			x.dev.Record(err)
 			return err
@@ -121,7 +129,7 @@ func (s *core) fail(j *job, uses []Use, reason error) error {
 }
 
 func (s *core) workError(j *job, uses []Use, reason error) *WorkError {
-	err := &WorkError{Work: s.describe(&j.work, j.launch, uses), Err: reason}
+	err := &WorkError{Work: s.describe(j.work, j.launch, uses), Err: reason}
 	switch e := reason.(type) { //nolint:errorlint // only our own, unwrapped, mean a skip
 	case *skip:
 		err.Skipped, err.Err = true, e.mark.root()

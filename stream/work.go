@@ -35,8 +35,10 @@ type Work struct {
 	Label       string // the user's
 	Grid, Block [3]uint32
 	// PC is the user's line, from [runtime.Callers]. The default is the line that
-	// submitted the work. It is ignored when blame is off.
-	PC uintptr
+	// submitted the work, or CallerSkip frames out from it. Both are ignored when
+	// blame is off.
+	PC         uintptr
+	CallerSkip int
 }
 
 // Entry is what a stream's journal knew of a piece of work. It keeps nothing alive.

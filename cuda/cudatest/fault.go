@@ -26,7 +26,7 @@ const (
 	OpLaunch     Op = "launch"      // of a kernel
 	OpLoadModule Op = "load module" // of any image
 	OpNewStream  Op = "new stream"  // not a borrowed one
-	OpCallback   Op = "callback"    // a run of a function from [Rig.Callback]
+	OpCallback   Op = "callback"    // it still runs, with the fault as its status, and then fails with it
 )
 
 var driverOps = map[Op][]testgpu.Op{
@@ -95,12 +95,8 @@ func (callbackCounter) StreamAddCallback(driver.Stream, func(driver.Result)) dri
 	return driver.Success
 }
 
-// Callback wraps a function for [cuda.Stream.Callback], so that [OpCallback] and [Sweep]
-// can fail it. fn then still runs, with the fault as its status, and the callback fails
-// with the fault whatever fn returns.
-//
-// To give a bad status to a callback that cannot be wrapped, fail the work before it.
-func (r *Rig) Callback(fn func(ctx context.Context, status error) error) func(context.Context, error) error {
+// failing wraps every callback, so that OpCallback and Sweep can fail it.
+func (r *Rig) failing(fn func(ctx context.Context, status error) error) func(context.Context, error) error {
 	return func(ctx context.Context, status error) error {
 		code := r.callbacks.StreamAddCallback(0, nil)
 		if code == driver.Success {

@@ -77,12 +77,12 @@ func TestAFailedCallbackStillRuns(t *testing.T) {
 	r.Inject(cudatest.Fault{Op: cudatest.OpCallback, Nth: 2})
 	s, own := newStream(t, r.Device), errors.New("its own")
 	var told error
-	fn := r.Callback(func(_ context.Context, status error) error {
+	fn := func(_ context.Context, status error) error {
 		if told = status; status != nil {
 			return own
 		}
 		return nil
-	})
+	}
 	s.Callback(fn)
 	require.NoError(t, s.Sync(t.Context()))
 	s.Callback(fn)

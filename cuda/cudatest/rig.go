@@ -158,7 +158,7 @@ func (r *Rig) open(c Config) error {
 
 func (r *Rig) observing(ordinal int) cuda.DeviceOption {
 	return func(c *setup.Device) {
-		c.Driver = r.faults
+		c.Driver, c.Callback = r.faults, r.failing
 		c.Collected = func(info finalizer.Info) {
 			r.mu.Lock()
 			defer r.mu.Unlock()

@@ -23,7 +23,7 @@ const sweepCode driver.Result = 304
 var mostCalls = map[testgpu.Op]int{testgpu.OpEventQuery: 32, testgpu.OpStreamQuery: 32, testgpu.OpCtxPushCurrent: 256}
 
 // Sweep runs fn once as it is, and then again for each driver call from open to shutdown,
-// and each run of a [Rig.Callback], with that one failing. Every run has a new Rig. The
+// and each run of a callback, with that one failing. Every run has a new Rig. The
 // code is 304, operating system, which is not fatal. Waiting repeats some calls, so only
 // the first 32 of each query and the first 256 bindings of the context are failed.
 //

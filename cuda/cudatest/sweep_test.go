@@ -89,7 +89,7 @@ func (u *session) buffers(mod *cuda.Module, first, second *cuda.Stream) error {
 	second.WaitEvent(end)
 	cuda.Copy[float32](second, z, y)
 	cuda.Copy[float32](second, pinned, z)
-	second.Callback(u.Callback(func(_ context.Context, status error) error { return status }), z.In())
+	second.Callback(func(_ context.Context, status error) error { return status }, z.In())
 
 	want, got := []float32{3, 6}, make([]float32, 2)
 	if err := errors.Join(read(u, second, z, want), end.Wait(u.ctx), start.Wait(u.ctx)); err != nil {

@@ -4,20 +4,16 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/ebitengine/purego"
-
 	"github.com/gpusink/gpusink/internal/dl"
 )
 
 // callWithID calls a function whose third parameter is an ncclUniqueId by value.
 // System V copies it to the stack, and it takes no register. So the other four
-// come first, then two words to fill the registers, then its sixteen: more than
-// a Frame passes.
-func callWithID(_ *dl.Frame, fn, comm, size uintptr, id ID, rank, config uintptr) result {
+// come first, then two words to fill the registers, then its sixteen.
+func callWithID(f *dl.Frame, fn, comm, size uintptr, id ID, rank, config uintptr) result {
 	args := []uintptr{comm, size, rank, config, 0, 0}
 	for word := range slices.Chunk(id[:], 8) {
 		args = append(args, uintptr(binary.LittleEndian.Uint64(word)))
 	}
-	r, _, _ := purego.SyscallN(fn, args...)
-	return result(r)
+	return result(f.Call(fn, args...))
 }

@@ -8,7 +8,7 @@ import (
 
 // The limits of one Frame.
 const (
-	MaxArgs = 16
+	MaxArgs = 22
 	Slots   = 8
 )
 

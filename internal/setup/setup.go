@@ -3,6 +3,7 @@
 package setup
 
 import (
+	"context"
 	"time"
 
 	"github.com/gpusink/gpusink/finalizer"
@@ -20,6 +21,8 @@ type Device struct {
 
 	// Driver replaces the real one.
 	Driver driver.Driver
+	// Callback wraps each function that is given to Stream.Callback.
+	Callback func(func(context.Context, error) error) func(context.Context, error) error
 	// Collected is told of each resource that is released because it was collected.
 	Collected func(finalizer.Info)
 }

@@ -41,7 +41,6 @@ func TestBadAccessFaults(t *testing.T) {
 
 func TestNothingMovesUntilAFaultIsReported(t *testing.T) {
 	simulate(t, testgpu.Config{}, func(g *sim) {
-		must(g.ModuleGetFunction(g.module, "trap")) // or loading it would wait for the hold
 		report, release := g.HoldReport(0), g.Hold(g.other)
 		done, late := must(g.EventCreate(false)), must(g.EventCreate(false))
 		g.ok(g.EventRecord(done, g.s))

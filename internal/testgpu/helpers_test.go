@@ -37,6 +37,9 @@ func simulate(t *testing.T, config testgpu.Config, body func(*sim)) {
 		g.ctx = must(g.PrimaryCtxRetain(0))
 		g.ok(g.CtxPushCurrent(g.ctx))
 		g.module = g.load()
+		for _, name := range must(g.ModuleFunctionNames(g.module)) { // loading one later would wait for a hold
+			must(g.ModuleGetFunction(g.module, name))
+		}
 		g.s, g.other = must(g.StreamCreate()), must(g.StreamCreate())
 		body(g)
 	})

@@ -94,6 +94,7 @@ func TestFullPoolWaitsForAnotherStreamsFree(t *testing.T) {
 		g.is(driver.NotReady, g.StreamQuery(g.other))
 		release()
 		g.ok(g.StreamSynchronize(g.other))
+		g.ok(g.StreamSynchronize(g.s))
 		assert.EqualValues(g.t, size, g.Live().PoolReserved)
 
 		g.ok(g.MemPoolDestroy(pool))

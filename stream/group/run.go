@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/stream"
+	"github.com/gpusink/gpusink/internal/steps"
 )
 
 // tick is how often a busy group looks at the ranks whose own devices are idle,
@@ -24,7 +24,7 @@ type run struct {
 	// mu is held while the failure spreads, so whoever sees it set finds every rank
 	// halted, and can load its state without having that marked too.
 	mu       sync.Mutex
-	ranks    []*stream.Steps // fixed once start returns
+	ranks    []steps.Steps // fixed once start returns
 	failure  *Error
 	stopped  bool
 	watching bool
@@ -37,16 +37,20 @@ func start[S Member](members []S) (*run, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for rank, member := range members {
-		var steps *stream.Steps
+		var followed steps.Steps
 		err := report.Call(func() (err error) { // a nil interface panics
-			steps, err = member.Progress().Steps(r.failed, func() { r.fail(rank, -1, nil) })
+			s := steps.Handle(member.Progress()).Stream()
+			if s == nil {
+				return report.New("the stream is nil or was not made by a device")
+			}
+			followed, err = s.Follow(r.failed, func() { r.fail(rank, -1, nil) })
 			return err
 		})
 		if err != nil {
 			r.stopLocked()
 			return nil, &PlacementError{Rank: rank, Err: err}
 		}
-		r.ranks = append(r.ranks, steps)
+		r.ranks = append(r.ranks, followed)
 	}
 	return r, nil
 }

@@ -5,11 +5,11 @@ import (
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/steps"
 )
 
-// Steps divides a stream's work into numbered steps, and keeps the stream's first
-// failure with its step, whoever drains the sink. Package group is built on it.
-type Steps struct {
+// stepper implements steps.Steps, on which package group is built.
+type stepper struct {
 	stream *core
 	until  context.Context
 	notify func()
@@ -22,41 +22,13 @@ type Steps struct {
 	work, callbacks       spans // of the steps before current
 	interrupts, delivered uint64
 	declared              error // what Stream.Fail was given
-	failure               StepState
+	failure               steps.State
 	open, halted, stopped bool
-}
-
-// StepState is where a stream is, or where it first failed.
-type StepState struct {
-	// Step is the step of Err, and otherwise the oldest that is unfinished or else
-	// the latest. It is -1 before the first.
-	Step int
-	Err  error
-	// Suspect is true if Err is a fault that this stream's work may have caused.
-	Suspect bool
-
-	Busy  bool  // it has unfinished work or callbacks
-	Fatal error // the device's *PoisonedError, even if Err came first
 }
 
 type stepsKey struct{}
 
-// Steps starts dividing the stream's work. A stream has one Steps at a time.
-//
-// notify is called, perhaps more than once, when the stream has failed; it may
-// call State. Once until has ended, the stream fails with its cause, as by
-// [Stream.Fail], before any more work is taken as good. The contexts of running
-// callbacks then end, and the rest of an open step is skipped.
-func (p Progress) Steps(until context.Context, notify func()) (*Steps, error) {
-	s := p.stream
-	switch {
-	case s == nil:
-		return nil, errNilStream
-	case until == nil:
-		return nil, errNilContext
-	case notify == nil:
-		return nil, report.Errorf("follow the steps of %s: %w", s.name(), errNilFunc)
-	}
+func (s *core) Follow(until context.Context, notify func()) (steps.Steps, error) {
 	d := s.dev
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -66,7 +38,7 @@ func (p Progress) Steps(until context.Context, notify func()) (*Steps, error) {
 	if s.ctx.Value(stepsKey{}) == s {
 		return nil, report.Errorf("%s is already a rank of a group", s.name())
 	}
-	t := &Steps{
+	t := &stepper{
 		stream: s, until: until, notify: notify, own: s.ctx, current: -1,
 		interrupts: s.interrupts, delivered: s.errs.Stats().Delivered,
 	}
@@ -77,13 +49,10 @@ func (p Progress) Steps(until context.Context, notify func()) (*Steps, error) {
 	return t, nil
 }
 
-func (t *Steps) claimed() context.Context { return context.WithValue(t.own, stepsKey{}, t.stream) }
+func (t *stepper) claimed() context.Context { return context.WithValue(t.own, stepsKey{}, t.stream) }
 
-// locked runs fn with the lock held, unless t is nil, zero or stopped.
-func (t *Steps) locked(fn func(*core)) {
-	if t == nil || t.stream == nil {
-		return
-	}
+// locked runs fn with the lock held, unless t is stopped.
+func (t *stepper) locked(fn func(*core)) {
 	t.stream.dev.mu.Lock()
 	defer t.stream.dev.mu.Unlock()
 	if !t.stopped {
@@ -91,8 +60,7 @@ func (t *Steps) locked(fn func(*core)) {
 	}
 }
 
-// Begin opens a step. All that is queued until the next Begin belongs to it.
-func (t *Steps) Begin(step int) {
+func (t *stepper) Begin(step int) {
 	t.locked(func(s *core) {
 		t.look()
 		t.seal()
@@ -103,8 +71,7 @@ func (t *Steps) Begin(step int) {
 	})
 }
 
-// End closes the open step, so that work is no longer skipped.
-func (t *Steps) End() {
+func (t *stepper) End() {
 	t.locked(func(s *core) {
 		if t.open = false; t.halted {
 			s.ctx, s.ended = t.claimed(), nil
@@ -112,8 +79,7 @@ func (t *Steps) End() {
 	})
 }
 
-// State calls no backend, and consumes nothing.
-func (t *Steps) State() (state StepState) {
+func (t *stepper) State() (state steps.State) {
 	t.locked(func(s *core) {
 		t.look()
 		t.haltIfDue()
@@ -125,8 +91,7 @@ func (t *Steps) State() (state StepState) {
 	return state
 }
 
-// Poll asks the device's sources if no work in flight is having them asked.
-func (t *Steps) Poll() {
+func (t *stepper) Poll() {
 	t.locked(func(s *core) {
 		d := s.dev
 		if d.watcher.running || d.unusable() != nil {
@@ -141,8 +106,7 @@ func (t *Steps) Poll() {
 	})
 }
 
-// Stop leaves the stream as it was found.
-func (t *Steps) Stop() {
+func (t *stepper) Stop() {
 	t.locked(func(s *core) {
 		t.stopped, s.ctx, s.ended = true, t.own, nil
 		s.dev.unwatch(func(src *source) bool { return src == t.source })
@@ -152,30 +116,30 @@ func (t *Steps) Stop() {
 	})
 }
 
-func (t *Steps) busy() bool {
+func (t *stepper) busy() bool {
 	s := t.stream
 	return s.journal.len() > 0 || s.callbacks.queued > s.callbacks.finished
 }
 
-func (t *Steps) polled() error {
+func (t *stepper) polled() error {
 	if t.State().Err != nil {
 		t.notify()
 	}
 	return nil
 }
 
-func (t *Steps) aborted(cause error) error {
+func (t *stepper) aborted(cause error) error {
 	t.locked(func(*core) { t.declared = cause })
 	return t.polled()
 }
 
-func (t *Steps) skipping() context.Context {
+func (t *stepper) skipping() context.Context {
 	ctx, cancel := context.WithCancelCause(t.claimed())
 	cancel(context.Cause(t.until))
 	return ctx
 }
 
-func (t *Steps) haltIfDue() {
+func (t *stepper) haltIfDue() {
 	if t.halted || t.until.Err() == nil {
 		return
 	}

@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/steps"
 )
 
 // spans is the steps whose work, or whose callbacks, have not all ended. It is a
 // Resource that the last of each step holds. So it hears of a step's end before the
 // stream forgets the step, and it is no longer than the stream's own queues.
 type spans struct {
-	owner   *Steps
+	owner   *stepper
 	pending ring[span]
 	sealed  uint64 // the number of the last piece that holds it
 }
@@ -50,7 +51,7 @@ func (p *spans) oldest() int {
 }
 
 // seal ends the current step.
-func (t *Steps) seal() {
+func (t *stepper) seal() {
 	s := t.stream
 	if t.halted || t.failure.Err != nil {
 		return
@@ -66,7 +67,7 @@ func (t *Steps) seal() {
 	}
 }
 
-func (t *Steps) oldest() int {
+func (t *stepper) oldest() int {
 	if t.stream.journal.len() == 0 && t.work.pending.len() == 0 {
 		return t.callbacks.oldest()
 	}
@@ -76,7 +77,7 @@ func (t *Steps) oldest() int {
 var errTaken = report.New("its stream failed, and another call has returned the cause")
 
 // look keeps the stream's failure, if this is the first sight of one.
-func (t *Steps) look() {
+func (t *stepper) look() {
 	s := t.stream
 	if t.halted || t.failure.Err != nil {
 		return
@@ -96,19 +97,19 @@ func (t *Steps) look() {
 	switch _, ofWork := cause.(*WorkError); { //nolint:errorlint // only our own, unwrapped
 	case cause == nil:
 	case ofWork && cause == s.callbacks.failure: //nolint:errorlint // identity
-		t.failure = StepState{Err: cause, Step: t.callbacks.oldest()}
+		t.failure = steps.State{Err: cause, Step: t.callbacks.oldest()}
 	case ofWork && !late: // refused as it was queued
-		t.failure = StepState{Err: cause, Step: t.current}
+		t.failure = steps.State{Err: cause, Step: t.current}
 	default:
-		t.failure = StepState{Err: cause, Step: t.work.oldest()}
+		t.failure = steps.State{Err: cause, Step: t.work.oldest()}
 	}
 }
 
 // fault finds the step of the stream's likeliest suspect.
-func (t *Steps) fault(dead *PoisonedError) StepState {
+func (t *stepper) fault(dead *PoisonedError) steps.State {
 	s := t.stream
 	i := slices.IndexFunc(dead.Suspects, func(e Entry) bool { return e.Stream == s.label })
-	state := StepState{Err: dead, Step: t.work.oldest(), Suspect: i >= 0 || !s.dev.blame}
+	state := steps.State{Err: dead, Step: t.work.oldest(), Suspect: i >= 0 || !s.dev.blame}
 	if i < 0 {
 		return state
 	}
