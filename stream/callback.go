@@ -58,8 +58,8 @@ type callbackKey struct{}
 // With 4,096 callbacks unfinished, Callback waits, unless a callback called it.
 func (s *Stream) Callback(w *Work, fn func(ctx context.Context, status error) error, uses ...Use) {
 	uses = readOnly(uses)
-	work := s.fill(w)
-	j := job{work: &work, observes: true}
+	j := job{observes: true}
+	s.fill(&j.work, w)
 	j.work.Kind = Bookkeeping
 	if j.work.Op == "" {
 		j.work.Op = "callback"
@@ -103,7 +103,7 @@ func (s *core) addCallback(j *job, uses []Use, fn func(context.Context, error) e
 	}
 	d.clock++
 	cs.queued++
-	cb := &callback{fn: fn, work: *j.work, number: cs.queued, clock: d.clock}
+	cb := &callback{fn: fn, work: j.work, number: cs.queued, clock: d.clock}
 	if refusal != nil {
 		cb.status, uses = s.refuseCallback(j, uses, refusal), nil
 	}
@@ -143,7 +143,7 @@ func (s *core) fence(ctx context.Context) error {
 	if s.exclusive {
 		return nil
 	}
-	j := job{work: &Work{Kind: Bookkeeping, Op: "work queued directly"}, fence: true}
+	j := job{work: Work{Kind: Bookkeeping, Op: "work queued directly"}, fence: true}
 	return s.submit(ctx, &j, nil, func() error { return nil })
 }
 

@@ -273,6 +273,6 @@ func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
 		return nil
 	}
 	// It may go over the stream's bound, by one entry for each buffer that is in use.
-	j := job{work: &Work{Kind: Bookkeeping, Op: "free"}}
+	j := job{work: Work{Kind: Bookkeeping, Op: "free"}}
 	return s.issue(&j, held, s.enter(&j, held), nil, func() error { return inOrder(s.backend) })
 }

@@ -27,7 +27,7 @@ func (s *core) enter(j *job, uses []Use) (stamp bool) {
 	}
 	e := s.journal.push()
 	d.unfinished++
-	e.work = *j.work
+	e.work = j.work
 	e.launch, e.clock, e.suspect, e.stamped = j.launch, d.clock, suspect, stamp
 	e.uses, e.staged, e.point = append(e.uses[:0], uses...), j.staged, j.point
 	s.staged += j.staged

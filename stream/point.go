@@ -18,8 +18,8 @@ type Point struct {
 func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
 	p := new(Point)
 	uses = readOnly(uses)
-	work := s.fill(w)
-	j := job{work: &work, point: p, observes: true}
+	j := job{point: p, observes: true}
+	s.fill(&j.work, w)
 	if issue == nil {
 		j.work.Kind, issue = Bookkeeping, func() error { return nil }
 	}

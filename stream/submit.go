@@ -19,11 +19,8 @@ import (
 // A stream holds 256 unfinished pieces of work; at that bound Submit waits.
 // It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
-	j := job{work: w}
-	if w == nil || s.lacksSite(w) { // otherwise the copy is worth avoiding
-		filled := s.fill(w)
-		j.work = &filled
-	}
+	var j job
+	s.fill(&j.work, w)
 	c := s.lock()
 	if c == nil {
 		_ = homeless(&j, uses) // recorded where there is a device to record it
@@ -39,7 +36,7 @@ func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 // job is a submission in progress. Its uses are passed beside it: as a field they
 // would escape to the heap along with the strings.
 type job struct {
-	work   *Work
+	work   Work
 	launch uint64
 	staged int64
 	piece  *heldPiece // set by the issue function
@@ -53,18 +50,13 @@ type job struct {
 
 // fill completes a description. It is called straight from the exported methods,
 // whose caller is the default site.
-func (s *Stream) fill(w *Work) (filled Work) {
+func (s *Stream) fill(filled, w *Work) {
 	if w != nil {
-		filled = *w
+		*filled = *w
 	}
-	if s.lacksSite(&filled) {
+	if filled.PC == 0 && s != nil && s.core != nil && s.core.dev.blame {
 		filled.PC = site.Caller(2 + max(filled.CallerSkip, 0))
 	}
-	return filled
-}
-
-func (s *Stream) lacksSite(w *Work) bool {
-	return w.PC == 0 && s != nil && s.core != nil && s.core.dev.blame
 }
 
 func (s *core) number(j *job) {
@@ -78,7 +70,7 @@ func (s *core) number(j *job) {
 func homeless(j *job, uses []Use) error {
 	for i := range uses {
 		if x := uses[i].data; x != nil {
-			err := &WorkError{Work: (&core{dev: x.dev}).describe(j.work, 0, uses), Err: errNilStream}
+			err := &WorkError{Work: (&core{dev: x.dev}).describe(&j.work, 0, uses), Err: errNilStream}
 			spoil(nil, uses, err)
 			x.dev.Record(err)
 			return err
@@ -129,7 +121,7 @@ func (s *core) fail(j *job, uses []Use, reason error) error {
 }
 
 func (s *core) workError(j *job, uses []Use, reason error) *WorkError {
-	err := &WorkError{Work: s.describe(j.work, j.launch, uses), Err: reason}
+	err := &WorkError{Work: s.describe(&j.work, j.launch, uses), Err: reason}
 	switch e := reason.(type) { //nolint:errorlint // only our own, unwrapped, mean a skip
 	case *skip:
 		err.Skipped, err.Err = true, e.mark.root()

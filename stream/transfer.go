@@ -43,8 +43,8 @@ func (h *heldPiece) drop() {
 // copies those bytes to staging memory and queues their transfer. No other work
 // comes between the pieces. With 32 MiB staged, Write waits.
 func (s *Stream) Write(w *Work, bytes int64, issue func(offset, n int64) (Piece, error), uses ...Use) {
-	work := s.fill(w)
-	j := job{work: &work}
+	var j job
+	s.fill(&j.work, w)
 	j.work.Kind = Copy
 	c := s.lock()
 	if c == nil {
@@ -115,8 +115,8 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 	deliver func(offset, n int64, p Piece), uses ...Use,
 ) error {
 	uses = readOnly(uses)
-	work := s.fill(w)
-	j := job{work: &work, point: new(Point)}
+	j := job{point: new(Point)}
+	s.fill(&j.work, w)
 	j.work.Kind = Copy
 	c := s.lock()
 	if c == nil {

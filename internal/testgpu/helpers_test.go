@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/modimage"
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
@@ -37,8 +38,10 @@ func simulate(t *testing.T, config testgpu.Config, body func(*sim)) {
 		g.ctx = must(g.PrimaryCtxRetain(0))
 		g.ok(g.CtxPushCurrent(g.ctx))
 		g.module = g.load()
-		for _, name := range must(g.ModuleFunctionNames(g.module)) { // loading one later would wait for a hold
-			must(g.ModuleGetFunction(g.module, name))
+		image, err := modimage.Parse(kernels.PTX)
+		require.NoError(t, err)
+		for _, k := range image.Kernels { // loading one later would wait for a hold
+			must(g.ModuleGetFunction(g.module, k.Name))
 		}
 		g.s, g.other = must(g.StreamCreate()), must(g.StreamCreate())
 		body(g)
