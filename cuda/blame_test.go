@@ -91,11 +91,11 @@ func TestTheGuiltyLaunchIsASuspectWhenReportedAtOnce(t *testing.T) {
 func TestWhoeverSeesTheFaultFirstGetsTheBlame(t *testing.T) {
 	for name, see := range map[string]func(*rig, *cuda.Buffer[float32], *cuda.Stream){
 		"a later launch": func(r *rig, _ *cuda.Buffer[float32], _ *cuda.Stream) { r.s.Launch(r.kernel("noop"), one) },
-		"a free":         func(r *rig, b *cuda.Buffer[float32], _ *cuda.Stream) { as[*cuda.PoisonedError](r, b.Close()) },
+		"a free":         func(r *rig, b *cuda.Buffer[float32], _ *cuda.Stream) { is[*cuda.PoisonedError](r, b.Close()) },
 		"a callback":     func(r *rig, _ *cuda.Buffer[float32], _ *cuda.Stream) { <-status(r.s) },
-		"another stream": func(r *rig, _ *cuda.Buffer[float32], s *cuda.Stream) { as[*cuda.PoisonedError](r, s.Sync(r.ctx)) },
+		"another stream": func(r *rig, _ *cuda.Buffer[float32], s *cuda.Stream) { is[*cuda.PoisonedError](r, s.Sync(r.ctx)) },
 		"an allocation": func(r *rig, _ *cuda.Buffer[float32], _ *cuda.Stream) {
-			as[*cuda.PoisonedError](r, second(cuda.Alloc[byte](r.ctx, r.dev, 1)))
+			is[*cuda.PoisonedError](r, second(cuda.Alloc[byte](r.ctx, r.dev, 1)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

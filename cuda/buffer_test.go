@@ -85,9 +85,9 @@ func TestCopyAndSlices(t *testing.T) {
 
 		require.NoError(r, head.Close())
 		assert.Equal(r, []int32{5, 6}, download(r, r.s, tail), "closing a slice leaves the allocation")
-		as[*cuda.ClosedError](r, tryDownload(r, r.s, head))
+		is[*cuda.ClosedError](r, tryDownload(r, r.s, head))
 		require.NoError(r, b.Close())
-		as[*cuda.ClosedError](r, tryDownload(r, r.s, tail))
+		is[*cuda.ClosedError](r, tryDownload(r, r.s, tail))
 		assert.NoError(r, b.Close(), "a second Close")
 	})
 }
@@ -122,8 +122,8 @@ func TestPinnedMemory(t *testing.T) {
 		r.s.Launch(r.kernel("scale"), cuda.Grid1D(4, 4), x.In(), out.Out(), cuda.Value(float32(10)), cuda.Value(int32(4)))
 
 		untouched := func([]float32) error { r.Error("fn ran before the work ended"); return nil }
-		as[*cuda.TimeoutError](r, out.Access(soon(r), untouched))
-		as[*cuda.TimeoutError](r, in.Access(soon(r), untouched))
+		is[*cuda.TimeoutError](r, out.Access(soon(r), untouched))
+		is[*cuda.TimeoutError](r, in.Access(soon(r), untouched))
 		release()
 		mine := errors.New("fn's own")
 		assert.Same(r, mine, must(out.Slice(1, 3))(r).Access(r.ctx, func(v []float32) error {
@@ -139,7 +139,7 @@ func TestPinnedMemoryIsGuarded(t *testing.T) {
 		assert.ErrorContains(r, p.Access(r.ctx, func([]float32) error { panic("oops") }), "panic: oops")
 
 		require.NoError(r, p.Access(r.ctx, func([]float32) error { cuda.Copy(r.s, p, x); return nil }))
-		as[*cuda.MarkedError](r, p.Access(r.ctx, func([]float32) error { return nil }))
+		is[*cuda.MarkedError](r, p.Access(r.ctx, func([]float32) error { return nil }))
 		assert.ErrorContains(r, r.s.Sync(r.ctx), "is being accessed by the host", "Access drained nothing")
 
 		require.NoError(r, p.ClearMark())
@@ -149,6 +149,6 @@ func TestPinnedMemoryIsGuarded(t *testing.T) {
 			assert.NotEqual(r, p.Addr(), other.Addr(), "reused while it was being accessed")
 			return nil
 		}))
-		as[*cuda.ClosedError](r, p.Access(r.ctx, func([]float32) error { return nil }))
+		is[*cuda.ClosedError](r, p.Access(r.ctx, func([]float32) error { return nil }))
 	})
 }

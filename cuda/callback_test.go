@@ -32,7 +32,7 @@ func TestCallbacksRunOnceInOrderAfterTheWork(t *testing.T) {
 			r.s.Callback(func(_ context.Context, status error) error { order = append(order, i); return status })
 			want = append(want, i)
 		}
-		as[*cuda.TimeoutError](r, r.s.Sync(soon(r)))
+		is[*cuda.TimeoutError](r, r.s.Sync(soon(r)))
 		assert.Empty(r, first, "it ran before the work had ended")
 		release()
 		r.sync(r.s)
@@ -101,14 +101,14 @@ func TestCallbacksAndEventsAreToldWithoutConsuming(t *testing.T) {
 		release()
 		assert.NoError(r, <-before)
 		assert.NoError(r, early.Wait(r.ctx))
-		as[*cuda.MisuseError](r, <-after)
-		as[*cuda.MisuseError](r, late.Wait(r.ctx))
-		as[*cuda.MisuseError](r, r.s.Sync(r.ctx))
-		as[*cuda.MisuseError](r, late.Wait(r.ctx))
+		is[*cuda.MisuseError](r, <-after)
+		is[*cuda.MisuseError](r, late.Wait(r.ctx))
+		is[*cuda.MisuseError](r, r.s.Sync(r.ctx))
+		is[*cuda.MisuseError](r, late.Wait(r.ctx))
 
 		assert.NoError(r, <-status(other))
-		as[*cuda.MarkedError](r, <-status(other, b.In()))
-		as[*cuda.MarkedError](r, other.RecordEvent(b.In()).Wait(r.ctx))
+		is[*cuda.MarkedError](r, <-status(other, b.In()))
+		is[*cuda.MarkedError](r, other.RecordEvent(b.In()).Wait(r.ctx))
 		r.sync(other)
 	})
 }
@@ -118,7 +118,7 @@ func TestACallbackFollowsTheWritersOfItsBuffers(t *testing.T) {
 		b, other := cuda.Upload(r.s, ramp(4)), r.stream()
 		release := r.holdUsing(r.s, cuda.Indirect(b.InOut()))
 		told := status(other, b.In())
-		as[*cuda.TimeoutError](r, other.Sync(soon(r)))
+		is[*cuda.TimeoutError](r, other.Sync(soon(r)))
 		release()
 		assert.NoError(r, <-told)
 	})
@@ -152,9 +152,9 @@ func TestCallbacksBehindAndAfterAFault(t *testing.T) {
 		release()
 		assert.ErrorIs(r, as[*cuda.PoisonedError](r, <-behind), code(driver.IllegalAddress))
 		after := status(r.s)
-		as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+		is[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
 		assert.Len(r, after, 1)
-		as[*cuda.PoisonedError](r, <-after)
+		is[*cuda.PoisonedError](r, <-after)
 		assert.Empty(r, behind)
 	})
 }
@@ -172,8 +172,8 @@ func TestEvents(t *testing.T) {
 		require.NoError(r, err)
 		assert.False(r, reached)
 		assert.ErrorContains(r, second(cuda.Elapsed(start, end)), "not been reached")
-		as[*cuda.TimeoutError](r, end.Wait(soon(r)))
-		as[*cuda.TimeoutError](r, other.Sync(soon(r)))
+		is[*cuda.TimeoutError](r, end.Wait(soon(r)))
+		is[*cuda.TimeoutError](r, other.Sync(soon(r)))
 		release()
 		r.sync(other)
 		reached, err = end.Poll()
@@ -181,7 +181,7 @@ func TestEvents(t *testing.T) {
 		assert.True(r, reached)
 		assert.Greater(r, must(cuda.Elapsed(start, end))(r), 1900*time.Microsecond)
 		require.NoError(r, end.Close())
-		as[*cuda.ClosedError](r, end.Wait(r.ctx))
+		is[*cuda.ClosedError](r, end.Wait(r.ctx))
 	})
 }
 
@@ -192,7 +192,7 @@ func TestAnEventOrdersTwoDevices(t *testing.T) {
 	e := r.s.RecordEvent()
 	far.WaitEvent(e)
 	require.NoError(t, e.Close())
-	as[*cuda.TimeoutError](t, far.Sync(soon(r)))
+	is[*cuda.TimeoutError](t, far.Sync(soon(r)))
 	release()
 	r.sync(far)
 
@@ -202,4 +202,12 @@ func TestAnEventOrdersTwoDevices(t *testing.T) {
 	far.WaitEvent(dead)
 	assert.ErrorContains(t, far.Sync(r.ctx), "device 0 is poisoned")
 	assert.NoError(t, far.Device().Err(), "one device's fault does not poison another")
+}
+
+func TestACallbackThatNamesAClosedBufferIsToldSo(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	b := cuda.Upload(r.s, ramp(4))
+	require.NoError(t, b.Close())
+	is[*cuda.ClosedError](t, <-status(r.s, b.In()))
+	assert.Len(t, as[*cuda.SyncError](t, r.s.Sync(r.ctx)).Work, 1)
 }

@@ -45,15 +45,15 @@ func TestAbandonedWaitsLeaveNoThreads(t *testing.T) {
 		for i := range 1000 {
 			ctx, cancel := context.WithTimeout(r.ctx, 150*time.Microsecond)
 			if i%2 == 0 {
-				as[*cuda.TimeoutError](r, r.s.Sync(ctx))
+				is[*cuda.TimeoutError](r, r.s.Sync(ctx))
 			} else {
-				as[*cuda.TimeoutError](r, b.Download(ctx, r.s, make([]float32, 4)))
+				is[*cuda.TimeoutError](r, b.Download(ctx, r.s, make([]float32, 4)))
 			}
 			cancel()
 		}
 		for range 100 { // these wait inside the driver
 			ctx, cancel := context.WithTimeout(r.ctx, time.Millisecond)
-			as[*cuda.TimeoutError](r, second(r.dev.LoadModule(ctx, tinyPTX)))
+			is[*cuda.TimeoutError](r, second(r.dev.LoadModule(ctx, tinyPTX)))
 			cancel()
 		}
 		assert.Less(r, threads()-before, 2*runtime.GOMAXPROCS(0)+8)
@@ -75,8 +75,8 @@ func TestAFullStreamWaitsInGo(t *testing.T) {
 			}
 		}()
 		r.until("the stream is full", func() bool { return r.dev.Stats().Unfinished == 256 })
-		as[*cuda.TimeoutError](r, s.Sync(soon(r)))
-		as[*cuda.TimeoutError](r, cuda.Upload(r.s, ramp(1)).Download(soon(r), s, make([]float32, 1)))
+		is[*cuda.TimeoutError](r, s.Sync(soon(r)))
+		is[*cuda.TimeoutError](r, cuda.Upload(r.s, ramp(1)).Download(soon(r), s, make([]float32, 1)))
 		cancel()
 		<-done
 		assert.Equal(r, 256, r.faults.Calls(testgpu.OpLaunchKernel))

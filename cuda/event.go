@@ -116,7 +116,7 @@ func (s *Stream) WaitEvent(e *Event) {
 func (q *queue) awaitForeign(t *timer) error {
 	err := q.await(t.handle)
 	if d := q.dev; t.dev != d && d.isFatal(err) && !d.failsAgain() {
-		return report.Errorf("the event's device has failed: %v", err) //nolint:errorlint // wrapped, it would poison this one
+		return report.New("the event's device has failed: " + err.Error()) // wrapped, it would poison this one
 	}
 	return err
 }

@@ -32,8 +32,8 @@ func TestHugeAllocationFailsAtItsRead(t *testing.T) {
 		assert.Equal(r, ramp(4), download(r, r.s, cuda.Upload(r.s, ramp(4))))
 
 		huge.Fill(r.s, 0)
-		as[*cuda.OutOfMemoryError](r, huge.ClearMark())
-		as[*cuda.OutOfMemoryError](r, tryDownload(r, r.s, must(huge.Slice(0, 1))(r)))
+		is[*cuda.OutOfMemoryError](r, huge.ClearMark())
+		is[*cuda.OutOfMemoryError](r, tryDownload(r, r.s, must(huge.Slice(0, 1))(r)))
 		assert.Zero(r, huge.Addr())
 		assert.NoError(r, huge.Close())
 	})
@@ -72,7 +72,7 @@ func TestMarksReachOtherStreams(t *testing.T) {
 		assert.ErrorIs(r, r.s.Sync(r.ctx), code(driver.InvalidValue))
 		r.sync(r.s)
 
-		as[*cuda.MarkedError](r, tryDownload(r, other, x))
+		is[*cuda.MarkedError](r, tryDownload(r, other, x))
 		r.scale(other, x, y, 2)
 		err := other.Sync(r.ctx)
 		assert.True(r, as[*cuda.WorkError](r, err).Skipped, "a stream hears that its own work did not run")
@@ -110,8 +110,8 @@ func TestPartsOfAnArenaHaveTheirOwnMarks(t *testing.T) {
 		require.Error(r, r.s.Sync(r.ctx))
 		assert.Equal(r, ramp(2), download(r, r.s, parts[0]))
 		assert.Equal(r, ramp(9)[5:], download(r, r.s, parts[3]))
-		as[*cuda.MarkedError](r, tryDownload(r, r.s, parts[2]))
-		as[*cuda.MarkedError](r, tryDownload(r, r.s, arena))
+		is[*cuda.MarkedError](r, tryDownload(r, r.s, parts[2]))
+		is[*cuda.MarkedError](r, tryDownload(r, r.s, arena))
 		parts[2].Fill(r.s, 0)
 		assert.Equal(r, []float32{1, 2, 0, 0, 0, 6, 7, 8, 9, 10}, download(r, r.s, arena))
 
@@ -134,7 +134,7 @@ func TestAReadAnswersForWhatItWasQueuedAgainst(t *testing.T) {
 		release()
 		assert.True(r, cuda.ResultOK(<-done))
 		assert.Equal(r, ramp(4), got)
-		as[*cuda.MarkedError](r, tryDownload(r, r.s, b))
+		is[*cuda.MarkedError](r, tryDownload(r, r.s, b))
 	})
 }
 
@@ -146,7 +146,7 @@ func TestBuffersAreOrderedAcrossStreams(t *testing.T) {
 		r.scale(r.s, x, x, 2)
 		r.scale(second, x, y, 10) // after the write
 		x.Fill(third, 0)          // after that read
-		as[*cuda.TimeoutError](r, third.Sync(soon(r)))
+		is[*cuda.TimeoutError](r, third.Sync(soon(r)))
 		release()
 		assert.Equal(r, []float32{20, 40, 60, 80}, download(r, third, y))
 		assert.Equal(r, make([]float32, 4), download(r, r.s, x))
@@ -179,7 +179,7 @@ func TestThreeKindsOfFailureAreToldApart(t *testing.T) {
 		r.dev.Record(cleanup)
 
 		all := as[*cuda.SyncError](r, tryDownload(r, r.s, bad))
-		as[*cuda.MarkedError](r, all.Result)
+		is[*cuda.MarkedError](r, all.Result)
 		assert.Len(r, all.Work, 1)
 		assert.Equal(r, []error{cleanup}, all.Deferred)
 
@@ -245,7 +245,7 @@ func TestAFreeThatFailsAfterCollection(t *testing.T) {
 		r.collect()
 		err := r.dev.Sync(r.ctx)
 		assert.EqualError(r, err, `deferred: free buffer "kv-cache" (1 MiB, made at `+made+`): invalid value (CUDA_ERROR_INVALID_VALUE, 1)`)
-		as[*finalizer.Error](r, err)
+		is[*finalizer.Error](r, err)
 		assert.Equal(r, 1, r.dev.Stats().Leaked)
 		r.sync(r.s)
 	})

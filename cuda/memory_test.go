@@ -93,7 +93,7 @@ func TestAnAllocationWaitsForClosedBuffersWork(t *testing.T) {
 		big := cuda.AllocOn[byte](r.s, 6<<20)
 		release := r.holdUsing(r.s, cuda.Indirect(big.In()))
 		require.NoError(t, big.Close())
-		as[*cuda.TimeoutError](t, second(cuda.Alloc[byte](soon(r), r.dev, 6<<20)))
+		is[*cuda.TimeoutError](t, second(cuda.Alloc[byte](soon(r), r.dev, 6<<20)))
 		tries := func() int { return r.faults.Calls(testgpu.OpMemAllocAsync, testgpu.OpMemAlloc) }
 		before, done := tries(), make(chan error)
 		go func() { done <- second(cuda.Alloc[byte](r.ctx, r.dev, 6<<20)) }()
@@ -127,7 +127,7 @@ func TestOutOfMemoryNamesTheLargestAllocations(t *testing.T) {
 		require.NoError(r, r.dev.Err())
 
 		before := r.faults.Calls(testgpu.OpMemAllocAsync, testgpu.OpMemPoolTrimTo)
-		as[*cuda.OutOfMemoryError](r, second(cuda.Alloc[byte](r.ctx, r.dev, int(total+1))))
+		is[*cuda.OutOfMemoryError](r, second(cuda.Alloc[byte](r.ctx, r.dev, int(total+1))))
 		assert.Equal(r, before, r.faults.Calls(testgpu.OpMemAllocAsync, testgpu.OpMemPoolTrimTo), "larger than the device: no attempt")
 		runtime.KeepAlive(kept)
 	})

@@ -103,8 +103,8 @@ func TestWorkOnAClosedStreamMarksItsOutputs(t *testing.T) {
 		s, b := r.stream(cuda.Label("old")), cuda.Upload(r.s, ramp(4))
 		require.NoError(r, s.Close())
 		b.Fill(s, 1)
-		as[*cuda.ClosedError](r, s.Sync(r.ctx))
-		as[*cuda.ClosedError](r, tryDownload(r, s, b))
+		is[*cuda.ClosedError](r, s.Sync(r.ctx))
+		is[*cuda.ClosedError](r, tryDownload(r, s, b))
 		err := as[*cuda.SyncError](r, tryDownload(r, r.s, b))
 		assert.ErrorContains(r, err.Result, `stream "old" is closed`)
 		assert.Len(r, err.Deferred, 1)
@@ -117,7 +117,7 @@ func TestAnOutputOnAnotherDeviceIsMarked(t *testing.T) {
 	b := cuda.Upload(far, ramp(4))
 	b.Fill(r.s, 1)
 	assert.ErrorContains(t, r.s.Sync(r.ctx), "belongs to another device (cuda: device 1) than the stream (cuda: device 0)")
-	as[*cuda.MarkedError](t, tryDownload(r, far, b))
+	is[*cuda.MarkedError](t, tryDownload(r, far, b))
 }
 
 func second[T any](_ T, err error) error { return err }
@@ -142,7 +142,7 @@ func TestMistakesInCallsAreReturned(t *testing.T) {
 			"the release function is nil":       second(r.dev.Attach(nil)),
 		} {
 			assert.ErrorContains(r, err, want)
-			as[*cuda.MisuseError](r, err)
+			is[*cuda.MisuseError](r, err)
 			assert.Contains(r, as[*cuda.Error](r, err).Site, "cuda/misuse_test.go:", want)
 		}
 		assert.ErrorContains(r, r.s.Sync(noContext), "the context is nil")

@@ -87,7 +87,7 @@ func TestIndirectBuffersAndGlobals(t *testing.T) {
 		assert.Equal(r, []int32{8, 7}, download(r, r.s, out))
 		b.Upload(r.s, nil)
 		gather()
-		as[*cuda.MarkedError](r, tryDownload(r, r.s, out))
+		is[*cuda.MarkedError](r, tryDownload(r, r.s, out))
 
 		counter := must(cuda.Global[int32](r.mod, "counter"))(r)
 		counter.Upload(r.s, []int32{1, 2, 3, 4})
@@ -96,7 +96,7 @@ func TestIndirectBuffersAndGlobals(t *testing.T) {
 		counter = must(cuda.Global[int32](r.mod, "counter"))(r)
 		assert.Equal(r, []int32{11, 12, 13, 14}, download(r, r.stream(), counter))
 		require.NoError(r, r.mod.Close())
-		as[*cuda.ClosedError](r, tryDownload(r, r.s, counter))
+		is[*cuda.ClosedError](r, tryDownload(r, r.s, counter))
 	})
 }
 
@@ -209,7 +209,7 @@ func TestEachBadModuleGetsItsOwnMessage(t *testing.T) {
 		}
 		for _, c := range cases {
 			assert.ErrorIs(r, c.err, c.problem)
-			as[*cuda.ModuleError](r, c.err)
+			is[*cuda.ModuleError](r, c.err)
 			for _, text := range c.says {
 				assert.ErrorContains(r, c.err, text)
 			}

@@ -228,6 +228,13 @@ func as[E error](t require.TestingT, err error) E {
 	return e
 }
 
+func is[E error](t require.TestingT, err error) {
+	if h, ok := t.(interface{ Helper() }); ok {
+		h.Helper()
+	}
+	require.ErrorAs(t, err, new(E))
+}
+
 func code(r driver.Result) error { return &cuda.DriverError{Code: int(r)} }
 
 // line gives the caller's line plus delta, as errors print it.

@@ -27,7 +27,7 @@ func TestShutdownRacesWithEverything(t *testing.T) {
 					for {
 						s, err := r.dev.NewStream()
 						if err != nil {
-							as[*cuda.ClosedError](r, err)
+							is[*cuda.ClosedError](r, err)
 							return
 						}
 						y := cuda.AllocOn[float32](s, 64)
@@ -74,7 +74,7 @@ func TestShutdownCanTimeOutAndBeCalledAgain(t *testing.T) {
 		r.s.Launch(nil, one)
 		assert.ErrorIs(r, r.dev.Shutdown(soon(r)), context.DeadlineExceeded)
 		assert.Zero(r, r.faults.Calls(append(blockingFrees, testgpu.OpMemFreeAsync, testgpu.OpPrimaryCtxRelease)...))
-		as[*cuda.ClosedError](r, second(r.dev.NewStream()))
+		is[*cuda.ClosedError](r, second(r.dev.NewStream()))
 		release()
 		assert.ErrorContains(r, r.dev.Shutdown(r.ctx), "the kernel is nil")
 		assert.NoError(r, errors.Join(r.dev.Close(), ours.Close(), r.s.Close(), r.mod.Close()))

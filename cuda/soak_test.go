@@ -127,7 +127,7 @@ func soakStream(r *rig, n *tally, shared *cuda.Buffer[float32], scale *cuda.Kern
 		err := y.Download(r.ctx, s, got)
 		if n.receive(err); !cuda.ResultOK(err) {
 			n.bad.Add(1)
-			as[*cuda.DriverError](r, err)
+			is[*cuda.DriverError](r, err)
 		} else if n.good.Add(1); got[255] != float32(256*i) {
 			r.Errorf("a read looked clean and gave %v", got[255])
 		}

@@ -217,7 +217,7 @@ func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buff
 	if err != nil && fn != nil {
 		s.refuse(&w, err, nil)
 		told := fn
-		fn = func(ctx context.Context, _ error) error { return told(ctx, err) }
+		fn, uses = func(ctx context.Context, _ error) error { return told(ctx, err) }, nil
 	}
 	if s.valid() && fn != nil && s.own.dev.d.config.Callback != nil {
 		fn = s.own.dev.d.config.Callback(fn)

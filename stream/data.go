@@ -76,7 +76,7 @@ func (x *Data) valid() bool { return x != nil && x.dev != nil }
 
 func (x *Data) name() string {
 	if x.options.Label == "" && x.options.Bytes > 0 {
-		return "a " + report.Size(x.options.Bytes) + " " + x.options.Kind
+		return x.options.Kind + " (" + report.Size(x.options.Bytes) + ")"
 	}
 	return report.Named(x.options.Kind, x.options.Label)
 }

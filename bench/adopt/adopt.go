@@ -23,8 +23,8 @@ type GPU struct {
 	frees  *finalizer.Queue
 }
 
-// New follows s, which stays the caller's. As with all of cu, call New, Alloc and
-// Launch on a locked thread that has ctx current.
+// New follows s, which stays the caller's. As with all of cu, call Alloc on a
+// locked thread that has ctx current.
 func New(ctx cu.CUContext, s cu.Stream) (*GPU, error) {
 	bind := func() (func(), error) { return func() { _, _ = cu.PopCurrentCtx() }, cu.PushCurrentCtx(ctx) }
 	dev, err := stream.NewDevice(stream.Config{Bind: bind, Fatal: func(err error) bool {
@@ -62,9 +62,7 @@ func (g *GPU) Launch(name string, f cu.Function, blocks, threads int, params []u
 	for _, b := range buffers {
 		uses = append(uses, stream.Hold(b.held))
 	}
-	var caller [1]uintptr
-	runtime.Callers(2, caller[:])
-	g.stream.Submit(&stream.Work{Kind: stream.Kernel, Op: "kernel", Name: name, PC: caller[0]},
+	g.stream.Submit(&stream.Work{Op: "kernel", Name: name, CallerSkip: 1},
 		func() error { return f.Launch(blocks, 1, 1, threads, 1, 1, 0, g.queue.Stream, params) }, uses...)
 	runtime.KeepAlive(buffers)
 }
