@@ -92,7 +92,8 @@ func (r *region) ownDevice(dev *Device, a *allocation, label string, pc uintptr)
 // as [Alloc] does.
 func AllocOn[T any](s *Stream, n int, options ...Option) *Buffer[T] {
 	how := settings{}.with(options)
-	w := s.work(stream.Bookkeeping, "allocation", how.skip)
+	var w stream.Work
+	s.describe(&w, stream.Bookkeeping, "allocation", how.skip)
 	b := new(Buffer[T])
 	bytes, mistake := sizeOf[T](n)
 	b.region.allocateOn(s, w, bytes, mistake, how.label)

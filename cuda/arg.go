@@ -10,6 +10,7 @@ const (
 	inlineBytes = 64
 	// usualUses is how many buffers a launch names without allocating.
 	usualUses = 15
+	fewUses   = 6
 )
 
 // Arg is an argument of a kernel, or something else that a piece of work uses. It
@@ -34,16 +35,15 @@ type otherArg struct {
 // Value passes a copy of v to a kernel. T is any type of fixed size with no Go
 // pointers in it, and must be as large as the parameter: a C int takes an int32. Up
 // to 64 bytes are passed without allocating.
-func Value[T any](v T) Arg {
-	if err := raw.Check[T](); err != nil {
-		return Arg{other: &otherArg{err: &MisuseError{Reason: err.Error()}}}
-	}
+func Value[T any](v T) (a Arg) {
 	bytes := raw.BytesOf(&v)
-	if len(bytes) > inlineBytes {
-		return Arg{other: &otherArg{large: append([]byte(nil), bytes...)}}
+	if err := raw.Check[T](); err != nil {
+		a.other = &otherArg{err: &MisuseError{Reason: err.Error()}}
+	} else if len(bytes) > inlineBytes {
+		a.other = &otherArg{large: append([]byte(nil), bytes...)}
+	} else {
+		a.size = uint8(copy(a.inline[:], bytes))
 	}
-	a := Arg{size: uint8(len(bytes))}
-	copy(a.inline[:], bytes)
 	return a
 }
 

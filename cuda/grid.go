@@ -11,9 +11,6 @@ func (d Dim) positive() bool { return d.X > 0 && d.Y > 0 && d.Z > 0 }
 
 func (d Dim) within(limit Dim) bool { return d.X <= limit.X && d.Y <= limit.Y && d.Z <= limit.Z }
 
-// words is for a Dim that is within the device's limits, or only for showing.
-func (d Dim) words() [3]uint32 { return [3]uint32{uint32(d.X), uint32(d.Y), uint32(d.Z)} }
-
 // Grid is the shape of a launch.
 type Grid struct {
 	Blocks  Dim // in the grid
@@ -39,10 +36,17 @@ func blocksFor(n, threads int) int {
 	return (n-1)/threads + 1
 }
 
-func (g *Grid) check(k *Kernel) error {
-	l := &k.module.dev.d.limits
+func (g *Grid) fits(k *Kernel) bool {
+	l, t := &k.dev.limits, g.Threads
+	return t.positive() && g.Blocks.positive() && t.within(l.threads) && g.Blocks.within(l.blocks) &&
+		t.X*t.Y*t.Z <= k.threads && uint64(g.SharedBytes) <= uint64(k.shared.Load())
+}
+
+// mistake says why the grid does not fit.
+func (g *Grid) mistake(k *Kernel) error {
+	l := &k.dev.limits
 	t := g.Threads
-	switch allowed := int(k.shared.Load()); {
+	switch {
 	case !t.positive():
 		return misuse("the block is %v threads: each dimension must be at least 1", t)
 	case !g.Blocks.positive():
@@ -55,9 +59,7 @@ func (g *Grid) check(k *Kernel) error {
 		return misuse("the block has %d threads, over the kernel's limit of %d", t.X*t.Y*t.Z, k.threads)
 	case g.SharedBytes < 0:
 		return misuse("the dynamic shared memory is negative: %d", g.SharedBytes)
-	case g.SharedBytes > allowed:
-		return misuse("%d bytes of dynamic shared memory are over the kernel's limit of %d; Kernel.AllowShared raises it, up to %d",
-			g.SharedBytes, allowed, k.mostShared())
 	}
-	return nil
+	return misuse("%d bytes of dynamic shared memory are over the kernel's limit of %d; Kernel.AllowShared raises it, up to %d",
+		g.SharedBytes, k.shared.Load(), k.mostShared())
 }

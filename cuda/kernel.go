@@ -8,11 +8,14 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/modimage"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
 )
 
 // Kernel is a function in a module, for [Stream.Launch]. It keeps the module alive.
 type Kernel struct {
 	module     *Module
+	dev        *device
+	hold       stream.Use // of the module
 	name       string
 	function   driver.Function
 	params     []modimage.Param
@@ -35,7 +38,7 @@ func (m *Module) Kernel(name string) (k *Kernel, err error) {
 		if k = m.kernels[name]; k != nil {
 			return nil
 		}
-		found := &Kernel{module: m, name: name}
+		found := &Kernel{module: m, dev: d, hold: stream.Hold(m.held.resource), name: name}
 		if err := found.load(d); err != nil {
 			return err
 		}
@@ -100,19 +103,21 @@ func (k *Kernel) readParams(d *device) ([]modimage.Param, error) {
 
 func (k *Kernel) valid() bool { return k != nil && k.module != nil }
 
-func (k *Kernel) check(s *Stream) error {
+func (k *Kernel) runsOn(s *Stream) bool {
+	return k.valid() && s.valid() && k.dev == s.own.queue.dev && !k.module.held.closed.Load()
+}
+
+// mistake says why the kernel does not run on s.
+func (k *Kernel) mistake(s *Stream) error {
 	switch {
 	case !k.valid():
 		return isNil("kernel")
 	case !s.valid():
 		return isNil("stream")
-	case k.module.dev.d != s.own.dev.d:
-		return misuse("its module belongs to another device (%d) than the stream (%d); load it on each",
-			k.module.dev.d.ordinal, s.own.dev.d.ordinal)
-	case k.module.held.closed.Load():
-		return &ClosedError{What: k.module.name()}
+	case k.dev != s.own.queue.dev:
+		return misuse("its module belongs to another device (%d) than the stream (%d); load it on each", k.dev.ordinal, s.own.queue.dev.ordinal)
 	}
-	return nil
+	return &ClosedError{What: k.module.name()}
 }
 
 // Name is the kernel's name in the image.
@@ -135,7 +140,7 @@ func (k *Kernel) ParamSizes() []int {
 	return sizes
 }
 
-func (k *Kernel) mostShared() int { return k.module.dev.d.limits.sharedOptIn - k.static }
+func (k *Kernel) mostShared() int { return k.dev.limits.sharedOptIn - k.static }
 
 // AllowShared lets launches of the kernel use up to bytes of dynamic shared memory.
 // It only ever raises the limit.

@@ -18,93 +18,123 @@ const pointerBytes = 8
 //
 // With up to 15 buffers, Launch does not allocate.
 func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
-	w := s.work(stream.Kernel, "kernel", 0)
-	w.Grid, w.Block = g.Blocks.words(), g.Threads.words()
-	var room [usualUses + 1]stream.Use
-	uses := room[:0]
+	var w stream.Work
+	s.describe(&w, stream.Kernel, "kernel", 0)
+	w.Grid = [3]uint32{uint32(g.Blocks.X), uint32(g.Blocks.Y), uint32(g.Blocks.Z)}
+	w.Block = [3]uint32{uint32(g.Threads.X), uint32(g.Threads.Y), uint32(g.Threads.Z)}
+	var uses []stream.Use
+	if len(args) < fewUses { // clearing room for more would show in a launch's time
+		uses = make([]stream.Use, 0, fewUses)
+	} else {
+		uses = make([]stream.Use, 0, usualUses+1)
+	}
 	for i := range args {
-		uses = args[i].appendUse(uses)
-	}
-	mistake := k.check(s)
-	if k.valid() {
-		w.Name, w.Kind = k.name, k.module.dev.d.launchKind
-	}
-	if mistake == nil {
-		uses = append(uses, stream.Hold(k.module.held.resource))
-	} else if !s.valid() && k.valid() && len(uses) == 0 {
-		// With no stream and no buffer, only the kernel leads to a sink.
-		k.module.dev.Record(call{op: "launch kernel", label: k.name, pc: w.PC}.fail(mistake))
-	}
-	s.core().Submit(&w, func() error {
-		if mistake != nil {
-			return mistake
+		if a := &args[i]; a.size == 0 {
+			uses = a.appendUse(uses)
 		}
-		return s.own.queue.launchKernel(k, &g, args)
-	}, uses...)
+	}
+	if !k.runsOn(s) {
+		s.refuseLaunch(k, &w, uses)
+		return
+	}
+	w.Name, w.Kind = k.name, k.dev.launchKind
+	q := s.own.queue
+	s.own.core.Submit(&w, func() error {
+		if !g.fits(k) {
+			return g.mistake(k)
+		}
+		l := &q.launch
+		if err := k.pack(l, args); err != nil {
+			return err
+		}
+		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Grid, w.Block, uint32(g.SharedBytes)
+		return q.launchKernel()
+	}, append(uses, k.hold)...)
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(k)
 	runtime.KeepAlive(s)
 }
 
-func (q *queue) launchKernel(k *Kernel, g *Grid, args []Arg) error {
-	if err := g.check(k); err != nil {
-		return err
+func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {
+	mistake := k.mistake(s)
+	if w.Name = k.Name(); !s.valid() && k.valid() && len(uses) == 0 {
+		// With no stream and no buffer, only the kernel leads to a sink.
+		k.module.dev.Record(call{op: "launch kernel", label: k.name, pc: w.PC}.fail(mistake))
 	}
-	l := &q.launch
+	s.refuse(w, mistake, uses)
+	runtime.KeepAlive(s)
+}
+
+// launchKernel is submit, with its usual case in line.
+func (q *queue) launchKernel() error {
+	const call = "cuLaunchKernel"
+	d := q.dev
+	launch := func() driver.Result { return d.drv.LaunchKernel(&q.launch) }
+	if q.needsContext() {
+		return d.inContext(call, launch)
+	}
+	if r := launch(); r != driver.Success {
+		return d.retry(call, r, launch)
+	}
+	return nil
+}
+
+// pack lays the arguments out as the kernel expects them.
+func (k *Kernel) pack(l *driver.Launch, args []Arg) error {
 	if cap(l.Params) < k.paramBytes {
 		l.Params = make([]byte, max(k.paramBytes, 256))
 	}
 	l.Params = l.Params[:k.paramBytes]
-	if err := k.pack(l.Params, args); err != nil {
-		return err
+	params := k.params
+	for i := range args {
+		a := &args[i]
+		if a.indirect && a.check() == nil {
+			continue
+		}
+		if len(params) == 0 || a.indirect {
+			return k.argumentMistake(args)
+		}
+		place, size := l.Params[params[0].Offset:], params[0].Size
+		params = params[1:]
+		switch {
+		case size == 4 && a.size == 4:
+			*(*[4]byte)(place) = [4]byte(a.inline[:])
+		case size == pointerBytes && a.access != 0 && a.region.usable():
+			binary.LittleEndian.PutUint64(place, uint64(a.region.ptr()))
+		case size > 0 && size == len(a.value()):
+			copy(place, a.value())
+		default:
+			return k.argumentMistake(args)
+		}
 	}
-	l.Function, l.Stream = k.function, q.handle
-	l.Grid, l.Block, l.Shared = g.Blocks.words(), g.Threads.words(), uint32(g.SharedBytes)
-	return q.submit("cuLaunchKernel", func() driver.Result { return q.dev.drv.LaunchKernel(l) })
+	if len(params) > 0 {
+		return k.argumentMistake(args)
+	}
+	return nil
 }
 
-// pack lays the arguments out as the kernel expects them.
-func (k *Kernel) pack(params []byte, args []Arg) error {
-	given := 0
+// argumentMistake says why pack failed.
+func (k *Kernel) argumentMistake(args []Arg) error {
+	var passed []int
 	for i := range args {
 		if err := args[i].check(); err != nil {
 			return argumentError(i, err)
 		}
 		if !args[i].indirect {
-			given++
+			passed = append(passed, i)
 		}
 	}
-	if given != len(k.params) {
-		return misuse("it takes %s, not %d", report.Count(len(k.params), "argument"), given)
-	}
-	next := 0
-	for i := range args {
-		a := &args[i]
-		if a.indirect {
-			continue
+	for n, i := range passed[:min(len(passed), len(k.params))] {
+		given, wanted := len(args[i].value()), k.params[n].Size
+		switch isBuffer := args[i].access != 0; {
+		case len(passed) != len(k.params): // the count is the likelier mistake
+		case isBuffer && wanted != pointerBytes:
+			return misuse("argument %d is a buffer, but the kernel takes %s there", i+1, report.Size(int64(wanted)))
+		case !isBuffer && given == 8 && wanted == 4:
+			return misuse("argument %d has 8 bytes, but the kernel takes 4 there; Go's int and float64 have 8, so convert it to int32 or float32", i+1)
+		case !isBuffer && given != wanted:
+			return misuse("argument %d has %s, but the kernel takes %d there", i+1, report.Size(int64(given)), wanted)
 		}
-		p := k.params[next]
-		next++
-		if a.access != 0 {
-			if p.Size != pointerBytes {
-				return misuse("argument %d is a buffer, but the kernel takes %s there", i+1, report.Size(int64(p.Size)))
-			}
-			binary.LittleEndian.PutUint64(params[p.Offset:], uint64(a.region.ptr()))
-			continue
-		}
-		value := a.value()
-		if len(value) != p.Size {
-			return wrongSize(i, len(value), p.Size)
-		}
-		copy(params[p.Offset:], value)
 	}
-	return nil
-}
-
-func wrongSize(index, given, wanted int) error {
-	hint := ""
-	if given == 8 && wanted == 4 {
-		hint = "; Go's int and float64 have 8, so convert it to int32 or float32"
-	}
-	return misuse("argument %d has %s, but the kernel takes %d there%s", index+1, report.Size(int64(given)), wanted, hint)
+	return misuse("it takes %s, not %d", report.Count(len(k.params), "argument"), len(passed))
 }

@@ -32,6 +32,10 @@ func (q *queue) submit(call string, fn func() driver.Result) error {
 	return q.dev.onStream(q.handle, call, fn)
 }
 
+func (q *queue) needsContext() bool {
+	return q.handle <= driver.StreamPerThread || q.dev.needsContext.Load()
+}
+
 func (q *queue) memset(p driver.Ptr, value uint32, width int, count int64) error {
 	return q.submit("cuMemsetAsync", func() driver.Result { return q.dev.drv.MemsetAsync(p, value, width, count, q.handle) })
 }
@@ -49,8 +53,18 @@ func (q *queue) copy(dst, src driver.Ptr, bytes int64, dstHost, srcHost bool) er
 	return q.submit("cuMemcpyDtoDAsync", func() driver.Result { return drv.MemcpyDtoDAsync(dst, src, bytes, q.handle) })
 }
 
+// record follows each launch, so like launchKernel it has the usual case in line.
 func (q *queue) record(e driver.Event) error {
-	return q.submit("cuEventRecord", func() driver.Result { return q.dev.drv.EventRecord(e, q.handle) })
+	const call = "cuEventRecord"
+	d := q.dev
+	record := func() driver.Result { return d.drv.EventRecord(e, q.handle) }
+	if q.needsContext() {
+		return d.inContext(call, record)
+	}
+	if r := record(); r != driver.Success {
+		return d.retry(call, r, record)
+	}
+	return nil
 }
 
 func (q *queue) await(e driver.Event) error {

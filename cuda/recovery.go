@@ -25,7 +25,7 @@ func (d *device) reclaim(ctx context.Context, err error, want finalizer.Info, at
 		return err
 	}
 	if want.Kind == kindPinned || want.Bytes <= d.totalMemory {
-		err = d.retry(ctx, err, try)
+		err = d.reclaimUntil(ctx, err, try)
 	}
 	if oom := outOfMemory(err); oom != nil {
 		d.explain(oom, want, attached)
@@ -33,7 +33,7 @@ func (d *device) reclaim(ctx context.Context, err error, want finalizer.Info, at
 	return err
 }
 
-func (d *device) retry(ctx context.Context, err error, try func() error) error {
+func (d *device) reclaimUntil(ctx context.Context, err error, try func() error) error {
 	limited, cancel := context.WithTimeout(ctx, d.config.RecoveryTime)
 	defer cancel()
 	collect := func(ctx context.Context) error {

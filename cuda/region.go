@@ -82,6 +82,8 @@ func lengthOf[T any](r *region) int {
 	return int(r.bytes / int64(raw.Size[T]()))
 }
 
+func (r *region) usable() bool { return r.valid() && r.memory.data != nil && !r.closed.Load() }
+
 // check finds the mistakes that package stream cannot.
 func (r *region) check() error {
 	switch {

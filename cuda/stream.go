@@ -156,17 +156,16 @@ func (s *Stream) core() *stream.Stream {
 	return s.own.core
 }
 
-// work must be called straight from the exported function.
-func (s *Stream) work(kind stream.Kind, op string, skip int) stream.Work {
-	w := stream.Work{Kind: kind, Op: op}
-	if !s.valid() {
-		w.PC = site.Caller(2 + skip)
-		return w
+// describe must be called straight from the exported function.
+func (s *Stream) describe(w *stream.Work, kind stream.Kind, op string, skip int) {
+	w.Kind, w.Op = kind, op
+	if s.valid() {
+		if w.Label = s.how.label; !s.own.queue.dev.blame {
+			return
+		}
+		skip += s.how.skip
 	}
-	if w.Label = s.how.label; s.own.dev.d.blame {
-		w.PC = site.Caller(2 + skip + s.how.skip)
-	}
-	return w
+	w.PC = site.Caller(2 + skip)
 }
 
 // Device is the device that the stream belongs to.
@@ -212,7 +211,8 @@ func (s *Stream) Poll() (idle bool, err error) {
 //
 // With 4,096 callbacks unfinished, Callback waits, unless a callback called it.
 func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buffers ...Arg) {
-	w := s.work(stream.Bookkeeping, "callback", 0)
+	var w stream.Work
+	s.describe(&w, stream.Bookkeeping, "callback", 0)
 	uses, err := named(nil, buffers)
 	if err != nil && fn != nil {
 		s.refuse(&w, err, nil)

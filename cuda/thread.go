@@ -84,7 +84,12 @@ func (d *device) anyContext(call string, fn func() driver.Result) error {
 	if d.needsContext.Load() {
 		return d.inContext(call, fn)
 	}
-	switch r := fn(); r {
+	return d.retry(call, fn(), fn)
+}
+
+// retry takes the result of a call that was made in any context.
+func (d *device) retry(call string, r driver.Result, fn func() driver.Result) error {
+	switch r {
 	case driver.Success, driver.NotReady:
 		return nil
 	case driver.InvalidContext, driver.InvalidHandle, driver.ContextIsDestroyed:

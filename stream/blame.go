@@ -143,16 +143,7 @@ func (d *Device) accuse(e *PoisonedError) {
 // suspects gives the work from the last confirmed position up to the next stamp,
 // which the stream did not reach. Launches come first, in order.
 func (s *core) suspects() []Entry {
-	first, stamps := 0, true
-	if s.stamper != nil && s.journal.len() > 0 {
-		word := uint32(s.done) // after a panic, no stamp is trusted
-		failed := report.Call(func() error { word = s.stamper.Stamped(); return nil })
-		stamps = failed == nil
-		n := uint64(word - uint32(s.done))
-		if n >= 1 && n <= uint64(s.journal.len()) && s.journal.at(int(n-1)).stamped {
-			first = int(n)
-		}
-	}
+	first, failed := s.stampedEntries()
 	var launches, copies []Entry
 	for i := first; i < s.journal.len(); i++ {
 		e := s.journal.at(i)
@@ -161,7 +152,7 @@ func (s *core) suspects() []Entry {
 		} else if e.suspect {
 			copies = append(copies, s.describeEntry(e))
 		}
-		if e.stamped && stamps {
+		if e.stamped && failed == nil {
 			break
 		}
 	}

@@ -59,7 +59,7 @@ type callbackKey struct{}
 func (s *Stream) Callback(w *Work, fn func(ctx context.Context, status error) error, uses ...Use) {
 	uses = readOnly(uses)
 	j := job{observes: true}
-	s.fill(&j.work, w)
+	s.fill(&j.work, w, 0)
 	j.work.Kind = Bookkeeping
 	if j.work.Op == "" {
 		j.work.Op = "callback"

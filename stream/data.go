@@ -119,7 +119,9 @@ func (x *Data) Split(offsets ...int64) {
 		}
 		parts = append(parts, p)
 	}
-	x.parts, x.whole = parts, [1]part{}
+	if len(parts) > 1 { // so that data in one part always has it in whole
+		x.parts, x.whole = parts, [1]part{}
+	}
 }
 
 // Clear removes the marks from the parts that a range of bytes touches. The mark
@@ -274,5 +276,6 @@ func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
 	}
 	// It may go over the stream's bound, by one entry for each buffer that is in use.
 	j := job{work: Work{Kind: Bookkeeping, Op: "free"}}
+	s.tracker.freed = s.issued + 1
 	return s.issue(&j, held, s.enter(&j, held), nil, func() error { return inOrder(s.backend) })
 }

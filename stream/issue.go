@@ -20,11 +20,7 @@ func (s *core) enter(j *job, uses []Use) (stamp bool) {
 		s.headSince = time.Now()
 	}
 	suspect := j.work.Kind != Bookkeeping
-	if t := &s.tracker; suspect && s.stamper != nil && !t.noStamps {
-		if t.unstamped++; t.unstamped == stampEvery {
-			t.unstamped, stamp = 0, true
-		}
-	}
+	stamp = suspect && s.stampsNext()
 	e := s.journal.push()
 	d.unfinished++
 	e.work = j.work

@@ -19,7 +19,7 @@ func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
 	p := new(Point)
 	uses = readOnly(uses)
 	j := job{point: p, observes: true}
-	s.fill(&j.work, w)
+	s.fill(&j.work, w, 0)
 	if issue == nil {
 		j.work.Kind, issue = Bookkeeping, func() error { return nil }
 	}

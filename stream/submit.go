@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"runtime"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
@@ -19,8 +20,16 @@ import (
 // A stream holds 256 unfinished pieces of work; at that bound Submit waits.
 // It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
+	if s != nil && s.core != nil && w != nil && w.Kind == Kernel && issue != nil && s.core.express(w, issue, uses) {
+		runtime.KeepAlive(s)
+		return
+	}
+	s.submitSlowly(w, issue, uses)
+}
+
+func (s *Stream) submitSlowly(w *Work, issue func() error, uses []Use) {
 	var j job
-	s.fill(&j.work, w)
+	s.fill(&j.work, w, 1)
 	c := s.lock()
 	if c == nil {
 		_ = homeless(&j, uses) // recorded where there is a device to record it
@@ -48,14 +57,14 @@ type job struct {
 	fence bool
 }
 
-// fill completes a description. It is called straight from the exported methods,
-// whose caller is the default site.
-func (s *Stream) fill(filled, w *Work) {
+// fill completes a description. The default site is the caller of the exported
+// method, which is depth frames out from fill's own caller.
+func (s *Stream) fill(filled, w *Work, depth int) {
 	if w != nil {
 		*filled = *w
 	}
 	if filled.PC == 0 && s != nil && s.core != nil && s.core.dev.blame {
-		filled.PC = site.Caller(2 + max(filled.CallerSkip, 0))
+		filled.PC = site.Caller(2 + depth + max(filled.CallerSkip, 0))
 	}
 }
 

@@ -21,6 +21,7 @@ type tracker struct {
 	covered   uint64 // the work up to here has ended or has a marker behind it
 	wanted    uint64 // somebody waits for the work up to here, and no further
 	allocated uint64 // the latest allocation
+	freed     uint64 // the latest free
 
 	unstamped int  // suspects since the last stamp
 	noStamps  bool // the backend cannot stamp after all
@@ -30,6 +31,7 @@ type tracker struct {
 
 	watched  bool   // the stream is on the watcher's list
 	waiters  int    // goroutines parked until some of its work ends
+	moved    bool   // its submitter has seen it move since the watcher's last visit
 	starved  bool   // the holder of the turn is parked until there is room
 	seen     uint64 // issued, at the watcher's last visit
 	polled   uint64 // one more than the fence that Poll is waiting for, or 0
@@ -233,6 +235,43 @@ func (s *core) pollFailed(err error) {
 	s.failLate(s.lost)
 	s.retire(s.issued)
 	s.wakeAll()
+}
+
+// stampsNext counts a suspect, and reports whether the word is written after it.
+func (s *core) stampsNext() bool {
+	t := &s.tracker
+	if s.stamper == nil || t.noStamps {
+		return false
+	}
+	t.unstamped = (t.unstamped + 1) % stampEvery
+	return t.unstamped == 0
+}
+
+// stampedEntries is how many of the journal's entries the progress word shows to have ended.
+func (s *core) stampedEntries() (n int, err error) {
+	word := uint32(s.done)
+	if s.stamper != nil && s.journal.len() > 0 {
+		err = report.Call(func() error { word = s.stamper.Stamped(); return nil })
+	}
+	if ahead := uint64(word - uint32(s.done)); ahead >= 1 && ahead <= uint64(s.journal.len()) && s.journal.at(int(ahead-1)).stamped {
+		n = int(ahead)
+	}
+	return n, err
+}
+
+// catchUp lets a busy submitter retire its own work, by the progress word. That takes
+// no driver call, keeps the journal in one processor's cache, and spares the stream the
+// watcher's next poll.
+func (s *core) catchUp() {
+	t := &s.tracker
+	// A source has to be asked first, and a backend may want to see a marker behind a free.
+	if s.stamper == nil || len(s.dev.sources) > 0 || t.freed > s.done {
+		return
+	}
+	if n, _ := s.stampedEntries(); n > 0 { // without the word, the watcher polls
+		s.retire(min(s.done+uint64(n), s.issued))
+		t.moved = true
+	}
 }
 
 // stampFailed leaves the entry without a stamp, which only widens the suspects.

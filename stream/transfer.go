@@ -44,7 +44,7 @@ func (h *heldPiece) drop() {
 // comes between the pieces. With 32 MiB staged, Write waits.
 func (s *Stream) Write(w *Work, bytes int64, issue func(offset, n int64) (Piece, error), uses ...Use) {
 	var j job
-	s.fill(&j.work, w)
+	s.fill(&j.work, w, 0)
 	j.work.Kind = Copy
 	c := s.lock()
 	if c == nil {
@@ -116,7 +116,7 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 ) error {
 	uses = readOnly(uses)
 	j := job{point: new(Point)}
-	s.fill(&j.work, w)
+	s.fill(&j.work, w, 0)
 	j.work.Kind = Copy
 	c := s.lock()
 	if c == nil {

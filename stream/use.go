@@ -130,15 +130,21 @@ func (u *Use) register(at position, clock uint64) {
 	}
 	parts := u.parts()
 	for i := range parts {
-		p := &parts[i]
-		if u.mode&writes == 0 {
-			p.read(at)
-			continue
-		}
+		parts[i].register(u, at, clock)
+	}
+}
+
+func (p *part) register(u *Use, at position, clock uint64) {
+	switch {
+	case u.mode&writes != 0:
 		p.writer, p.reader, p.readers = at, position{}, nil
 		if u.mode&overwrites != 0 && u.covers(p) {
 			p.mark, p.cleanAt = nil, clock
 		}
+	case p.reader.stream == at.stream:
+		p.reader.seq = at.seq
+	default:
+		p.read(at)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 const (
 	// blameTick is how often a device with several launches in flight is polled.
 	// Markers cannot be read once a fault is reported, which for an assert is only
-	// a millisecond after it happens.
-	blameTick = 400 * time.Microsecond
+	// a millisecond after it happens, and a stall can take two ticks to show.
+	blameTick = 300 * time.Microsecond
 	// slowTick is how often it is otherwise: well inside the 50 ms in which a fault
 	// is to be noticed.
 	slowTick = 5 * time.Millisecond
@@ -29,6 +29,7 @@ type watcher struct {
 	running bool
 	dozing  bool          // asleep for slowTick, so more work has to wake it
 	streams []*core       // each has work, or had at the last pass
+	due     []*core       // room for those that a pass polls
 	hurried time.Time     // when a wait last began
 	wake    chan struct{} // holds one nudge
 
@@ -104,7 +105,18 @@ func (d *Device) pass() {
 	if w.streams = slices.DeleteFunc(w.streams, forget); len(w.streams) == 0 {
 		return
 	}
-	streams := w.streams // others only append
+	streams := w.due[:0]
+	for _, s := range w.streams {
+		// A fault stalls a stream, so one that is moving has none to be polled for.
+		if t := &s.tracker; !t.moved || t.wanted > s.done || t.starved {
+			streams = append(streams, s)
+		}
+		s.tracker.moved = false
+	}
+	defer func() { clear(streams); w.due = streams }()
+	if len(streams) == 0 && len(d.sources) == 0 {
+		return
+	}
 	err := d.bound(func() {
 		d.pollSources()
 		for _, s := range streams {

@@ -61,6 +61,12 @@ func Call(fn uintptr, args ...uintptr) int32 {
 	return r
 }
 
+// CallWith is Call for a caller that has heap memory of its own for the arguments.
+func CallWith(fn uintptr, args []uintptr) int32 { return int32(invoke(fn, args)) }
+
+// Address is Ref for memory that the caller knows to be on the heap, and keeps alive.
+func Address[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
+
 // In stores v in slot i and gives the slot's address.
 func (f *Frame) In(i int, v uint64) uintptr {
 	f.slots[i] = v

@@ -37,8 +37,8 @@ type Info struct {
 	Simulated bool
 }
 
-// Launch is one kernel launch. It must live on the heap, and the driver has
-// copied it by the time LaunchKernel returns.
+// Launch is one kernel launch. It must live on the heap, and serves one call at a
+// time. The driver has copied it by the time LaunchKernel returns.
 type Launch struct {
 	Function    Function
 	Grid, Block [3]uint32
@@ -47,6 +47,12 @@ type Launch struct {
 	// Params holds the arguments at the kernel's own offsets, and ends with the
 	// last one: the driver refuses a longer buffer with 701.
 	Params []byte
+
+	// Frame is the binding's, which builds its call here rather than in pooled memory.
+	Frame struct {
+		Args  [11]uintptr
+		Extra [6]uintptr
+	}
 }
 
 // Driver is a loaded and initialized CUDA driver. It is safe for concurrent

@@ -37,6 +37,10 @@ var verdicts sync.Map
 // Check refuses a type that cannot be copied to a GPU: one that holds Go
 // pointers, or has no size.
 func Check[T any]() error {
+	switch any((*T)(nil)).(type) { // the usual arguments need no reflection
+	case *int32, *float32, *uint32, *int64, *uint64, *float64:
+		return nil
+	}
 	t := reflect.TypeFor[T]()
 	if scalar(t) {
 		return nil
@@ -44,7 +48,10 @@ func Check[T any]() error {
 	return checkComposite(t)
 }
 
-func scalar(t reflect.Type) bool { return t.Kind() >= reflect.Bool && t.Kind() <= reflect.Complex128 }
+func scalar(t reflect.Type) bool {
+	kind := t.Kind()
+	return kind >= reflect.Bool && kind <= reflect.Complex128
+}
 
 func checkComposite(t reflect.Type) error {
 	if v, ok := verdicts.Load(t); ok {
