@@ -12,7 +12,6 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/hardware"
 	"github.com/gpusink/gpusink/internal/isolate"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/stream"
@@ -258,7 +257,7 @@ func TestBlameCanBeTurnedOff(t *testing.T) {
 }
 
 func TestBlameWithBlockingLaunches(t *testing.T) {
-	hardware.Driver(t)
+	plantsFault(t)
 	isolate.Run(t, func() {
 		r := onGPU(t)
 		r.s.Launch(r.kernel("noop"), one)

@@ -13,6 +13,7 @@ import (
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/sink"
 )
 
 // status queues a callback and gives what it is told.
@@ -210,4 +211,20 @@ func TestACallbackThatNamesAClosedBufferIsToldSo(t *testing.T) {
 	require.NoError(t, b.Close())
 	is[*cuda.ClosedError](t, <-status(r.s, b.In()))
 	assert.Len(t, as[*cuda.SyncError](t, r.s.Sync(r.ctx)).Work, 1)
+}
+
+func TestRecordingFromTheDriversThread(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		var own sink.Sink
+		failure := errors.New("seen on the driver's thread")
+		r.s.Run("their callback", func(n cuda.Native) error {
+			r.ok(r.base.StreamAddCallback(driver.Stream(n.Stream), func(driver.Result) {
+				own.Record(failure)
+				r.dev.Record(failure)
+			}))
+			return nil
+		})
+		assert.Equal(r, []error{failure}, as[*cuda.SyncError](r, r.s.Sync(r.ctx)).Deferred)
+		assert.Same(r, failure, own.Drain())
+	})
 }

@@ -87,18 +87,19 @@ func (k *Kernel) readParams(d *device) ([]modimage.Param, error) {
 		}
 		return k.module.image.Kernels[listed].Params, nil
 	}
+	// The driver shows the end of the list by failing, so the image's count is better.
 	var params []modimage.Param
-	for {
+	for listed < 0 || len(params) < len(k.module.image.Kernels[listed].Params) {
 		offset, size, r := d.drv.FuncGetParamInfo(k.function, len(params))
-		// The end of the list looks like a failure, so the image has a say in which it is.
-		if r == driver.InvalidValue && (listed < 0 || len(params) >= len(k.module.image.Kernels[listed].Params)) {
-			return params, nil
+		if r == driver.InvalidValue && listed < 0 {
+			break
 		}
 		if r != driver.Success {
 			return nil, d.check("cuFuncGetParamInfo", r)
 		}
 		params = append(params, modimage.Param{Offset: offset, Size: size})
 	}
+	return params, nil
 }
 
 func (k *Kernel) valid() bool { return k != nil && k.module != nil }

@@ -235,6 +235,9 @@ func TestLeftoversOfAStreamGoToTheDevice(t *testing.T) {
 
 func TestAFreeThatFailsAfterCollection(t *testing.T) {
 	everywhere(t, func(r *rig) {
+		if r.sim == nil {
+			plantsFault(r.T)
+		}
 		b, made := must(cuda.Alloc[byte](r.ctx, r.dev, 1<<20, cuda.Label("kv-cache")))(r), line(0)
 		r.s.Run("free it behind our back", func(n cuda.Native) error {
 			r.ok(r.base.MemFreeAsync(driver.Ptr(b.Addr()), driver.Stream(n.Stream)))

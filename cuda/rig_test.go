@@ -2,6 +2,7 @@ package cuda_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"runtime"
 	"slices"
@@ -54,9 +55,19 @@ func everywhere(t *testing.T, test func(*rig), options ...cuda.DeviceOption) {
 func everywhereFatal(t *testing.T, test func(*rig), options ...cuda.DeviceOption) {
 	t.Run("simulated", func(t *testing.T) { test(simulated(t, testgpu.Config{ReportDelay: 20 * time.Millisecond}, options...)) })
 	t.Run("gpu", func(t *testing.T) {
-		hardware.Driver(t)
+		plantsFault(t)
 		isolate.Run(t, func() { test(onGPU(t, options...)) })
 	})
+}
+
+var sanitized = flag.Bool("sanitized", false, "skip the hardware tests that plant a fault, for compute-sanitizer")
+
+// plantsFault is for a hardware test that misuses the GPU on purpose.
+func plantsFault(t *testing.T) {
+	hardware.Driver(t)
+	if *sanitized {
+		t.Skip("it plants a fault, which the sanitizer would report")
+	}
 }
 
 // inBothModes runs a test everywhere, with blame on and off.
