@@ -38,7 +38,7 @@ func TestTheFaultingLaunchIsNamed(t *testing.T) {
 		assert.LessOrEqual(r, len(dead.Suspects), 16)
 		assert.Equal(r, stream.Entry{
 			Op: "kernel", Name: "store", Label: "layer 3", Stream: "main", Launch: 412,
-			Grid: [3]uint32{2, 1, 1}, Block: [3]uint32{32, 1, 1}, Buffers: []string{`buffer "weights"`}, Site: launched,
+			Blocks: [3]uint32{2, 1, 1}, Threads: [3]uint32{32, 1, 1}, Buffers: []string{`buffer "weights"`}, Site: launched,
 		}, dead.Suspects[0])
 		assert.True(r, strings.HasPrefix(err.Error(), "cuda: device 0 is poisoned: illegal address (CUDA_ERROR_ILLEGAL_ADDRESS, 700)\n"+
 			`  most likely kernel "store" [layer 3], launch 412 on stream "main", from `+launched), err.Error())
@@ -267,4 +267,11 @@ func TestBlameWithBlockingLaunches(t *testing.T) {
 		require.Len(t, dead.Suspects, 1)
 		assert.Equal(t, guilty, dead.Suspects[0].Site)
 	}, "CUDA_LAUNCH_BLOCKING=1")
+}
+
+func TestANewStreamsCallerSkipIsNotItsWorks(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	s := must(r.dev.NewStream(cuda.CallerSkip(1)))(r)
+	s.Launch(nil, one)
+	assert.ErrorContains(t, s.Sync(r.ctx), line(-1))
 }

@@ -6,12 +6,17 @@ import (
 )
 
 // Buffer is device memory that holds elements of type T. T is any type of fixed
-// size with no Go pointers in it, laid out as the kernel expects; use uint16 for the
-// bits of a float16.
+// size with no Go pointers in it, laid out as the kernel expects; see [Float16].
 //
 // A buffer is released by Close or after collection, and in either case only after
 // the work that uses it.
 type Buffer[T any] struct{ region region }
+
+// Float16 is the bits of a __half. This package does no arithmetic on it.
+type Float16 uint16
+
+// BFloat16 is the bits of a __nv_bfloat16: the upper half of a float32's.
+type BFloat16 uint16
 
 // Memory is a *[Buffer] or a *[Pinned].
 type Memory[T any] interface {
@@ -31,7 +36,7 @@ func (b *Buffer[T]) span([]T) *region {
 func (b *Buffer[T]) Len() int { return lengthOf[T](b.span(nil)) }
 
 // Addr is the buffer's CUdeviceptr, for foreign work and for tables of pointers. It
-// is 0 if there is no memory. It keeps nothing alive: name the buffer in the work
+// is 0 if the buffer is empty or was never allocated, and stale after Close. It keeps nothing alive: name the buffer in the work
 // that uses the address.
 func (b *Buffer[T]) Addr() uintptr { return uintptr(b.span(nil).ptr()) }
 

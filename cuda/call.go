@@ -8,6 +8,7 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 // call is a user's call that does its work now, for its error.
@@ -54,6 +55,17 @@ func (dev *Device) holding(c call, fn func(*device) error) error {
 		return c.fail(err)
 	}
 	return c.fail(d.core.Check(fn(d)))
+}
+
+// scope runs a user's function that holds the device, so that Shutdown can tell.
+func (d *device) scope(fn func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	thread := whoami.Thread()
+	if _, nested := d.scoped.LoadOrStore(thread, struct{}{}); !nested {
+		defer d.scoped.Delete(thread)
+	}
+	return report.Call(fn)
 }
 
 // blocking runs fn, which may wait for the GPU inside the driver, so that the wait

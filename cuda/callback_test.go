@@ -228,3 +228,45 @@ func TestRecordingFromTheDriversThread(t *testing.T) {
 		assert.Same(r, failure, own.Drain())
 	})
 }
+
+func TestShutdownWaitsForACallbackOnAClosedStream(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	require.NoError(t, r.s.Close())
+	proceed, mine := make(chan struct{}), errors.New("its own")
+	r.s.Callback(func(context.Context, error) error { <-proceed; return mine })
+	is[*cuda.TimeoutError](t, r.dev.Shutdown(soon(r)))
+	close(proceed)
+	assert.ErrorIs(t, r.dev.Shutdown(r.ctx), mine)
+}
+
+func TestCallbacksStayBoundedAfterTheStreamsContextEnds(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	ctx, cancel := context.WithCancel(r.ctx)
+	s := r.stream(cuda.Context(ctx))
+	release := r.hold(s)
+	cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for range 5000 {
+			s.Callback(func(context.Context, error) error { return nil })
+		}
+	}()
+	r.until("it is full", func() bool { return r.dev.Stats().Unfinished > 4096 })
+	is[*cuda.TimeoutError](t, s.Sync(soon(r)))
+	assert.Equal(t, 1+4096, r.dev.Stats().Unfinished)
+	release()
+	<-done
+}
+
+func TestAnEventThatNamesAFailedAllocationStillOrders(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	other, release := r.stream(), r.hold(r.s)
+	e := r.s.RecordEvent(cuda.AllocOn[byte](r.s, tebibyte).In())
+	other.WaitEvent(e)
+	is[*cuda.TimeoutError](t, other.Sync(soon(r)))
+	release()
+	r.sync(other)
+	is[*cuda.OutOfMemoryError](t, e.Wait(r.ctx))
+	is[*cuda.OutOfMemoryError](t, r.s.Sync(r.ctx))
+}

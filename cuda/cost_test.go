@@ -18,7 +18,7 @@ func BenchmarkOverhead(b *testing.B) {
 	for _, mode := range []struct {
 		name   string
 		option cuda.DeviceOption
-	}{{"blame", nil}, {"noblame", cuda.NoBlame()}} {
+	}{{"blame", cuda.DeviceOption{}}, {"noblame", cuda.NoBlame()}} {
 		dev, err := cuda.Open(0, mode.option)
 		require.NoError(b, err)
 		mod, err := dev.LoadModule(ctx, kernels.PTX)

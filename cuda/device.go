@@ -3,11 +3,13 @@ package cuda
 import (
 	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -44,6 +46,8 @@ type device struct {
 	frees, foreign, last *finalizer.Queue
 	janitor              janitor
 	slow                 chan struct{} // admits one driver call that waits for the GPU
+
+	scoped sync.Map // the threads that are inside Do or Access
 
 	memory allocator
 	host   hostCache
@@ -135,12 +139,16 @@ func (dev *Device) Sync(ctx context.Context) error {
 // Shutdown refuses new work, waits for the rest, releases everything made from the
 // device, and returns every failure that is undelivered. Other users of the same
 // context are not affected. If ctx ends first, nothing in use has been freed, and
-// Shutdown can be called again. It cannot be called from a callback or the handler.
+// Shutdown can be called again. From a function of yours that it would wait for, such as
+// a callback or the handler, it fails.
 func (dev *Device) Shutdown(ctx context.Context) error {
 	if !dev.valid() {
 		return isNil("device")
 	}
 	defer runtime.KeepAlive(dev)
+	if _, inside := dev.d.scoped.Load(whoami.Thread()); inside {
+		return dev.call("shut down", settings{}).fail(misuse("called from inside Do or Access, which would wait for itself"))
+	}
 	return dev.d.core.Shutdown(ctx)
 }
 

@@ -25,11 +25,14 @@ type (
 	TimeoutError = stream.TimeoutError
 	// ClosedError is the use of something after it was closed.
 	ClosedError = stream.ClosedError
+	// MisuseError is a mistake in a call's arguments, found before the driver saw them.
+	MisuseError = stream.MisuseError
 )
 
 // ResultOK reports whether the call that returned err did its own job, so that
 // err, if any, is only news of something else. After a download, the data is good.
-// After a Sync, all the work waited for succeeded.
+// After a stream's Sync, all its work succeeded; after a device's, all work did, but
+// for any whose failure went to the [Handler].
 func ResultOK(err error) bool { return stream.ResultOK(err) }
 
 // Error is the failure of a call that does its work now.
@@ -163,16 +166,6 @@ func (d *device) lacks(what string, f driver.Feature) error {
 	return &UnsupportedError{Feature: what, Needs: fmt.Sprintf("a driver for CUDA %s or later, and this one is %s",
 		driver.VersionString(f.Since()), driver.VersionString(d.drv.Info().Version))}
 }
-
-// MisuseError is a mistake in a call's arguments, found before the driver saw them.
-type MisuseError struct {
-	Reason string
-}
-
-func (e *MisuseError) Error() string { return e.Reason }
-
-// LogValue implements [slog.LogValuer].
-func (e *MisuseError) LogValue() slog.Value { return report.Log(e) }
 
 func misuse(format string, args ...any) error {
 	return &MisuseError{Reason: fmt.Sprintf(format, args...)}

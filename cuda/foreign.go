@@ -58,7 +58,7 @@ func (dev *Device) Do(fn func(Native) error) error {
 		if fn == nil {
 			return isNil("function")
 		}
-		err := report.Call(func() error { return fn(Native{Context: uintptr(d.context)}) })
+		err := d.scope(func() error { return fn(Native{Context: uintptr(d.context)}) })
 		if err != nil && d.isFatal(d.probe()) { // the library's own error hides the fault
 			return d.probe()
 		}

@@ -20,7 +20,8 @@ type Grid struct {
 	SharedBytes int
 }
 
-// Grid1D covers n items with blocks of the given number of threads.
+// Grid1D covers n items with blocks of the given number of threads. A launch of
+// no items is a mistake, as it is to the driver: skip it instead.
 func Grid1D(n, threads int) Grid { return Grid2D(n, 1, threads, 1) }
 
 // Grid2D covers width by height items with blocks of x by y threads.

@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/gpusink/gpusink/internal/libcuda"
-	"github.com/gpusink/gpusink/internal/setup"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/group"
 )
@@ -38,12 +37,7 @@ func Place(ordinals []int, options ...DeviceOption) ([]*Device, error) {
 
 // deviceNames is for an error that has its cause already, so it reports no other.
 func deviceNames(options []DeviceOption) (names []string) {
-	var c setup.Device
-	for _, o := range options {
-		if o != nil {
-			o(&c)
-		}
-	}
+	c := configure(options)
 	if c.Driver == nil {
 		var err error
 		if c.Driver, err = libcuda.Load(); err != nil {

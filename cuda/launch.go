@@ -20,8 +20,8 @@ const pointerBytes = 8
 func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	var w stream.Work
 	s.describe(&w, stream.Kernel, "kernel", 0)
-	w.Grid = [3]uint32{uint32(g.Blocks.X), uint32(g.Blocks.Y), uint32(g.Blocks.Z)}
-	w.Block = [3]uint32{uint32(g.Threads.X), uint32(g.Threads.Y), uint32(g.Threads.Z)}
+	w.Blocks = [3]uint32{uint32(g.Blocks.X), uint32(g.Blocks.Y), uint32(g.Blocks.Z)}
+	w.Threads = [3]uint32{uint32(g.Threads.X), uint32(g.Threads.Y), uint32(g.Threads.Z)}
 	var uses []stream.Use
 	if len(args) < fewUses { // clearing room for more would show in a launch's time
 		uses = make([]stream.Use, 0, fewUses)
@@ -47,7 +47,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		if err := k.pack(l, args); err != nil {
 			return err
 		}
-		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Grid, w.Block, uint32(g.SharedBytes)
+		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
 		return q.launchKernel()
 	}, append(uses, k.hold)...)
 	runtime.KeepAlive(args)

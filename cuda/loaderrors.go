@@ -29,17 +29,14 @@ func advise(cause, remedy, anchor string) string {
 // LibraryNotFoundError means that the NVIDIA driver's library is not there.
 type LibraryNotFoundError struct {
 	noGPU
-	Tried []Attempt
+	Tried []string // each path, with the loader's reason
 }
-
-// Attempt is a path that was tried, and the loader's reason for refusing it.
-type Attempt struct{ Path, Reason string }
 
 func (e *LibraryNotFoundError) Error() string {
 	var b strings.Builder
 	b.WriteString("the NVIDIA driver's library was not found")
-	for _, a := range e.Tried {
-		fmt.Fprintf(&b, "\n  tried %s: %s", a.Path, strings.TrimPrefix(a.Reason, a.Path+": "))
+	for _, attempt := range e.Tried {
+		b.WriteString("\n  tried " + attempt)
 	}
 	return advise(b.String(), "install the driver, give the container a GPU, or set "+libcuda.PathVariable+" to the library",
 		"driver-library-not-found")
@@ -186,9 +183,9 @@ func explainLoad(err error) error {
 	case libcuda.Unsupported:
 		return &UnsupportedError{Feature: "CUDA", Needs: "64-bit Linux or Windows, and this is " + e.Reason, Err: ErrNoGPU}
 	case libcuda.NotFound:
-		tried := make([]Attempt, len(e.Attempts))
+		tried := make([]string, len(e.Attempts))
 		for i, a := range e.Attempts {
-			tried[i] = Attempt(a)
+			tried[i] = a.Path + ": " + strings.TrimPrefix(a.Reason, a.Path+": ")
 		}
 		return &LibraryNotFoundError{Tried: tried}
 	case libcuda.NotLibrary:

@@ -91,6 +91,7 @@ func TestMistakesInWorkAreNamed(t *testing.T) {
 			err := r.s.Sync(r.ctx)
 			assert.ErrorContains(r, err, c.want)
 			assert.ErrorContains(r, err, "cuda/misuse_test.go:", c.want)
+			assert.True(r, errors.As(err, new(*cuda.MisuseError)) || errors.As(err, new(*cuda.ClosedError)), c.want)
 			assert.Equal(r, before, r.faults.Calls(work...), "%q reached the driver", c.want)
 		}
 		assert.ErrorContains(r, x.Download(r.ctx, r.s, make([]float32, 5)), "the destination has 5 elements, but buffer has 4")

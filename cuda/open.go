@@ -11,7 +11,6 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/libcuda"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/setup"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -70,12 +69,7 @@ func BorrowContext(context uintptr, done func(), options ...DeviceOption) (*Devi
 var deviceIDs atomic.Uint64
 
 func open(options []DeviceOption, acquire func(*device) error) (*Device, error) {
-	c := setup.Device{KeepDevice: defaultKeepDevice, KeepPinned: defaultKeepPinned, RecoveryTime: defaultRecoveryTime}
-	for _, o := range options {
-		if o != nil {
-			o(&c)
-		}
-	}
+	c := configure(options)
 	if c.Err != nil {
 		return nil, c.Err
 	}

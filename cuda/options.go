@@ -8,7 +8,17 @@ import (
 )
 
 // DeviceOption configures [Open] and [BorrowContext].
-type DeviceOption func(*setup.Device)
+type DeviceOption setup.Option
+
+func deviceOption(apply func(*setup.Device)) DeviceOption { return DeviceOption(setup.With(apply)) }
+
+func configure(options []DeviceOption) setup.Device {
+	c := setup.Device{KeepDevice: defaultKeepDevice, KeepPinned: defaultKeepPinned, RecoveryTime: defaultRecoveryTime}
+	for _, o := range options {
+		setup.Option(o).Apply(&c)
+	}
+	return c
+}
 
 const (
 	defaultKeepDevice   = 1 << 30
@@ -19,28 +29,30 @@ const (
 // Handler sends the failures with no owner to fn instead of to whichever
 // synchronization point comes next. Those are failed cleanups, and what closed or
 // collected streams left behind. fn gets one at a time, on a goroutine of its own.
-func Handler(fn func(error)) DeviceOption { return func(c *setup.Device) { c.Handler = fn } }
+func Handler(fn func(error)) DeviceOption {
+	return deviceOption(func(c *setup.Device) { c.Handler = fn })
+}
 
 // NoBlame turns off call sites and suspects, as GPUSINK_BLAME=off does.
-func NoBlame() DeviceOption { return func(c *setup.Device) { c.NoBlame = true } }
+func NoBlame() DeviceOption { return deviceOption(func(c *setup.Device) { c.NoBlame = true }) }
 
 // KeepDeviceMemory bounds the freed device memory that is kept for reuse. The
 // default is 1 GiB.
 func KeepDeviceMemory(bytes int64) DeviceOption {
-	return func(c *setup.Device) { c.KeepDevice = notNegative(c, "KeepDeviceMemory", bytes) }
+	return deviceOption(func(c *setup.Device) { c.KeepDevice = notNegative(c, "KeepDeviceMemory", bytes) })
 }
 
 // KeepPinnedMemory bounds the freed pinned memory that is kept for reuse. The
 // default is 256 MiB. Giving pinned memory back stalls the device's launches until
 // its running kernels end.
 func KeepPinnedMemory(bytes int64) DeviceOption {
-	return func(c *setup.Device) { c.KeepPinned = notNegative(c, "KeepPinnedMemory", bytes) }
+	return deviceOption(func(c *setup.Device) { c.KeepPinned = notNegative(c, "KeepPinnedMemory", bytes) })
 }
 
 // RecoveryTime bounds how long an allocation spends reclaiming memory before it
 // reports that there is none. The default is 2 s; 0 reports at once.
 func RecoveryTime(d time.Duration) DeviceOption {
-	return func(c *setup.Device) { c.RecoveryTime = notNegative(c, "RecoveryTime", d) }
+	return deviceOption(func(c *setup.Device) { c.RecoveryTime = notNegative(c, "RecoveryTime", d) })
 }
 
 func notNegative[N ~int64](c *setup.Device, option string, n N) N {
@@ -71,7 +83,8 @@ type Option struct {
 // Label names a resource or, given to [Stream.With], work.
 func Label(label string) Option { return Option{label: label} }
 
-// CallerSkip moves the Go line in errors n frames out. A library that wraps this
+// CallerSkip moves the Go line in errors n frames out, for the call that it is given to
+// or, with [Stream.With], for work. A library that wraps this
 // package gives 1 to name its own caller. Skips add up.
 func CallerSkip(n int) Option { return Option{skip: max(n, 0)} }
 

@@ -66,7 +66,7 @@ func (p *Pinned[T]) Access(ctx context.Context, fn func([]T) error) error {
 	}
 	defer runtime.KeepAlive(p)
 	return r.memory.data.Access(ctx, func() error {
-		return fn(raw.Slice[T](r.memory.held.host[r.offset : r.offset+r.bytes]))
+		return r.memory.dev.d.scope(func() error { return fn(raw.Slice[T](r.memory.held.host[r.offset : r.offset+r.bytes])) })
 	})
 }
 

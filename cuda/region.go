@@ -145,7 +145,7 @@ func (r *region) clearMark() error {
 	if err := r.check(); err != nil {
 		return err
 	}
-	return r.memory.data.Clear(r.offset, r.bytes)
+	return r.memory.data.ClearMark(r.offset, r.bytes)
 }
 
 func (r *region) close() error {

@@ -103,7 +103,7 @@ func onGPU(t *testing.T, options ...cuda.DeviceOption) *rig {
 
 var keepContext sync.Once
 
-func using(drv driver.Driver) cuda.DeviceOption { return func(c *setup.Device) { c.Driver = drv } }
+func using(drv driver.Driver) cuda.DeviceOption { return cuda.DeviceOption(setup.WithDriver(drv)) }
 
 func (r *rig) open(options []cuda.DeviceOption) *rig {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)

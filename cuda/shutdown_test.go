@@ -100,3 +100,10 @@ func TestShutdownEndsAfterAThreadCouldNotBePrepared(t *testing.T) {
 	assert.ErrorIs(t, r.s.Close(), code(driver.InvalidValue))
 	assert.NoError(t, r.dev.Shutdown(r.ctx))
 }
+
+func TestShutdownInsideAScopedCallIsRefused(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	is[*cuda.MisuseError](t, r.dev.Do(func(cuda.Native) error { return r.dev.Close() }))
+	is[*cuda.MisuseError](t, must(cuda.AllocPinned[int32](r.ctx, r.dev, 1))(r).Access(r.ctx, func([]int32) error { return r.dev.Close() }))
+	saxpy(r)
+}

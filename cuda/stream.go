@@ -82,13 +82,16 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 			}
 			return errors.Join(err, backend.Close())
 		}
-		own.core, own.queue, own.lease = core, q, &lease{release: core.Close, hostOnly: true}
+		// The handle has a cleanup that leads to the lease, so the lease gets a copy:
+		// GODEBUG=checkfinalizers=1 would abort on the cycle.
+		closer := *core
+		own.core, own.queue, own.lease = core, q, &lease{release: closer.Close, hostOnly: true}
 		return attach(own.lease, d, d.frees, own, finalizer.Options{Op: "close", Kind: "stream", Label: how.label, PC: c.pc})
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Stream{own: own, how: settings{skip: how.skip}}, nil
+	return &Stream{own: own}, nil
 }
 
 type backend interface {
@@ -224,6 +227,22 @@ func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buff
 	}
 	s.core().Callback(&w, fn, uses...)
 	runtime.KeepAlive(buffers)
+	runtime.KeepAlive(s)
+}
+
+// Refuse stands for work that a library cannot queue, as when shapes do not match. Like
+// a launch that the driver refuses, it marks the outputs among uses and comes back from
+// the next synchronization point. With a nil reason it does nothing.
+func (s *Stream) Refuse(name string, reason error, uses ...Arg) {
+	if reason == nil {
+		return
+	}
+	var w stream.Work
+	s.describe(&w, stream.Bookkeeping, "call", 0)
+	w.Name = name
+	held, _ := named(nil, uses) // the caller's reason comes first
+	s.refuse(&w, reason, held)
+	runtime.KeepAlive(uses)
 	runtime.KeepAlive(s)
 }
 

@@ -91,7 +91,8 @@ func readOnly(uses []Use) []Use {
 func (s *core) addCallback(j *job, uses []Use, fn func(context.Context, error) error) {
 	d, cs := s.dev, &s.callbacks
 	if cs.queued-cs.finished >= mostCallbacks && d.callingStream(nil) == nil {
-		for cs.queued-cs.finished >= mostCallbacks && s.progress.Wait(s.ctx, &d.mu) == nil {
+		for cs.queued-cs.finished >= mostCallbacks { // never skipped, so the stream's context does not end this
+			_ = s.progress.Wait(context.Background(), &d.mu)
 		}
 	}
 	refusal := s.fence(s.ctx)
@@ -103,6 +104,7 @@ func (s *core) addCallback(j *job, uses []Use, fn func(context.Context, error) e
 	}
 	d.clock++
 	cs.queued++
+	d.streams[s] = struct{}{} // a closed stream may have been forgotten
 	cb := &callback{fn: fn, work: j.work, number: cs.queued, clock: d.clock}
 	if refusal != nil {
 		cb.status, uses = s.refuseCallback(j, uses, refusal), nil

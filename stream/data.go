@@ -124,9 +124,9 @@ func (x *Data) Split(offsets ...int64) {
 	}
 }
 
-// Clear removes the marks from the parts that a range of bytes touches. The mark
+// ClearMark removes the marks from the parts that a range of bytes touches. The mark
 // of a failed allocation stays, and is returned.
-func (x *Data) Clear(offset, bytes int64) error {
+func (x *Data) ClearMark(offset, bytes int64) error {
 	if !x.valid() {
 		return errNilData
 	}
@@ -136,7 +136,7 @@ func (x *Data) Clear(offset, bytes int64) error {
 		return &MarkedError{Data: x.name(), Mark: x.ruined}
 	}
 	if offset < 0 || bytes < 0 || offset > x.options.Bytes-bytes {
-		return report.Errorf("clear %s: the range is outside it", x.name())
+		return misuse("clear %s: the range is outside it", x.name())
 	}
 	x.dev.clock++
 	parts := x.overlapping(offset, offset+bytes)

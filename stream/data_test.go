@@ -33,7 +33,7 @@ func TestMarksTravelAcrossStreamsAndAnOverwriteClearsThem(t *testing.T) {
 		assert.ErrorIs(t, r.mark(y), errBoom)
 		a.launch("all", nothing, y.Out())
 		assert.NoError(t, r.mark(y))
-		require.NoError(t, x.Clear(0, 8))
+		require.NoError(t, x.ClearMark(0, 8))
 		assert.NoError(t, r.mark(x))
 	})
 }
@@ -43,7 +43,7 @@ func TestAFailedAllocationIsMarkedForGood(t *testing.T) {
 	s, x := r.lane("s"), r.cell("x")
 	s.refused(x.Allocated())
 	s.launch("overwrite", func() { t.Error("ran on memory that does not exist") }, x.Out())
-	assert.ErrorIs(t, x.Clear(0, 8), errBoom)
+	assert.ErrorIs(t, x.ClearMark(0, 8), errBoom)
 	assert.ErrorIs(t, r.mark(x), errBoom)
 }
 
@@ -52,7 +52,7 @@ func TestClearOutsideTheDataClearsNothing(t *testing.T) {
 	s, x := r.lane("s"), r.cell("x")
 	for _, span := range [][2]int64{{100, 8}, {-8, 4}, {4, -2}} {
 		s.refused(x.Out())
-		_ = x.Clear(span[0], span[1]) // it may refuse, or do nothing
+		_ = x.ClearMark(span[0], span[1]) // it may refuse, or do nothing
 		assert.ErrorIs(t, r.mark(x), errBoom, span)
 	}
 }
@@ -75,7 +75,7 @@ func TestSplitPartsInheritAMarkAndThenHaveTheirOwn(t *testing.T) {
 	require.Error(t, s.sync())
 	x.Split(2, 4)
 	s.launch("k", nothing, x.Out().Range(0, 3))
-	require.NoError(t, x.Clear(4, 4))
+	require.NoError(t, x.ClearMark(4, 4))
 	assert.NoError(t, s.status(x.In().Range(0, 2))())
 	assert.ErrorIs(t, s.status(x.In().Range(2, 2))(), errBoom)
 	assert.NoError(t, s.status(x.In().Range(4, 4))())

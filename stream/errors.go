@@ -3,10 +3,12 @@ package stream
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/sink"
 )
 
 // SyncError is what a synchronization point found. Its fields keep three cases
@@ -22,7 +24,7 @@ type SyncError struct {
 	// collected streams left behind.
 	Deferred []error
 
-	read bool
+	read, barrier bool // from a read; from a device
 }
 
 func (e *SyncError) Error() string {
@@ -57,13 +59,16 @@ func (e *SyncError) LogValue() slog.Value {
 
 // ResultOK reports whether the call that returned err did its own job, so that
 // err, if any, is only news of something else. After a read, the data is good.
-// After a Sync, all the work waited for succeeded.
+// After a stream's Sync, all its work succeeded; after a device's, all work did, but
+// for any whose failure went to the handler.
 func ResultOK(err error) bool {
 	switch e := err.(type) { //nolint:errorlint // every branch of the tree has to be good
 	case nil:
 		return true
 	case *SyncError:
-		return e.Result == nil && (e.read || len(e.Work) == 0)
+		return e.Result == nil && (e.read || len(e.Work) == 0) && (!e.barrier || !slices.ContainsFunc(e.Deferred, mayBeWork))
+	case *WorkError, *MarkedError: // its cause may be the SyncError of some other call
+		return false
 	case interface{ Unwrap() error }:
 		return e.Unwrap() != nil && ResultOK(e.Unwrap())
 	case interface{ Unwrap() []error }:
@@ -73,6 +78,15 @@ func ResultOK(err error) bool {
 			}
 		}
 		return len(e.Unwrap()) > 0
+	}
+	return false
+}
+
+// mayBeWork is true of what a closed stream leaves behind.
+func mayBeWork(err error) bool {
+	switch err.(type) { //nolint:errorlint // as it was recorded
+	case *WorkError, *sink.OverflowError:
+		return true
 	}
 	return false
 }
@@ -170,12 +184,26 @@ func (e *TimeoutError) LogValue() slog.Value {
 	return report.Log(e, slog.String("for", e.For), slog.Any("running", *e.Running), slog.Time("since", e.Since))
 }
 
+// MisuseError is a mistake in a call's arguments, found before the backend saw them.
+type MisuseError struct {
+	Reason string
+}
+
+func (e *MisuseError) Error() string { return e.Reason }
+
+// LogValue implements [slog.LogValuer].
+func (e *MisuseError) LogValue() slog.Value { return report.Log(e) }
+
+func misuse(format string, args ...any) error {
+	return &MisuseError{Reason: fmt.Sprintf(format, args...)}
+}
+
 var (
-	errNilStream  = report.New("the stream is nil or was not made by a device")
-	errNilDevice  = report.New("the device is nil or was not made by NewDevice")
-	errNilData    = report.New("the data is nil or was not made by a device")
-	errNilPoint   = report.New("the point is nil or was not made by a stream")
-	errNilContext = report.New("the context is nil")
-	errNilFunc    = report.New("its function is nil")
-	errReentered  = report.New("called from inside work that is being queued, which would wait for itself")
+	errNilStream  = misuse("the stream is nil or was not made by a device")
+	errNilDevice  = misuse("the device is nil or was not made by NewDevice")
+	errNilData    = misuse("the data is nil or was not made by a device")
+	errNilPoint   = misuse("the point is nil or was not made by a stream")
+	errNilContext = misuse("the context is nil")
+	errNilFunc    = misuse("its function is nil")
+	errReentered  = misuse("called from inside work that is being queued, which would wait for itself")
 )

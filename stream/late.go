@@ -26,6 +26,7 @@ type taint struct {
 func (s *core) failLate(cause error) {
 	var first *WorkError
 	tainted := map[*part]taint{}
+	spoilt := map[*core]error{} // each other stream's first work that was computed from it
 	for _, u := range s.dev.unfinishedWork() {
 		var mark *WorkError
 		upstream, input := taintedInput(u.uses, tainted)
@@ -43,12 +44,18 @@ func (s *core) failLate(cause error) {
 			if u.stream == s && u.point.seq > s.done {
 				u.point.tell(first)
 			}
+			if u.entry == nil || u.entry.work.Kind != Copy { // a read answers only for its data
+				u.point.tell(spoilt[u.stream])
+			}
 		}
 		if u.entry == nil {
 			continue
 		}
 		if wrote := u.propagate(mark, tainted, s.lost != nil && u.stream == s); wrote && u.stream != s {
 			u.stream.failed(mark)
+			if spoilt[u.stream] == nil {
+				spoilt[u.stream] = mark
+			}
 		}
 	}
 	for p, t := range tainted {
@@ -112,9 +119,11 @@ func (u unfinished) propagate(mark *WorkError, tainted map[*part]taint, ruin boo
 		parts := use.parts()
 		for k := range parts {
 			p := &parts[k]
-			_, already := tainted[p]
+			earlier, already := tainted[p]
 			switch {
-			case mark != nil && use.mode&allocates == 0 && (!already || use.mode&reads == 0):
+			case mark != nil && already && use.mode&reads != 0: // the first cause, but the latest write
+				tainted[p] = taint{earlier.mark, u.clock}
+			case mark != nil && use.mode&allocates == 0:
 				tainted[p] = taint{mark, u.clock}
 			case mark == nil && use.mode&overwrites != 0 && use.covers(p):
 				delete(tainted, p)

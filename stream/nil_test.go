@@ -48,7 +48,7 @@ func TestNilAndZeroDataAndPoints(t *testing.T) {
 	for _, x := range []*stream.Data{nil, {}} {
 		x.Split(1)
 		freed := x.Free(nil, nil)
-		for _, err := range []error{freed, x.Clear(0, 0), x.Access(t.Context(), succeeds)} {
+		for _, err := range []error{freed, x.ClearMark(0, 0), x.Access(t.Context(), succeeds)} {
 			assert.ErrorContains(t, err, "the data is nil")
 		}
 	}

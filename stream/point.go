@@ -30,11 +30,23 @@ func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
 	}
 	defer s.unlock()
 	c.number(&j)
+	p.skipRuined(c.dev, uses)
 	if err := c.submit(c.ctx, &j, uses, issue); err != nil {
 		p.tell(c.fail(&j, uses, err))
 		p.stream, p.seq = c, c.issued
 	}
 	return p
+}
+
+// skipRuined takes the data that was never allocated out of uses, and is told its mark.
+// There is nothing of it to hold or to wait for.
+func (p *Point) skipRuined(d *Device, uses []Use) {
+	for i := range uses {
+		if x := uses[i].data; x != nil && x.dev == d && x.ruined != nil && !x.sealed {
+			p.tell(uses[i].marked())
+			uses[i] = Use{}
+		}
+	}
 }
 
 // reach fixes the point's place, and what it is told of the past.

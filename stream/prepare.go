@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"maps"
 )
 
 // prepare waits until the job may go in the queue, and gives the marker to place
@@ -142,6 +143,8 @@ func (s *core) follow(ctx context.Context, at position) error {
 	if s.after == nil {
 		s.after = map[*core]uint64{}
 	}
+	// A stream that is never idle would otherwise keep every stream it has followed.
+	maps.DeleteFunc(s.after, func(followed *core, upTo uint64) bool { return followed.done >= upTo })
 	s.after[other] = seq
 	return nil
 }

@@ -93,7 +93,7 @@ func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
 		return nil, errNilDevice
 	}
 	if b == nil {
-		return nil, report.New("new stream: the backend is nil")
+		return nil, misuse("new stream: the backend is nil")
 	}
 	s := &core{dev: d, backend: b, ctx: o.Context, exclusive: o.Exclusive}
 	if s.ctx == nil {
@@ -270,6 +270,7 @@ func (s *core) bequeath() {
 // settle starts whatever has become due: callbacks, then the teardown.
 func (s *core) settle() {
 	s.startCallbacks()
+	s.forget()
 	if s.canTearDown() {
 		s.teardown = tearingDown
 		s.dev.spawn(func() {
@@ -277,6 +278,13 @@ func (s *core) settle() {
 				s.dev.orphan(err)
 			}
 		})
+	}
+}
+
+// forget takes the stream off the device's list, once it has nothing to wait for or drain.
+func (s *core) forget() {
+	if s.teardown == tornDown && s.bequeathed && s.callbacks.queued == s.callbacks.finished {
+		delete(s.dev.streams, s)
 	}
 }
 
@@ -310,9 +318,7 @@ func (s *core) tearDown() error {
 		}
 	}
 	s.teardown = tornDown
-	if s.bequeathed {
-		delete(d.streams, s)
-	}
+	s.forget()
 	if err != nil && !d.isFatal(err) {
 		err = report.Errorf("close %s: %w", s.name(), err)
 	}

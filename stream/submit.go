@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
@@ -121,6 +122,9 @@ func (s *core) begin(ctx context.Context, j *job) error {
 // and records it. A poisoned device needs none of that: nothing reads clean there.
 func (s *core) fail(j *job, uses []Use, reason error) error {
 	if s.dev.dead != nil && reason == error(s.dev.dead) { //nolint:errorlint // identity
+		if slices.ContainsFunc(uses, func(u Use) bool { return u.data != nil && u.data.dev != s.dev }) {
+			spoil(s.dev, uses, s.workError(j, uses, reason)) // but it may on another
+		}
 		return reason
 	}
 	err := s.workError(j, uses, reason)

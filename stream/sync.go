@@ -239,7 +239,7 @@ func (d *Device) conclude(result error) error {
 	if len(d.sources) > 0 && result == nil {
 		result = d.bound(d.pollSources)
 	}
-	e := SyncError{Result: result}
+	e := SyncError{Result: result, barrier: true}
 	if d.dead != nil {
 		e.Result = d.dead
 	}

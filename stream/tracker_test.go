@@ -51,7 +51,7 @@ func TestEndlessFailuresLeakAndSaySo(t *testing.T) {
 				assert.ErrorContains(t, s.sync(), "leaked")
 				assert.ErrorIs(t, told(), errBoom)
 				assert.ErrorContains(t, s.sync(), "leaked", "for good")
-				assert.ErrorIs(t, x.Clear(0, 8), errBoom)
+				assert.ErrorIs(t, x.ClearMark(0, 8), errBoom)
 				assert.NoError(t, r.Err())
 
 				assert.ErrorContains(t, r.Shutdown(r.ctx), "may still be running")

@@ -63,7 +63,7 @@ func (s *core) transfer(ctx context.Context, j *job, uses []Use, bytes int64, is
 		return errNilFunc
 	}
 	if bytes < 0 {
-		return report.Errorf("its length is negative: %d", bytes)
+		return misuse("its length is negative: %d", bytes)
 	}
 	if err := s.begin(ctx, j); err != nil {
 		return err
@@ -159,10 +159,13 @@ func (s *core) read(ctx context.Context, j *job, uses []Use, bytes int64, issue 
 	deliver func(offset, n int64, p Piece),
 ) error {
 	var inFlight []*heldPiece
+	s.dev.background++ // so that Shutdown does not release the staging memory under deliver
 	defer func() {
 		for _, h := range inFlight {
 			h.drop()
 		}
+		s.dev.background--
+		s.dev.quiet.Broadcast()
 	}()
 	// collect delivers pieces until no more than keep are left.
 	collect := func(keep int) error {

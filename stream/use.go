@@ -1,7 +1,5 @@
 package stream
 
-import "github.com/gpusink/gpusink/internal/report"
-
 // Use is something that a piece of work needs: [Data] that it reads or writes, or
 // a [Resource] that it holds. The zero Use is ignored.
 type Use struct {
@@ -67,13 +65,15 @@ func (u *Use) check(d *Device) error {
 	case x == nil:
 		return nil
 	case u.mode&invalid != 0:
-		return report.Errorf("its range is outside %s", x.name())
+		return misuse("its range is outside %s", x.name())
+	case x.dev != d && x.dev.config.Name == d.config.Name:
+		return misuse("%s belongs to another device than the stream: %s was opened twice", x.name(), d.config.Name)
 	case x.dev != d:
-		return report.Errorf("%s belongs to another device (%s) than the stream (%s)", x.name(), x.dev.config.Name, d.config.Name)
+		return misuse("%s belongs to another device (%s) than the stream (%s)", x.name(), x.dev.config.Name, d.config.Name)
 	case x.sealed:
 		return u.closed()
 	case x.onHost > 0:
-		return report.Errorf("%s is being accessed by the host", x.name())
+		return misuse("%s is being accessed by the host", x.name())
 	}
 	return nil
 }
@@ -153,6 +153,9 @@ func (p *part) register(u *Use, at position, clock uint64) {
 func (u *Use) spoil(mark *WorkError) {
 	if u.mode&allocates != 0 {
 		u.data.ruined = mark
+	}
+	if u.start == u.end && u.data.options.Bytes > 0 { // it would have written nothing
+		return
 	}
 	parts := u.parts()
 	for i := range parts {

@@ -29,11 +29,11 @@ func (k Kind) launches() bool { return k == Call || k == Kernel }
 
 // Work describes a piece of work for errors and blame.
 type Work struct {
-	Kind        Kind
-	Op          string // what it is, such as "kernel" or "upload"; default "work"
-	Name        string // the kernel's or the call's
-	Label       string // the user's
-	Grid, Block [3]uint32
+	Kind            Kind
+	Op              string    // what it is, such as "kernel" or "upload"; default "work"
+	Name            string    // the kernel's or the call's
+	Label           string    // the user's
+	Blocks, Threads [3]uint32 // in the grid; in each block
 	// PC is the user's line, from [runtime.Callers]. The default is the line that
 	// submitted the work, or CallerSkip frames out from it. Both are ignored when
 	// blame is off.
@@ -46,7 +46,7 @@ type Entry struct {
 	Op, Name, Label string
 	Stream          string // the stream's label
 	Launch          uint64 // counts the stream's kernels and calls from 1; 0 for other work
-	Grid, Block     [3]uint32
+	Blocks, Threads [3]uint32
 	Buffers         []string // the data that it named
 	Site            string   // "model/attention.go:88"; empty when blame is off
 }
@@ -54,7 +54,7 @@ type Entry struct {
 func (s *core) describe(w *Work, launch uint64, uses []Use) Entry {
 	e := Entry{
 		Op: w.Op, Name: w.Name, Label: w.Label, Stream: s.label, Launch: launch,
-		Grid: w.Grid, Block: w.Block,
+		Blocks: w.Blocks, Threads: w.Threads,
 	}
 	if e.Op == "" {
 		e.Op = "work"
@@ -95,8 +95,8 @@ func (e Entry) String() string {
 // details gives the grid and the buffers of a launch, or "".
 func (e Entry) details() string {
 	var parts []string
-	if e.Grid != [3]uint32{} {
-		parts = append(parts, fmt.Sprintf("grid %s, block %s", dims(e.Grid), dims(e.Block)))
+	if e.Blocks != [3]uint32{} {
+		parts = append(parts, fmt.Sprintf("grid %s, block %s", dims(e.Blocks), dims(e.Threads)))
 	}
 	if e.Launch != 0 && len(e.Buffers) > 0 {
 		parts = append(parts, "using "+strings.Join(e.Buffers, ", "))

@@ -72,7 +72,7 @@ func (d *demo) open(ctx context.Context) (err error) {
 		sim := testgpu.New(testgpu.Config{ReportDelay: reportDelay})
 		kernels.Register(sim)
 		d.where, d.drv = "a simulated device", sim
-		d.dev, err = cuda.Open(0, func(c *setup.Device) { c.Driver = sim })
+		d.dev, err = cuda.Open(0, cuda.DeviceOption(setup.WithDriver(sim)))
 	}
 	if err != nil {
 		return err

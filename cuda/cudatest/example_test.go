@@ -37,7 +37,7 @@ func Example() {
 			"answer": func(l *cudatest.Launch) { cudatest.Slice[int32](l, 0, 1)[0] = 42 },
 		},
 	})
-	mod, err := r.Device.LoadModule(ctx, cudatest.Declare("answer", 8))
+	mod, err := r.Device.LoadModule(ctx, cudatest.Declare(map[string][]int{"answer": {8}}))
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -2,6 +2,8 @@ package cudatest
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/gpusink/gpusink/cuda"
@@ -49,14 +51,18 @@ func Global[T any](l *Launch, name string) []T { return testgpu.Global[T](l.call
 
 const ptxHeader = ".version 7.0\n.target sm_50\n.address_size 64\n"
 
-// Declare makes a module for [cuda.Device.LoadModule], for a kernel that exists only in
-// [Config.Kernels]. paramBytes are its parameters' sizes: 8 for a buffer, 4 for an
-// int32. A real GPU refuses the module, rather than run a kernel that does nothing.
-func Declare(name string, paramBytes ...int) []byte {
-	params := make([]string, len(paramBytes))
-	for i, size := range paramBytes {
-		params[i] = fmt.Sprintf(".param .align %d .b8 p%d[%d]", min(size&-size, 8), i, size)
+// Declare makes a module for [cuda.Device.LoadModule], for kernels that exist only in
+// [Config.Kernels]. It takes each one's name and its parameters' sizes in bytes: 8 for a
+// buffer, 4 for an int32. A real GPU refuses the module, rather than run a kernel that
+// does nothing.
+func Declare(kernels map[string][]int) []byte {
+	ptx := []byte(ptxHeader)
+	for _, name := range slices.Sorted(maps.Keys(kernels)) {
+		params := make([]string, len(kernels[name]))
+		for i, size := range kernels[name] {
+			params[i] = fmt.Sprintf(".param .align %d .b8 p%d[%d]", min(size&-size, 8), i, size)
+		}
+		ptx = fmt.Appendf(ptx, ".visible .entry %s(%s)\n{\n\truns_only_on_the_simulated_device;\n}\n", name, strings.Join(params, ", "))
 	}
-	return fmt.Appendf(nil, "%s.visible .entry %s(%s)\n{\n\truns_only_on_the_simulated_device;\n}\n",
-		ptxHeader, name, strings.Join(params, ", "))
+	return ptx
 }

@@ -25,7 +25,7 @@ func TestAStandInAgreesWithItsPTX(t *testing.T) {
 
 func declared(t testing.TB, fn func(*cudatest.Launch), paramBytes ...int) (*cudatest.Rig, *cuda.Stream, *cuda.Kernel) {
 	r := cudatest.New(t, cudatest.Config{Kernels: map[string]func(*cudatest.Launch){"k": fn}})
-	return r, newStream(t, r.Device), kernelIn(t, r.Device, cudatest.Declare("k", paramBytes...), "k")
+	return r, newStream(t, r.Device), kernelIn(t, r.Device, cudatest.Declare(map[string][]int{"k": paramBytes, "other": {4}}), "k")
 }
 
 func TestAKernelWithNoPTX(t *testing.T) {

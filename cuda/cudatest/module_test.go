@@ -40,7 +40,7 @@ func TestInject(t *testing.T) {
 	cudatest.Isolate(t, func() {
 		r := cudatest.New(t, config)
 		r.Inject(cudatest.Fault{Op: cudatest.OpLoadModule, Code: 700})
-		_, err := r.Device.LoadModule(t.Context(), cudatest.Declare("set", 8))
+		_, err := r.Device.LoadModule(t.Context(), cudatest.Declare(map[string][]int{"set": {8}}))
 		if !errors.Is(err, r.AwaitFault(r.Device)) {
 			t.Fatal(err)
 		}

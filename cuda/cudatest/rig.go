@@ -157,7 +157,7 @@ func (r *Rig) open(c Config) error {
 }
 
 func (r *Rig) observing(ordinal int) cuda.DeviceOption {
-	return func(c *setup.Device) {
+	return cuda.DeviceOption(setup.With(func(c *setup.Device) {
 		c.Driver, c.Callback = r.faults, r.failing
 		c.Collected = func(info finalizer.Info) {
 			r.mu.Lock()
@@ -174,7 +174,7 @@ func (r *Rig) observing(ordinal int) cuda.DeviceOption {
 				handler(err)
 			}
 		}
-	}
+	}))
 }
 
 // AwaitFault waits until dev is poisoned, and returns its error. That fault then does

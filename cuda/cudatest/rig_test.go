@@ -199,6 +199,6 @@ func TestAwaitFaultInItsOwnProcess(t *testing.T) {
 
 func TestAGPURefusesADeclaredKernel(t *testing.T) {
 	hardware.Driver(t)
-	_, err := cudatest.New(t, cudatest.Config{GPU: true}).Device.LoadModule(t.Context(), cudatest.Declare("k", 8))
+	_, err := cudatest.New(t, cudatest.Config{GPU: true}).Device.LoadModule(t.Context(), cudatest.Declare(map[string][]int{"k": {8}}))
 	require.ErrorIs(t, err, cuda.ErrPTXSyntax)
 }

@@ -9,16 +9,9 @@ import (
 	"github.com/gpusink/gpusink/internal/report"
 )
 
-type (
-	// Float16 is the bits of an IEEE 754 half-precision number.
-	Float16 uint16
-	// BFloat16 is the upper half of the bits of a float32.
-	BFloat16 uint16
-)
-
 // Number is the element types that NCCL can reduce.
 type Number interface {
-	~int8 | ~uint8 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64 | Float16 | BFloat16
+	~int8 | ~uint8 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64 | cuda.Float16 | cuda.BFloat16
 }
 
 // Op is a reduction: an ncclRedOp_t.
@@ -57,7 +50,7 @@ var dataTypes = [...]dataType{
 
 func dataTypeOf[T Number]() dataType {
 	t := reflect.TypeFor[T]()
-	if t == reflect.TypeFor[BFloat16]() {
+	if t == reflect.TypeFor[cuda.BFloat16]() {
 		return typeBFloat16
 	}
 	return dataTypes[t.Kind()]

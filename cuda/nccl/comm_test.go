@@ -88,7 +88,7 @@ func TestErrorsNameTheCallAndTheLine(t *testing.T) {
 	failure := as[*Error](t, err)
 	assert.EqualError(t, failure, `nccl: all-reduce as rank 0 of 2: a peer exited or the network failed (ncclRemoteError, 6)
   NCCL's last message: connection closed by the peer
-  see docs/troubleshooting.md#nccl-failure`)
+  see gpusink/docs/troubleshooting.md#nccl-failure`)
 	var log strings.Builder
 	slog.New(slog.NewTextHandler(&log, nil)).Error("failed", "err", failure)
 	assert.Contains(t, log.String(), "err.code=6")

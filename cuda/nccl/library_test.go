@@ -96,7 +96,7 @@ func TestTheBindingPassesWhatCExpects(t *testing.T) {
 	want := []string{"join 3 of 5"}
 	for kind, reduce := range []func(*rig, *Comm, Op) string{
 		reduceOf[int8], reduceOf[uint8], reduceOf[int32], reduceOf[uint32], reduceOf[int64], reduceOf[uint64],
-		reduceOf[Float16], reduceOf[weight], reduceOf[float64], reduceOf[BFloat16],
+		reduceOf[cuda.Float16], reduceOf[weight], reduceOf[float64], reduceOf[cuda.BFloat16],
 	} {
 		op := []Op{Sum, Product, Max, Min, Average}[kind%5]
 		want = append(want, fmt.Sprintf("%s type=%d op=%d %x", reduce(r, c, op), kind, kind%5, native))
@@ -123,7 +123,7 @@ func TestAMissingLibraryIsItsOwnError(t *testing.T) {
 	t.Setenv(libraryVariable, path)
 	_, err := NewID()
 	assert.Equal(t, []string{path}, as[*LibraryError](t, err).Tried)
-	assert.ErrorContains(t, err, "GPUSINK_LIBNCCL is set, so nothing else was tried\n  see docs/troubleshooting.md#nccl-library-not-found")
+	assert.ErrorContains(t, err, "GPUSINK_LIBNCCL is set, so nothing else was tried\n  see gpusink/docs/troubleshooting.md#nccl-library-not-found")
 }
 
 func TestAnOldLibraryIsRefused(t *testing.T) {

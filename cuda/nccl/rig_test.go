@@ -87,11 +87,11 @@ func (r *rig) open() *rig {
 }
 
 func (r *rig) device(ordinal int) *cuda.Device {
-	dev := must(cuda.Open(ordinal, func(c *setup.Device) {
+	dev := must(cuda.Open(ordinal, cuda.DeviceOption(setup.With(func(c *setup.Device) {
 		if r.lib != nil {
 			c.Driver = r.lib.sim
 		}
-	}))(r)
+	}))))(r)
 	r.Cleanup(func() {
 		var timeout *cuda.TimeoutError
 		err := dev.Shutdown(r.ctx)

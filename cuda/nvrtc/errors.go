@@ -16,7 +16,7 @@ const (
 
 // message lays out a heading, indented details, and where to read more.
 func message(anchor, heading string, details ...string) string {
-	lines := slices.Concat([]string{"nvrtc: " + heading}, details, []string{"see docs/troubleshooting.md#" + anchor})
+	lines := slices.Concat([]string{"nvrtc: " + heading}, details, []string{"see gpusink/docs/troubleshooting.md#" + anchor})
 	return strings.Join(lines, "\n  ")
 }
 

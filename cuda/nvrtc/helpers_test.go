@@ -112,7 +112,7 @@ func mustFail[E error](t *testing.T, target Target, p Program, anchor string) E 
 	require.Nil(t, data)
 	var typed E
 	require.ErrorAs(t, err, &typed)
-	require.True(t, strings.HasSuffix(err.Error(), "see docs/troubleshooting.md#"+anchor), "%v", err)
+	require.True(t, strings.HasSuffix(err.Error(), "see gpusink/docs/troubleshooting.md#"+anchor), "%v", err)
 	return typed
 }
 

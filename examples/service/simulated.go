@@ -14,5 +14,5 @@ import (
 func simulatedDevice() cuda.DeviceOption {
 	sim := testgpu.New(testgpu.Config{ReportDelay: 330 * time.Millisecond}) // as on hardware
 	kernels.Register(sim)
-	return func(c *setup.Device) { c.Driver = sim }
+	return cuda.DeviceOption(setup.WithDriver(sim))
 }

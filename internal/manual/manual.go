@@ -25,7 +25,7 @@ func Root(t testing.TB) (string, bool) {
 }
 
 var (
-	pointer  = regexp.MustCompile(`see docs/troubleshooting\.md#([a-z0-9-]+)`)
+	pointer  = regexp.MustCompile(`see gpusink/docs/troubleshooting\.md#([a-z0-9-]+)`)
 	heading  = regexp.MustCompile(`(?m)^#+ (.+)$`)
 	notInURL = regexp.MustCompile(`[^a-z0-9 _-]`)
 )

@@ -84,7 +84,7 @@ func newWorld(t *rapid.T, how settings, reached tally) *world {
 	primary, result := w.sim.PrimaryCtxRetain(0)
 	require.Equal(w, driver.Success, result)
 
-	options := []cuda.DeviceOption{func(c *setup.Device) { c.Driver = w.faults }}
+	options := []cuda.DeviceOption{cuda.DeviceOption(setup.WithDriver(w.faults))}
 	if !how.blame {
 		options = append(options, cuda.NoBlame())
 	}

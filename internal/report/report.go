@@ -69,7 +69,7 @@ func Count(n int, noun string) string {
 }
 
 // See points at a heading of the troubleshooting page.
-func See(anchor string) string { return "see docs/troubleshooting.md#" + anchor }
+func See(anchor string) string { return "see gpusink/docs/troubleshooting.md#" + anchor }
 
 // Log gives an error's text and attrs as a group, without the empty strings.
 func Log(err error, attrs ...slog.Attr) slog.Value {

@@ -26,3 +26,19 @@ type Device struct {
 	// Collected is told of each resource that is released because it was collected.
 	Collected func(finalizer.Info)
 }
+
+// Option is the underlying type of cuda.DeviceOption. The zero Option does nothing.
+type Option struct{ apply func(*Device) }
+
+// With makes an Option.
+func With(apply func(*Device)) Option { return Option{apply} }
+
+// WithDriver is the Option that replaces the real driver.
+func WithDriver(d driver.Driver) Option { return With(func(c *Device) { c.Driver = d }) }
+
+// Apply changes c.
+func (o Option) Apply(c *Device) {
+	if o.apply != nil {
+		o.apply(c)
+	}
+}

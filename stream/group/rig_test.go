@@ -49,7 +49,7 @@ type rank struct {
 	aborted chan struct{}
 }
 
-func using(drv driver.Driver) cuda.DeviceOption { return func(c *setup.Device) { c.Driver = drv } }
+func using(drv driver.Driver) cuda.DeviceOption { return cuda.DeviceOption(setup.WithDriver(drv)) }
 
 func newRig(t *testing.T, ordinals []int, options ...cuda.DeviceOption) *rig {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
