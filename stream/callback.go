@@ -95,7 +95,9 @@ func (s *core) addCallback(j *job, uses []Use, fn func(context.Context, error) e
 			_ = s.progress.Wait(context.Background(), &d.mu)
 		}
 	}
+	cb := &callback{fn: fn, work: j.work}
 	refusal := s.fence(s.ctx)
+	cb.skipRuined(d, uses)
 	if refusal == nil {
 		refusal = s.refusal(j, uses)
 	}
@@ -105,7 +107,7 @@ func (s *core) addCallback(j *job, uses []Use, fn func(context.Context, error) e
 	d.clock++
 	cs.queued++
 	d.streams[s] = struct{}{} // a closed stream may have been forgotten
-	cb := &callback{fn: fn, work: j.work, number: cs.queued, clock: d.clock}
+	cb.number, cb.clock = cs.queued, d.clock
 	if refusal != nil {
 		cb.status, uses = s.refuseCallback(j, uses, refusal), nil
 	}

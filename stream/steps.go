@@ -75,6 +75,11 @@ func (t *stepper) End() {
 	t.locked(func(s *core) {
 		if t.open = false; t.halted {
 			s.ctx, s.ended = t.claimed(), nil
+			// Work that was being issued at the halt may have watched a source since. Left
+			// alone, its failure would come later, and mark the state as it is loaded again.
+			if late := s.dev.unwatch(func(src *source) bool { return src.stream == s }); late != nil {
+				s.abort(context.Cause(t.until), late)
+			}
 		}
 	})
 }

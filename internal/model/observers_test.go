@@ -26,8 +26,8 @@ func (w *world) observer(k kind) (s *stream, o *op, args []cuda.Arg) {
 	}
 	s = w.stream()
 	o = w.newOp(k, s.queue, uses...)
-	o.ran = badIf(s.cancelled || o.usesAny(isRuined))
-	o.verdict = max(o.ran, s.trouble)
+	o.ran = badIf(s.cancelled)
+	o.verdict = max(o.ran, s.trouble, badIf(o.usesAny(isRuined)))
 	return s, o, args
 }
 
