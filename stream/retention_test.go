@@ -32,7 +32,7 @@ func TestShutdownWaitsForAReadsDelivery(t *testing.T) {
 func TestABusyStreamForgetsTheClosedOnesThatItFollowed(t *testing.T) {
 	r := newRig(t, complete, stream.Config{})
 	type key struct{}
-	type request struct{ body [1 << 10]byte }
+	type request [1 << 10]byte
 	busy := r.lane("decode")
 	open := busy.block()
 	var requests []weak.Pointer[request]
