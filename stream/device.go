@@ -64,7 +64,7 @@ type Device struct {
 	clock      uint64             // orders submissions across streams
 	sources    []*source          // replaced, never changed in place
 	managed    []Releaser
-	background int        // teardowns, aborts and notifications in progress
+	background int        // calls of busy with no idle yet
 	quiet      wait.Cond  // broadcast when one of those, the handler or the watcher ends
 	gone       sink.Stats // what forgotten streams' sinks no longer account for
 	unfinished int        // the sum of the journals' lengths
@@ -239,16 +239,21 @@ func (d *Device) callBound(fn func() error) (err error) {
 	return err
 }
 
+// busy makes Shutdown wait, before it releases anything, until idle is called.
+func (d *Device) busy() { d.background++ }
+
+func (d *Device) idle() {
+	d.background--
+	d.quiet.Broadcast()
+}
+
 // spawn runs fn, with the lock held, on a goroutine that Shutdown waits for.
 func (d *Device) spawn(fn func()) {
-	d.background++
+	d.busy()
 	go func() {
 		d.mu.Lock()
-		defer func() {
-			d.background--
-			d.quiet.Broadcast()
-			d.mu.Unlock()
-		}()
+		defer d.mu.Unlock()
+		defer d.idle()
 		fn()
 	}()
 }

@@ -82,6 +82,11 @@ func (s *Stream) Fail(cause error) {
 // pollSources asks all the device's sources, since work on any stream may have
 // been computed from theirs. It runs under bound.
 func (d *Device) pollSources() {
+	if len(d.sources) == 0 {
+		return
+	}
+	d.busy()
+	defer d.idle()
 	for _, src := range d.sources {
 		if err := d.call(src.Poll); err != nil {
 			if failed := d.unwatch(func(other *source) bool { return other == src }); failed != nil {

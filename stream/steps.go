@@ -102,11 +102,6 @@ func (t *stepper) Poll() {
 		if d.watcher.running || d.unusable() != nil {
 			return
 		}
-		d.background++ // so that Shutdown does not release the device under it
-		defer func() {
-			d.background--
-			d.quiet.Broadcast()
-		}()
 		s.pollBound(d.pollSources)
 	})
 }

@@ -225,11 +225,8 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	c.teardown = tearingDown
-	c.dev.background++
-	defer func() {
-		c.dev.background--
-		c.dev.quiet.Broadcast()
-	}()
+	c.dev.busy()
+	defer c.dev.idle()
 	return c.tearDown()
 }
 

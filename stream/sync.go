@@ -86,11 +86,8 @@ func (d *Device) probe() error {
 	if d.config.Probe == nil || d.unusable() != nil {
 		return nil
 	}
-	d.background++ // so that Shutdown does not release the device under it
-	defer func() {
-		d.background--
-		d.quiet.Broadcast()
-	}()
+	d.busy()
+	defer d.idle()
 	if err := d.callBound(d.config.Probe); err != nil && d.dead == nil {
 		return report.Errorf("probe %s: %w", d.config.Name, err)
 	}

@@ -159,13 +159,12 @@ func (s *core) read(ctx context.Context, j *job, uses []Use, bytes int64, issue 
 	deliver func(offset, n int64, p Piece),
 ) error {
 	var inFlight []*heldPiece
-	s.dev.background++ // so that Shutdown does not release the staging memory under deliver
+	s.dev.busy() // deliver reads staging memory after the work has ended
+	defer s.dev.idle()
 	defer func() {
 		for _, h := range inFlight {
 			h.drop()
 		}
-		s.dev.background--
-		s.dev.quiet.Broadcast()
 	}()
 	// collect delivers pieces until no more than keep are left.
 	collect := func(keep int) error {
