@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -96,6 +97,7 @@ func (p *peer) startProcess(name string) {
 	}()
 	p.send = func(command string) { must(fmt.Fprintln(in, command))(p.r) }
 	p.kill = sync.OnceFunc(func() {
+		defer p.r.timed("MEASURED: from the signal to the peer's exit", time.Now())
 		_ = cmd.Process.Kill() // it may have gone already
 		_ = cmd.Wait()
 	})
