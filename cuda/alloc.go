@@ -75,7 +75,7 @@ func (r *region) own(dev *Device, a *allocation, q *finalizer.Queue, o finalizer
 	err := attach(&a.lease, dev.d, q, m, o)
 	data := stream.DataOptions{Kind: o.Kind, Label: o.Label, Bytes: a.bytes}
 	if err == nil {
-		data.Resource = a.resource
+		data.Resource = &a.lease
 	}
 	m.data = dev.d.core.NewData(data)
 	return err

@@ -23,6 +23,7 @@ type allocator struct {
 	live   int64                  // bytes handed out
 	idle   int64                  // bytes kept for reuse; for a pool, an estimate
 	cached map[int64][]driver.Ptr // with no pool, by rounded size
+	freers map[*queue]struct{}    // the open queues that have had a free
 }
 
 // rounded lets similar requests share cached allocations.
@@ -34,7 +35,7 @@ func (d *device) startMemory() error {
 	if r != driver.Success {
 		return d.check("cuStreamCreate", r)
 	}
-	a.service, a.cached = service, map[int64][]driver.Ptr{}
+	a.service, a.cached, a.freers = service, map[int64][]driver.Ptr{}, map[*queue]struct{}{}
 	if !d.drv.Supports(driver.Pools) {
 		return nil
 	}
@@ -154,9 +155,8 @@ func (d *device) trimMemory(keep int64) error {
 	a.mu.Lock()
 	a.idle = min(a.idle, keep)
 	a.mu.Unlock()
-	// As in queue.observe, but for the frees that had no stream.
-	if r := d.drv.StreamSynchronize(a.service); r != driver.Success {
-		return d.check("cuStreamSynchronize", r)
+	if err := d.observeFrees(); err != nil {
+		return err
 	}
 	return d.check("cuMemPoolTrimTo", d.drv.MemPoolTrimTo(a.pool, a.liveBytes()+min(keep, d.totalMemory)))
 }

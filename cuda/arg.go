@@ -10,7 +10,6 @@ const (
 	inlineBytes = 64
 	// usualUses is how many buffers a launch names without allocating.
 	usualUses = 15
-	fewUses   = 6
 )
 
 // Arg is an argument of a kernel, or something else that a piece of work uses. It
@@ -19,10 +18,10 @@ const (
 type Arg struct {
 	region   *region
 	other    *otherArg
+	inline   [inlineBytes]byte
 	access   access // 0 unless it is a buffer
 	indirect bool
 	size     uint8 // of inline
-	inline   [inlineBytes]byte
 }
 
 // otherArg is the rare kinds of Arg, kept apart so that the usual ones are cheap.

@@ -44,6 +44,8 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 			return mistake
 		}
 		q := s.own.queue
+		q.frees.private.Lock()
+		defer q.frees.private.Unlock()
 		return q.dev.bound(func() error { return fn(Native{Context: uintptr(q.dev.context), Stream: uintptr(q.handle)}) })
 	}, held...)
 	runtime.KeepAlive(uses)

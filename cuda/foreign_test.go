@@ -55,6 +55,18 @@ func TestAnotherThreadsCaptureSurvivesUs(t *testing.T) {
 	})
 }
 
+func TestATrimLeavesACaptureInsideRunValid(t *testing.T) {
+	inBothModes(t, func(r *rig) {
+		require.NoError(r, cuda.AllocOn[byte](r.s, 64).Close())
+		r.sync(r.s)
+		r.s.Run("capture", func(n cuda.Native) error {
+			r.capturing(driver.Stream(n.Stream), func() { assert.NoError(r, r.dev.Trim(r.ctx)) })
+			return nil
+		})
+		r.sync(r.s)
+	})
+}
+
 func TestWorkOnAStreamBeingCapturedIsRefused(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		var theirs driver.Stream

@@ -20,8 +20,9 @@ type Kernel struct {
 	function   driver.Function
 	params     []modimage.Param
 	paramBytes int
-	threads    int // the most in a block
-	static     int // bytes of shared memory
+	plain      bool // each parameter fits a word, and follows the one before
+	threads    int  // the most in a block
+	static     int  // bytes of shared memory
 
 	raising sync.Mutex
 	shared  atomic.Int64 // the most dynamic shared memory allowed
@@ -38,7 +39,7 @@ func (m *Module) Kernel(name string) (k *Kernel, err error) {
 		if k = m.kernels[name]; k != nil {
 			return nil
 		}
-		found := &Kernel{module: m, dev: d, hold: stream.Hold(m.held.resource), name: name}
+		found := &Kernel{module: m, dev: d, hold: stream.Hold(&m.held.lease), name: name}
 		if err := found.load(d); err != nil {
 			return err
 		}
@@ -62,9 +63,12 @@ func (k *Kernel) load(d *device) (err error) {
 	if k.params, err = k.readParams(d); err != nil {
 		return err
 	}
+	k.plain = d.launchKind == stream.Kernel
 	for _, p := range k.params {
+		k.plain = k.plain && p.Size > 0 && p.Size <= wordBytes && p.Offset >= k.paramBytes
 		k.paramBytes = max(k.paramBytes, p.Offset+p.Size)
 	}
+	k.plain = k.plain && k.paramBytes <= plainBytes
 	var shared int
 	for _, a := range []struct {
 		attribute driver.FuncAttribute

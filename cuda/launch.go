@@ -6,10 +6,14 @@ import (
 
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/site"
 	"github.com/gpusink/gpusink/stream"
 )
 
-const pointerBytes = 8
+const (
+	pointerBytes = 8
+	launchCall   = "cuLaunchKernel"
+)
 
 // Launch queues a kernel. args are its parameters in order, with any [Indirect]
 // buffers anywhere among them. Their number and sizes are checked against the
@@ -19,27 +23,40 @@ const pointerBytes = 8
 // With up to 15 buffers, Launch does not allocate.
 func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	var w stream.Work
-	s.describe(&w, stream.Kernel, "kernel", 0)
-	w.Blocks = [3]uint32{uint32(g.Blocks.X), uint32(g.Blocks.Y), uint32(g.Blocks.Z)}
-	w.Threads = [3]uint32{uint32(g.Threads.X), uint32(g.Threads.Y), uint32(g.Threads.Z)}
-	var uses []stream.Use
-	if len(args) < fewUses { // clearing room for more would show in a launch's time
-		uses = make([]stream.Use, 0, fewUses)
+	w.Kind, w.Op = stream.Kernel, "kernel"
+	w.Blocks[0], w.Blocks[1], w.Blocks[2] = uint32(g.Blocks.X), uint32(g.Blocks.Y), uint32(g.Blocks.Z)
+	w.Threads[0], w.Threads[1], w.Threads[2] = uint32(g.Threads.X), uint32(g.Threads.Y), uint32(g.Threads.Z)
+	var uses plainUses
+	if n := uses.fill(s, k, &g, args); n > 0 {
+		q := s.own.queue
+		if w.Name, w.Label = k.name, s.how.label; k.dev.blame {
+			w.PC = site.Caller(1 + s.how.skip)
+		}
+		s.own.core.Submit(&w, func() error { return q.launchPlain(k, &w, g.SharedBytes, args) }, uses[:n]...)
 	} else {
-		uses = make([]stream.Use, 0, usualUses+1)
+		s.describe(&w, stream.Kernel, "kernel", 0)
+		s.launch(k, &g, args, &w)
 	}
+	runtime.KeepAlive(args)
+	runtime.KeepAlive(k)
+	runtime.KeepAlive(s)
+}
+
+// launch takes any arguments, and finds any mistake.
+func (s *Stream) launch(k *Kernel, g *Grid, args []Arg, w *stream.Work) {
+	uses := make([]stream.Use, 0, usualUses+1)
 	for i := range args {
 		if a := &args[i]; a.size == 0 {
 			uses = a.appendUse(uses)
 		}
 	}
 	if !k.runsOn(s) {
-		s.refuseLaunch(k, &w, uses)
+		s.refuseLaunch(k, w, uses)
 		return
 	}
 	w.Name, w.Kind = k.name, k.dev.launchKind
 	q := s.own.queue
-	s.own.core.Submit(&w, func() error {
+	s.own.core.Submit(w, func() error {
 		if !g.fits(k) {
 			return g.mistake(k)
 		}
@@ -48,11 +65,8 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
-		return q.launchKernel()
+		return q.submit(launchCall, q.launchKernel)
 	}, append(uses, k.hold)...)
-	runtime.KeepAlive(args)
-	runtime.KeepAlive(k)
-	runtime.KeepAlive(s)
 }
 
 func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {
@@ -65,19 +79,7 @@ func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {
 	runtime.KeepAlive(s)
 }
 
-// launchKernel is submit, with its usual case in line.
-func (q *queue) launchKernel() error {
-	const call = "cuLaunchKernel"
-	d := q.dev
-	launch := func() driver.Result { return d.drv.LaunchKernel(&q.launch) }
-	if q.needsContext() {
-		return d.inContext(call, launch)
-	}
-	if r := launch(); r != driver.Success {
-		return d.retry(call, r, launch)
-	}
-	return nil
-}
+func (q *queue) launchKernel() driver.Result { return q.dev.drv.LaunchKernel(&q.launch) }
 
 // pack lays the arguments out as the kernel expects them.
 func (k *Kernel) pack(l *driver.Launch, args []Arg) error {
@@ -97,8 +99,6 @@ func (k *Kernel) pack(l *driver.Launch, args []Arg) error {
 		place, size := l.Params[params[0].Offset:], params[0].Size
 		params = params[1:]
 		switch {
-		case size == 4 && a.size == 4:
-			*(*[4]byte)(place) = [4]byte(a.inline[:])
 		case size == pointerBytes && a.access != 0 && a.region.usable():
 			binary.LittleEndian.PutUint64(place, uint64(a.region.ptr()))
 		case size > 0 && size == len(a.value()):

@@ -16,6 +16,24 @@ type lease struct {
 	// hostOnly is true if release has work to do even on a dead device.
 	hostOnly bool
 	closed   atomic.Bool // by hand
+	users    int         // guarded by the lock of dev.core
+}
+
+// Retain implements stream.Resource, for the streams of its own device only. They
+// share one hold, which spares a launch two atomic steps for each thing that it uses.
+func (l *lease) Retain() bool {
+	if l.closed.Load() || l.users == 0 && !l.resource.Retain() {
+		return false
+	}
+	l.users++
+	return true
+}
+
+// Release implements stream.Resource.
+func (l *lease) Release() {
+	if l.users--; l.users == 0 {
+		l.resource.Release()
+	}
 }
 
 // attach starts a lease that ends when owner is collected.

@@ -13,7 +13,7 @@ type marker struct {
 }
 
 func (m *marker) Place() error {
-	m.frees = m.queue.frees.Load()
+	m.frees = m.queue.frees.queued.Load()
 	return m.queue.record(m.event)
 }
 

@@ -66,6 +66,32 @@ func TestCachesAreBounded(t *testing.T) {
 	})
 }
 
+func TestCachesAreEmptiedOfFreesInAStreamsOrder(t *testing.T) {
+	const size = 64 << 20
+	everywhere(t, func(r *rig) {
+		free := func() int64 {
+			bytes, _, err := r.dev.Memory()
+			require.NoError(r, err)
+			return bytes
+		}
+		for _, closes := range []bool{false, true} {
+			s := r.stream()
+			before, synchronizes := free(), r.faults.Calls(testgpu.OpStreamSynchronize)
+			for range 3 {
+				require.NoError(r, cuda.AllocOn[byte](s, size).Close())
+				r.sync(s)
+			}
+			assert.Equal(r, synchronizes, r.faults.Calls(testgpu.OpStreamSynchronize), "under the limit, a Sync only queries")
+			assert.InDelta(r, size, before-free(), size/4)
+			if closes {
+				require.NoError(r, s.Close())
+			}
+			require.NoError(r, r.dev.Trim(r.ctx))
+			assert.InDelta(r, before, free(), size/4, "the stream was closed: %v", closes)
+		}
+	})
+}
+
 func TestDroppingTenTimesTheDeviceSucceeds(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	test := func(r *rig) {

@@ -14,10 +14,11 @@ import (
 type queue struct {
 	dev    *device
 	handle driver.Stream
-	word   *block        // the progress word; nil if there is none
-	launch driver.Launch // reused by each launch, in the stream's turn
+	word   *block                       // the progress word; nil if there is none
+	launch driver.Launch                // reused by each launch, in the stream's turn
+	params [plainBytes + wordBytes]byte // likewise, by each plain one
 
-	frees, observed atomic.Uint64 // frees queued here, and those the pool knows to be done
+	frees frees
 }
 
 var (
@@ -53,7 +54,7 @@ func (q *queue) copy(dst, src driver.Ptr, bytes int64, dstHost, srcHost bool) er
 	return q.submit("cuMemcpyDtoDAsync", func() driver.Result { return drv.MemcpyDtoDAsync(dst, src, bytes, q.handle) })
 }
 
-// record follows each launch, so like launchKernel it has the usual case in line.
+// record follows each launch, so it has the usual case in line.
 func (q *queue) record(e driver.Event) error {
 	const call = "cuEventRecord"
 	d := q.dev
@@ -82,26 +83,11 @@ func (q *queue) NewMarker() (stream.Marker, error) {
 func (q *queue) After(m stream.Marker) error { return q.await(m.(*marker).event) }
 
 func (q *queue) Idle() (bool, error) {
-	d := q.dev
-	idle, err := d.idle(q.handle)
-	if !idle {
-		return false, err
+	idle, err := q.dev.idle(q.handle)
+	if idle && q.frees.surplus.Load() > q.frees.observed.Load() {
+		err = q.observeStream(q.frees.queued.Load())
 	}
-	return true, q.observe(q.frees.Load(), "cuStreamSynchronize", func() driver.Result { return d.drv.StreamSynchronize(q.handle) })
-}
-
-// observe tells the pool that the first n frees are done. It cannot give their
-// memory back until a synchronize of this stream has seen that; a query will not do.
-// The synchronize is of something that has ended, so it does not wait.
-func (q *queue) observe(n uint64, call string, synchronize func() driver.Result) error {
-	if n <= q.observed.Load() {
-		return nil
-	}
-	err := q.dev.anyContext(call, synchronize)
-	if err == nil {
-		q.observed.Store(n) // if that undoes a later store, it costs one more synchronize
-	}
-	return err
+	return idle, err
 }
 
 func (q *queue) Stamp(n uint32) error {
@@ -154,6 +140,7 @@ func (q *queue) stop() {
 func (q *queue) Close() error {
 	defer q.stop()
 	d := q.dev
+	unobserved := q.endFrees()
 	err := d.core.Err()
 	if err == nil {
 		err = q.submit("cuStreamDestroy", func() driver.Result { return d.drv.StreamDestroy(q.handle) })
@@ -161,7 +148,7 @@ func (q *queue) Close() error {
 	if err != nil {
 		d.leaked.Add(1)
 	}
-	return err
+	return errors.Join(unobserved, err)
 }
 
 // borrowedQueue is a stream that another library owns, and may be capturing.

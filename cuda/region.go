@@ -29,14 +29,15 @@ type memory struct {
 }
 
 // allocation is what the release of memory needs. Its fields are fixed once the
-// call that made it returns, but for freed.
+// call that made it returns, but for the last two.
 type allocation struct {
 	lease
-	ptr    driver.Ptr
-	bytes  int64
-	host   []byte // nil for device memory
-	pooled bool   // it can be freed in a stream's order
-	freed  atomic.Bool
+	ptr     driver.Ptr
+	bytes   int64
+	host    []byte // nil for device memory
+	pooled  bool   // it can be freed in a stream's order
+	freed   atomic.Bool
+	surplus bool // its free takes the idle memory over the limit
 }
 
 // region is the part of an allocation that a Buffer or a Pinned stands for.
@@ -174,7 +175,7 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 	}
 	// The release has nothing left to do after a free in order, unless it is to trim.
 	var hold stream.Resource
-	if d.memory.overLimit(d, a.bytes) {
+	if a.surplus = d.memory.overLimit(d, a.bytes); a.surplus {
 		hold = a.resource
 	}
 	err := data.Free(a.freeOn, hold)
@@ -196,7 +197,7 @@ func (a *allocation) freeOn(b stream.Backend) error {
 		a.freed.Store(true)
 		d.memory.freedInOrder.Store(true)
 		err := d.free(a.ptr, a.bytes, q.handle)
-		q.frees.Add(1)
+		q.freed(a.surplus)
 		if err != nil {
 			d.leaked.Add(1)
 		}

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"slices"
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -11,7 +12,7 @@ import (
 //
 // It repeats in one piece what begin, prepare, enter and commit do in many. A driver
 // call evicts our code from the processor's cache, so what a launch costs us is mostly
-// the number of functions that it passes through.
+// the length of the code that it passes through.
 func (s *core) express(w *Work, issue func() error, uses []Use) (taken bool) {
 	d, t := s.dev, &s.tracker
 	d.mu.Lock()
@@ -23,73 +24,61 @@ func (s *core) express(w *Work, issue func() error, uses []Use) (taken bool) {
 		d.mu.Unlock()
 		return false
 	}
-	var m *marker
+	x := expressed{stream: s}
 	if marks {
-		m, t.spare = t.spare[len(t.spare)-1], t.spare[:len(t.spare)-1]
+		x.marker, t.spare = t.spare[len(t.spare)-1], t.spare[:len(t.spare)-1]
 	}
 	s.turn.taken, s.turn.unbound, s.open = true, true, seq
 	s.launches++
 	d.clock++
 	d.unfinished++
-	if s.journal.len() == 0 {
+	x.stamps = s.stampsNext()
+	e := s.journal.push()
+	e.launch, e.clock, e.suspect, e.stamped, e.staged = s.launches, d.clock, true, x.stamps, 0
+	e.work = *w
+	e.uses = append(e.uses[:0], uses...)
+	if s.journal.len() == 1 {
 		s.headSince = time.Now()
 	}
-	stamp := s.stampsNext()
-	e := s.journal.push()
-	e.work = *w
-	e.launch, e.clock, e.suspect, e.stamped, e.staged = s.launches, d.clock, true, stamp, 0
-	e.uses = e.uses[:0]
 	for i := range uses {
-		u := &uses[i]
-		if e.uses = append(e.uses, *u); u.data != nil {
+		if u := &uses[i]; u.data != nil {
 			u.data.whole[0].register(u, position{s, seq}, d.clock)
 		}
 	}
-	if !t.watched || d.watcher.dozing {
+	if !t.watched || d.watcher.dozing && d.blame {
 		d.watch(s)
 	}
 	d.mu.Unlock()
 
-	var o outcome
-	returned := false
 	taken = true // also if issue panics
-	defer func() {
-		if !returned {
-			recovered := recover()
-			o.err, o.exiting = report.Panic(recovered), recovered == nil
-		}
-		if marks {
-			o.place, o.stamp = s.trail(m, stamp)
-		}
-		d.mu.Lock()
-		s.finishExpress(w, uses, m, &o)
-		d.mu.Unlock()
-	}()
-	o.err = issue()
-	returned = true
+	defer x.finish()
+	x.err = issue()
+	x.returned = true
 	return true
 }
 
 // takeUses retains uses if none of them needs a closer look.
 func (s *core) takeUses(uses []Use) bool {
-	covered := s.tracker.covered
 	for i := range uses {
 		u := &uses[i]
-		r := u.resource
-		if x := u.data; x != nil {
-			p := &x.whole[0]
-			w := p.writer
-			if u.mode&(invalid|allocates) != 0 || x.dev != s.dev || len(x.parts) != 1 || x.sealed || x.onHost > 0 ||
-				x.ruined != nil || p.mark != nil ||
-				w.stream != s && w.pending() ||
-				u.mode&writes == 0 && w.stream == s && w.seq > covered ||
-				u.mode&writes != 0 && (len(p.readers) > 0 || p.reader.stream != s && p.reader.pending()) {
-				release(uses[:i])
-				return false
-			}
-			r = x.options.Resource
+		x := u.data
+		if u.mode&(invalid|allocates) != 0 {
+			return false
 		}
-		if u.mode&invalid != 0 || r != nil && !r.Retain() {
+		if x == nil {
+			continue
+		}
+		p := &x.whole[0]
+		w := &p.writer
+		if x.dev != s.dev || len(x.parts) != 1 || x.sealed || x.onHost > 0 || x.ruined != nil || p.mark != nil ||
+			w.stream != s && w.pending() ||
+			u.mode&writes == 0 && w.stream == s && w.seq > s.tracker.covered ||
+			u.mode&writes != 0 && (len(p.readers) > 0 || p.reader.stream != s && p.reader.pending()) {
+			return false
+		}
+	}
+	for i := range uses {
+		if r := uses[i].held(); r != nil && !r.Retain() {
 			release(uses[:i])
 			return false
 		}
@@ -97,20 +86,46 @@ func (s *core) takeUses(uses []Use) bool {
 	return true
 }
 
-func (s *core) finishExpress(w *Work, uses []Use, m *marker, o *outcome) {
-	if o.err == nil && o.place == nil && o.stamp == nil && s.dev.dead == nil && s.lost == nil {
-		if s.issued++; m != nil {
-			s.keep(m, s.issued, true)
+// expressed is a kernel that express is issuing.
+type expressed struct {
+	outcome
+	stream           *core
+	marker           *marker
+	stamps, returned bool
+}
+
+// finish must itself be deferred, so that it can recover.
+func (x *expressed) finish() {
+	s := x.stream
+	if !x.returned {
+		recovered := recover()
+		x.err, x.exiting = report.Panic(recovered), recovered == nil
+	}
+	if x.marker != nil {
+		x.place, x.stamp = s.trail(x.marker, x.stamps)
+	}
+	d := s.dev
+	d.mu.Lock()
+	if x.err == nil && x.place == nil && x.stamp == nil && d.dead == nil && s.lost == nil {
+		if s.issued++; x.marker != nil {
+			s.keep(x.marker, s.issued, true)
 		}
 		s.endTurn()
 		if s.issued%stampEvery == 0 {
 			s.catchUp()
 		}
-		return
+	} else {
+		x.fail()
 	}
-	j := job{work: *w, launch: s.journal.at(s.journal.len() - 1).launch}
-	err := s.commit(&j, uses, m, o)
-	if s.endTurn(); err != nil && !o.exiting {
+	d.mu.Unlock()
+}
+
+func (x *expressed) fail() {
+	s := x.stream
+	e := s.journal.at(s.journal.len() - 1)
+	j, uses := job{work: e.work, launch: e.launch}, slices.Clone(e.uses) // commit may retire the entry
+	err := s.commit(&j, uses, x.marker, &x.outcome)
+	if s.endTurn(); err != nil && !x.exiting {
 		_ = s.fail(&j, uses, err)
 	}
 }

@@ -52,6 +52,17 @@ var poolCases = []testCase{
 		trimAfterSync(g, func(driver.Event) driver.Result { return g.StreamSynchronize(g.s) })
 	}},
 	{name: "a synchronize of a later event also allows a trim", run: func(g *rig) { trimAfterSync(g, g.EventSynchronize) }},
+	{name: "destroying an idle stream lets a trim give its frees back", run: func(g *rig) {
+		pool := g.pool()
+		s, r := g.StreamCreate()
+		g.ok(r)
+		g.ok(g.MemFreeAsync(g.allocFrom(pool, block, s), s))
+		g.ok(poll(func() driver.Result { return g.StreamQuery(s) }))
+		g.ok(g.StreamDestroy(s))
+		g.ok(g.StreamSynchronize(g.other))
+		g.ok(g.MemPoolTrimTo(pool, 0))
+		assert.Zero(g.t, g.reserved(pool))
+	}},
 	{name: "a synchronize trims to the threshold", run: func(g *rig) {
 		pool := g.pool()
 		g.ok(g.MemPoolSetThreshold(pool, 0))

@@ -135,7 +135,14 @@ func Guard(fn func() error, done func(err error, exiting bool)) {
 
 // Call runs fn and returns its error, or its panic as an error.
 func Call(fn func() error) (err error) {
-	Guard(fn, func(e error, _ bool) { err = e })
+	returned := false
+	defer func() { // not Guard, whose two more calls would show in a launch's time
+		if !returned {
+			err = Panic(recover())
+		}
+	}()
+	err = fn()
+	returned = true
 	return err
 }
 

@@ -104,8 +104,8 @@ func (p *pool) takeBack(bytes int64, s *stream) {
 	}
 }
 
-// observe is the effect of a synchronize of s, or of an event in it: the device's
-// pools see the frees that s has finished, and trim to their thresholds.
+// observe is the effect of destroying or synchronizing s, or an event in it: the
+// device's pools see the frees that s has finished, and trim to their thresholds.
 func (d *Driver) observe(s *stream) {
 	for _, p := range d.pools {
 		if p.dev == s.dev {

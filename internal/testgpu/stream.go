@@ -118,6 +118,7 @@ func (d *Driver) StreamDestroy(h driver.Stream) driver.Result {
 	defer d.mu.Unlock()
 	s, r := resolve(d, OpStreamDestroy, d.streams, h)
 	if r == driver.Success {
+		d.observe(s)
 		delete(d.captures, s.capture)
 		delete(d.streams, h)
 	}
