@@ -27,13 +27,18 @@ func launchSaxpy(t *trial) error {
 		}))
 	}
 	saxpy := off.call(0)
+	bare, err := t.bareInTurn(off.kernels, saxpy, saxpy)
+	if err != nil {
+		return err
+	}
 	f, err := race(t.rounds, backToBack,
-		off.checked(t.c.inTurn(saxpy, saxpy)), off.checked(t.peer.inTurn(saxpy, saxpy)), ours(off), ours(on))
+		off.checked(t.c.inTurn(saxpy, saxpy)), off.checked(t.peer.inTurn(saxpy, saxpy)), ours(off), ours(on), off.checked(bare))
 	if err != nil {
 		return err
 	}
 	t.report(versus{f[0], f[1], f[2]}.within(t.name+" blame off", 1.15).withNoAllocs(f[2]))
 	t.report(versus{f[0], f[1], f[3]}.row(t.name))
+	t.report(versus{f[0], f[1], f[4]}.row(t.name + " bare purego"))
 	return nil
 }
 
@@ -69,8 +74,12 @@ func launchEmpty(t *trial) error {
 			return r.sync()
 		})}
 	}
+	bare, err := t.bareInTurn(off.kernels, noopCall, noop2Call)
+	if err != nil {
+		return err
+	}
 	f, err := race(t.rounds, backToBack, contender{run: t.c.inTurn(noopCall, noop2Call)},
-		contender{run: t.peer.inTurn(noopCall, noop2Call)}, ours(off), ours(on))
+		contender{run: t.peer.inTurn(noopCall, noop2Call)}, ours(off), ours(on), contender{run: bare})
 	if err != nil {
 		return err
 	}
@@ -79,6 +88,7 @@ func launchEmpty(t *trial) error {
 	t.report(v.within(t.name+" blame off", 1.12))
 	t.report(v.row(t.name+" blame off").judged("1.00 x gorgonia", v.ours.time <= v.peer.time).
 		noting("%.3f x gorgonia", ratio(v.ours, v.peer)))
+	t.report(versus{f[0], f[1], f[4]}.row(t.name + " bare purego"))
 	return nil
 }
 

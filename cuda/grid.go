@@ -11,6 +11,11 @@ func (d Dim) positive() bool { return d.X > 0 && d.Y > 0 && d.Z > 0 }
 
 func (d Dim) within(limit Dim) bool { return d.X <= limit.X && d.Y <= limit.Y && d.Z <= limit.Z }
 
+// fits is positive and within, in one comparison for each dimension.
+func (d *Dim) fits(limit *Dim) bool {
+	return uint(d.X-1) < uint(limit.X) && uint(d.Y-1) < uint(limit.Y) && uint(d.Z-1) < uint(limit.Z)
+}
+
 // Grid is the shape of a launch.
 type Grid struct {
 	Blocks  Dim // in the grid
@@ -38,8 +43,8 @@ func blocksFor(n, threads int) int {
 }
 
 func (g *Grid) fits(k *Kernel) bool {
-	l, t := &k.dev.limits, g.Threads
-	return t.positive() && g.Blocks.positive() && t.within(l.threads) && g.Blocks.within(l.blocks) &&
+	l, t := &k.dev.limits, &g.Threads
+	return t.fits(&l.threads) && g.Blocks.fits(&l.blocks) &&
 		t.X*t.Y*t.Z <= k.threads && uint64(g.SharedBytes) <= uint64(k.shared.Load())
 }
 

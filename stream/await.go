@@ -52,8 +52,14 @@ func (s *core) spin(ctx context.Context, over func() bool) {
 	if w.mostSpinning == 0 {
 		w.mostSpinning = max(1, runtime.GOMAXPROCS(0)/2)
 	}
+	t, done := &s.tracker, s.done
 	w.spinning++
-	defer func() { w.spinning-- }()
+	t.spinners++
+	defer func() {
+		w.spinning--
+		t.spinners--
+		t.moved = t.moved || s.done > done
+	}()
 	patient := w.spinning <= w.mostSpinning
 	s.pollBound(func() {
 		for start := time.Now(); ; {
@@ -96,13 +102,14 @@ func (s *core) awaitChange(ctx context.Context) error {
 
 // awaitRoom waits for some work to end. The queue is long, so it need not hurry.
 func (s *core) awaitRoom(ctx context.Context, j *job) error {
-	t := &s.tracker
+	t, done := &s.tracker, s.done
 	s.pollBound(func() {
 		if t.placed.len() == 0 { // placing one failed, and the watcher cannot take the turn
 			s.pollTail()
 		}
 		s.poll(false)
 	})
+	t.moved = t.moved || s.done > done
 	if !s.full(j.staged) || s.shut(j) != nil {
 		return nil
 	}

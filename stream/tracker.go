@@ -31,7 +31,8 @@ type tracker struct {
 
 	watched  bool   // the stream is on the watcher's list
 	waiters  int    // goroutines parked until some of its work ends
-	moved    bool   // its submitter has seen it move since the watcher's last visit
+	spinners int    // goroutines that wait by polling it themselves
+	moved    bool   // one of its users has seen it move since the watcher's last visit
 	starved  bool   // the holder of the turn is parked until there is room
 	seen     uint64 // issued, at the watcher's last visit
 	polled   uint64 // one more than the fence that Poll is waiting for, or 0

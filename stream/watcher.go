@@ -99,16 +99,19 @@ func (d *Device) runWatcher() {
 func (d *Device) pass() {
 	w := &d.watcher
 	forget := func(s *core) bool {
-		s.tracker.watched = s.journal.len() > 0
-		return !s.tracker.watched
+		t := &s.tracker
+		t.watched = s.journal.len() > 0
+		t.moved = t.moved && t.watched // it says nothing of the next work
+		return !t.watched
 	}
 	if w.streams = slices.DeleteFunc(w.streams, forget); len(w.streams) == 0 {
 		return
 	}
 	streams := w.due[:0]
 	for _, s := range w.streams {
-		// A fault stalls a stream, so one that is moving has none to be polled for.
-		if t := &s.tracker; !t.moved || t.wanted > s.done || t.starved {
+		// A fault stalls a stream, so one that is moving has none to be polled for. A poll
+		// from here would keep the lock from its user, and take its journal to another processor.
+		if t := &s.tracker; t.spinners == 0 && (!t.moved || t.wanted > s.done || t.starved) {
 			streams = append(streams, s)
 		}
 		s.tracker.moved = false

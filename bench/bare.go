@@ -1,0 +1,43 @@
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"unsafe"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/libcuda"
+)
+
+// bareInTurn launches through gpusink's binding alone, with arguments that are prepared
+// once and nothing kept or followed. It is the least that a launch through purego costs.
+func (t *trial) bareInTurn(kernels map[string]*cuda.Kernel, a, b call) (loop, error) {
+	drv, err := libcuda.Load()
+	if err != nil {
+		return nil, err
+	}
+	s := driver.Stream(unsafe.Pointer(t.c.c.stream))
+	prepare := func(c call) *driver.Launch {
+		l := &driver.Launch{
+			Function: driver.Function(unsafe.Pointer(t.c.functions[c.kernel])), Stream: s,
+			Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{uint32(c.threads), 1, 1},
+		}
+		for i, size := range kernels[c.kernel].ParamSizes() { // none of these kernels has padding
+			l.Params = append(l.Params, binary.LittleEndian.AppendUint64(nil, c.args[i])[:size]...)
+		}
+		return l
+	}
+	pair := [2]*driver.Launch{prepare(a), prepare(b)}
+	return timed(func(count int) error {
+		for i := range count {
+			if r := drv.LaunchKernel(pair[i%2]); r != driver.Success {
+				return fmt.Errorf("bare: %w", &cuda.DriverError{Code: int(r), Call: "cuLaunchKernel"})
+			}
+		}
+		if r := drv.StreamSynchronize(s); r != driver.Success {
+			return fmt.Errorf("bare: %w", &cuda.DriverError{Code: int(r), Call: "cuStreamSynchronize"})
+		}
+		return nil
+	}), nil
+}
