@@ -71,6 +71,7 @@ type Device struct {
 	abandoned  int
 	handler    handler
 	watcher    watcher
+	teardowns  teardowns
 }
 
 // NewDevice returns a device with no streams. It fails if GPUSINK_BLAME has a
@@ -246,6 +247,10 @@ func (d *Device) idle() {
 	d.background--
 	d.quiet.Broadcast()
 }
+
+// mostAtOnce bounds each kind of background call that any number of streams may need
+// at the same moment, since a call holds a thread.
+const mostAtOnce = 8
 
 // spawn runs fn, with the lock held, on a goroutine that Shutdown waits for.
 func (d *Device) spawn(fn func()) {

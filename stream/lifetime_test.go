@@ -44,6 +44,26 @@ func TestCloseNeverWaitsAndTearsDownAfterTheWork(t *testing.T) {
 	})
 }
 
+// Each call of the backend holds a thread.
+func TestManyStreamsAreTornDownAFewAtATime(t *testing.T) {
+	r := newRig(t, complete, stream.Config{})
+	closing, letClose := r.gate()
+	r.on(func() error { closing(); return nil }, "Close")
+	running, finish := r.gate()
+	for range 100 {
+		s := r.lane("")
+		s.launch("held", running)
+		require.NoError(t, s.Close())
+	}
+	finish()
+	r.until(func() bool { return r.Stats().Unfinished == 0 && r.count("Close") >= 8 }, "the teardowns are due")
+	assert.ErrorIs(t, r.Shutdown(brief(t)), context.DeadlineExceeded)
+	assert.Equal(t, 8, r.count("Close"))
+	letClose()
+	require.NoError(t, r.Shutdown(r.ctx))
+	assert.Equal(t, 100, r.count("Close"))
+}
+
 func TestACollectedStreamLeavesItsErrorsAndDropsToTheDevice(t *testing.T) {
 	everyMode(t, func(t *testing.T, r *rig) {
 		x := r.cell("x")

@@ -3,9 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"runtime"
 	"slices"
 	"time"
@@ -78,14 +76,6 @@ type core struct {
 	bequeathed bool // its failures go to the device
 	teardown   teardown
 }
-
-type teardown uint8
-
-const (
-	standing teardown = iota
-	tearingDown
-	tornDown
-)
 
 // NewStream starts following b. If it fails, b is not closed.
 func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
@@ -270,11 +260,8 @@ func (s *core) settle() {
 	s.forget()
 	if s.canTearDown() {
 		s.teardown = tearingDown
-		s.dev.spawn(func() {
-			if err := s.tearDown(); err != nil && !s.dev.isFatal(err) {
-				s.dev.orphan(err)
-			}
-		})
+		*s.dev.teardowns.due.push() = s
+		s.dev.startTeardowns()
 	}
 }
 
@@ -283,43 +270,6 @@ func (s *core) forget() {
 	if s.teardown == tornDown && s.bequeathed && s.callbacks.queued == s.callbacks.finished {
 		delete(s.dev.streams, s)
 	}
-}
-
-func (s *core) canTearDown() bool {
-	return s.closed && s.teardown == standing && s.journal.len() == 0 && !s.turn.taken &&
-		s.tracker.pins == 0 && s.callbacks.queued == s.callbacks.finished
-}
-
-func (s *core) tearDown() error {
-	d := s.dev
-	markers := s.tracker.spare
-	s.tracker.spare, s.journal, s.after = nil, ring[entry]{}, nil
-	d.unwatch(func(src *source) bool { return src.stream == s })
-	var err error
-	if s.lost == nil { // a lost queue may still be using all of these
-		closed := false
-		closeAll := func() error {
-			closed = true
-			var errs []error
-			for _, m := range markers {
-				errs = append(errs, report.Call(m.Close))
-			}
-			if closer, ok := s.backend.(io.Closer); ok {
-				errs = append(errs, report.Call(closer.Close))
-			}
-			return errors.Join(errs...)
-		}
-		// The backend may hold the device, so it is closed even on an unprepared thread.
-		if err = d.callBound(closeAll); !closed {
-			err = errors.Join(err, d.call(closeAll))
-		}
-	}
-	s.teardown = tornDown
-	s.forget()
-	if err != nil && !d.isFatal(err) {
-		err = report.Errorf("close %s: %w", s.name(), err)
-	}
-	return err
 }
 
 func (s *core) wakeAll() {

@@ -185,6 +185,30 @@ func TestAnIdleSyncProbes(t *testing.T) {
 	assert.ErrorContains(t, s.sync(), "the fault came from other code")
 }
 
+func TestManyLongWaitsAskForSignalsAFewAtATime(t *testing.T) {
+	const streams = 30
+	r := newRig(t, complete, stream.Config{})
+	asking, answer := r.gate()
+	r.on(func() error { asking(); return nil }, "Notify")
+	running, finish := r.gate()
+	var waits []<-chan error
+	for range streams {
+		s := r.lane("")
+		s.launch("held", running)
+		waits = append(waits, background(s.sync))
+	}
+	r.until(func() bool { return r.count("Notify") >= 8 }, "the first ask")
+	polls := r.count("Reached")
+	r.until(func() bool { return r.count("Reached") > polls+10*streams }, "more passes")
+	assert.Equal(t, 8, r.count("Notify"))
+	answer()
+	r.until(func() bool { return r.count("Notify") == streams }, "the rest ask")
+	finish()
+	for _, synced := range waits {
+		assert.NoError(t, receive(r, synced))
+	}
+}
+
 func TestALongWaitAsksForASignalAndSurvivesARefusal(t *testing.T) {
 	for _, hook := range []func() error{succeeds, fails, panics} {
 		r := newRig(t, complete, stream.Config{})

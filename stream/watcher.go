@@ -34,6 +34,7 @@ type watcher struct {
 	wake    chan struct{} // holds one nudge
 
 	spinning, mostSpinning int
+	notifying              int
 }
 
 func (w *watcher) nudge() {
@@ -154,8 +155,9 @@ func (d *Device) nextPause(newWork bool) time.Duration {
 			continue
 		}
 		pause = min(pause, max(fastTick, min(age/ageFraction, blameTick)))
-		if age >= notifyAfter && t.wanted == s.issued && s.notifier != nil && s.tryTurn() {
+		if age >= notifyAfter && t.wanted == s.issued && s.notifier != nil && w.notifying < mostAtOnce && s.tryTurn() {
 			t.notified = s.issued
+			w.notifying++
 			d.spawn(s.notify) // it can block where a poll cannot
 		}
 	}
@@ -166,6 +168,7 @@ func (d *Device) nextPause(newWork bool) time.Duration {
 func (s *core) notify() {
 	defer s.endTurn()
 	d := s.dev
+	defer func() { d.watcher.notifying-- }()
 	if err := d.callBound(func() error {
 		if s.admitter != nil && s.admitter.Admit() != nil {
 			return nil // the slow tick finds the end
