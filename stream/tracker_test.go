@@ -166,3 +166,32 @@ func TestAPanicInOneCloseSkipsNoOther(t *testing.T) {
 	assert.ErrorIs(t, errors.Join(s.Close(), r.Shutdown(r.ctx)), errBoom)
 	assert.Equal(t, 1, r.count("Close"))
 }
+
+func TestAWatcherOfManyStreamsServesWaitersAndNoticesAFault(t *testing.T) {
+	const streams = 300
+	r := newRig(t, complete, stream.Config{})
+	running, _ := r.gate()
+	var idle []lane
+	for range streams {
+		s := r.lane("")
+		s.launch("held", running)
+		idle = append(idle, s)
+	}
+	r.until(func() bool { return r.count("Reached") >= 2*streams }, "it has polled them all")
+
+	busy := r.lane("busy")
+	open := busy.block()
+	done := background(func() error {
+		for range 600 {
+			busy.launch("quick", nothing)
+		}
+		return busy.sync()
+	})
+	r.until(func() bool { return r.Stats().Unfinished == streams+256 }, "the stream is full")
+	open()
+	require.NoError(t, receive(r, done))
+
+	r.fault()
+	receive(r, r.Poisoned())
+	assert.Len(t, as[*stream.PoisonedError](t, idle[0].sync()).Suspects, streams)
+}

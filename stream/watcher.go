@@ -15,6 +15,10 @@ const (
 	// slowTick is how often it is otherwise: well inside the 50 ms in which a fault
 	// is to be noticed.
 	slowTick = 5 * time.Millisecond
+	// Polls compete with launches for the driver. So with nobody waiting, the watcher
+	// rests this long for each stream that it polled, up to longestRest.
+	restEach    = 25 * time.Microsecond
+	longestRest = 25 * time.Millisecond
 	// A parked waiter is polled for at this fraction of its age, so that it is late
 	// by about 1% at most, but no more often than fastTick.
 	ageFraction = 64
@@ -28,6 +32,7 @@ const (
 type watcher struct {
 	running bool
 	dozing  bool          // asleep for slowTick, so more work has to wake it
+	resting bool          // asleep after polling many streams, so only a wait wakes it
 	streams []*core       // each has work, or had at the last pass
 	due     []*core       // room for those that a pass polls
 	hurried time.Time     // when a wait last began
@@ -60,15 +65,15 @@ func (d *Device) watch(s *core) {
 	if !w.running {
 		w.running = true
 		go d.runWatcher()
-	} else if d.ambiguous() {
+	} else if w.dozing && d.ambiguous() {
 		w.rouse()
 	}
 }
 
-// rouse ends a slow tick early.
+// rouse ends a slow tick or a rest early.
 func (w *watcher) rouse() {
-	if w.dozing {
-		w.dozing = false
+	if w.dozing || w.resting {
+		w.dozing, w.resting = false, false
 		w.nudge()
 	}
 }
@@ -84,20 +89,26 @@ func (d *Device) runWatcher() {
 	// It stays until a whole pass has seen no new work, so that a loop of launch and
 	// Sync does not start a goroutine each time round.
 	for pause, clock := blameTick, uint64(0); len(w.streams) > 0 || d.clock != clock && !d.closed; {
-		clock, w.dozing = d.clock, pause == slowTick
+		clock, w.dozing = d.clock, pause == slowTick && !w.resting
 		d.unlocked(func() { sleeper.Sleep(pause, w.wake) })
-		w.dozing = false
+		w.dozing, w.resting = false, false
 		began := time.Now()
-		d.pass()
+		rest := min(time.Duration(d.pass())*restEach, longestRest)
 		// With very many streams, spend at most half the time polling.
 		pause = min(max(d.nextPause(d.clock != clock), time.Since(began)), slowTick)
+		if rest > pause && len(w.streams) > 0 && !slices.ContainsFunc(w.streams, (*core).awaited) {
+			pause, w.resting = rest, true
+		}
 	}
 	sleeper.Close()
 	w.running = false
 	d.quiet.Broadcast()
 }
 
-func (d *Device) pass() {
+// awaited reports whether anybody waits for the stream's work, or for room in it.
+func (s *core) awaited() bool { return s.tracker.wanted > s.done || s.tracker.starved }
+
+func (d *Device) pass() (polled int) {
 	w := &d.watcher
 	forget := func(s *core) bool {
 		t := &s.tracker
@@ -106,20 +117,20 @@ func (d *Device) pass() {
 		return !t.watched
 	}
 	if w.streams = slices.DeleteFunc(w.streams, forget); len(w.streams) == 0 {
-		return
+		return 0
 	}
 	streams := w.due[:0]
 	for _, s := range w.streams {
 		// A fault stalls a stream, so one that is moving has none to be polled for. A poll
 		// from here would keep the lock from its user, and take its journal to another processor.
-		if t := &s.tracker; t.spinners == 0 && (!t.moved || t.wanted > s.done || t.starved) {
+		if t := &s.tracker; t.spinners == 0 && (!t.moved || s.awaited()) {
 			streams = append(streams, s)
 		}
 		s.tracker.moved = false
 	}
 	defer func() { clear(streams); w.due = streams }()
 	if len(streams) == 0 && len(d.sources) == 0 {
-		return
+		return 0
 	}
 	err := d.bound(func() {
 		d.pollSources()
@@ -136,6 +147,7 @@ func (d *Device) pass() {
 		}
 	}
 	w.streams = slices.DeleteFunc(w.streams, forget)
+	return len(streams)
 }
 
 func (d *Device) nextPause(newWork bool) time.Duration {
