@@ -152,11 +152,20 @@ func (d *device) trimMemory(keep int64) error {
 	if a.pool == 0 {
 		return d.trimCache(keep)
 	}
-	a.mu.Lock()
-	a.idle = min(a.idle, keep)
-	a.mu.Unlock()
-	if err := d.observeFrees(); err != nil {
+	all, err := d.observeIdle()
+	if err != nil {
 		return err
+	}
+	left := keep
+	if !all { // what a busy stream has freed stays, and still counts towards the limit
+		left = d.config.KeepDevice
+	}
+	a.mu.Lock()
+	a.idle = min(a.idle, left)
+	a.mu.Unlock()
+	// This observes the frees that had no stream.
+	if r := d.drv.StreamSynchronize(a.service); r != driver.Success {
+		return d.check("cuStreamSynchronize", r)
 	}
 	return d.check("cuMemPoolTrimTo", d.drv.MemPoolTrimTo(a.pool, a.liveBytes()+min(keep, d.totalMemory)))
 }

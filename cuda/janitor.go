@@ -80,7 +80,7 @@ func (j *janitor) Shutdown(ctx context.Context) error { return j.Flush(ctx) }
 // Trim gives back the device memory and pinned memory that are kept for reuse, and
 // unloads closed modules. The driver makes that wait for running kernels, and
 // stalls other threads' launches meanwhile. If ctx ends first, the trim goes on.
-// What a stream freed in its own order may stay while that stream is busy.
+// Memory that a busy stream has freed may stay, within the limit, until a later trim.
 func (dev *Device) Trim(ctx context.Context) error {
 	c := dev.call("trim", settings{})
 	if ctx == nil {

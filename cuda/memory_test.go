@@ -3,6 +3,7 @@ package cuda_test
 import (
 	"runtime"
 	"runtime/debug"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -90,6 +91,60 @@ func TestCachesAreEmptiedOfFreesInAStreamsOrder(t *testing.T) {
 			assert.InDelta(r, before, free(), size/4, "the stream was closed: %v", closes)
 		}
 	})
+}
+
+func TestWhatATrimLeavesStillCountsTowardsTheLimit(t *testing.T) {
+	const keep = 64 << 20
+	r := simulated(t, testgpu.Config{}, cuda.KeepDeviceMemory(keep))
+	before, _, err := r.dev.Memory()
+	require.NoError(t, err)
+	later := must(cuda.Alloc[byte](r.ctx, r.dev, keep))(r)
+	var handle driver.Stream
+	r.s.Run("peek", func(n cuda.Native) error { handle = driver.Stream(n.Stream); return nil })
+	require.NoError(t, cuda.AllocOn[byte](r.s, keep).Close())
+	r.sync(r.s)
+
+	release := r.sim.Hold(handle)
+	r.s.Launch(r.kernel("noop"), one)
+	require.NoError(t, r.dev.Trim(r.ctx))
+	release()
+	r.sync(r.s)
+	require.NoError(t, later.Close())
+	require.NoError(t, r.dev.Sync(r.ctx))
+	after, _, err := r.dev.Memory()
+	require.NoError(t, err)
+	assert.EqualValues(t, keep, before-after)
+}
+
+func TestATrimThatMeetsAKernelDoesNotHoldUpRun(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	r.hold(r.s)()
+	require.NoError(t, cuda.AllocOn[byte](r.s, 64).Close())
+	r.sync(r.s)
+	require.NoError(t, cuda.AllocOn[byte](r.s, 64).Close())
+	r.sync(r.s)
+
+	// The trim has found the stream idle when the kernel is launched.
+	queried, launched := make(chan struct{}), make(chan struct{})
+	var paused atomic.Bool
+	r.faults.Observe(func(op testgpu.Op) {
+		if (op == testgpu.OpEventRecord || op == testgpu.OpStreamSynchronize) && !paused.Swap(true) {
+			close(queried)
+			<-launched
+		}
+	})
+	trimmed := make(chan error, 1)
+	go func() { trimmed <- r.dev.Trim(r.ctx) }()
+	<-queried
+	release := r.hold(r.s)
+	close(launched)
+
+	var ran atomic.Bool
+	go r.s.Run("after the kernel", func(cuda.Native) error { ran.Store(true); return nil })
+	r.until("Run has called its function", ran.Load)
+	release()
+	assert.NoError(t, <-trimmed)
+	r.sync(r.s)
 }
 
 func TestDroppingTenTimesTheDeviceSucceeds(t *testing.T) {

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -55,35 +56,48 @@ func (q *queue) observeStream(n uint64) error {
 	return q.observe(n, "cuStreamSynchronize", func() driver.Result { return q.dev.drv.StreamSynchronize(q.handle) })
 }
 
-// observeFrees prepares a trim. It passes over a busy stream, which holds no more
-// than the limit unobserved.
-func (d *device) observeFrees() error {
+// observeIdle prepares a trim. It passes over a busy stream, which holds no more than
+// the limit unobserved, and reports whether there was none.
+func (d *device) observeIdle() (all bool, err error) {
 	a := &d.memory
 	a.mu.Lock()
 	queues := slices.Collect(maps.Keys(a.freers))
 	a.mu.Unlock()
+	all = true
 	for _, q := range queues {
-		if err := q.observeIfIdle(); err != nil {
-			return err
+		n := q.frees.queued.Load()
+		if n <= q.frees.observed.Load() {
+			continue
 		}
+		idle, err := q.observeIfIdle(n)
+		if err != nil {
+			return false, err
+		}
+		all = all && idle
 	}
-	return d.check("cuStreamSynchronize", d.drv.StreamSynchronize(a.service))
+	return all, nil
 }
 
-func (q *queue) observeIfIdle() error {
-	f := &q.frees
-	n := f.queued.Load()
-	if n <= f.observed.Load() || !f.private.TryRLock() {
-		return nil
+// observeIfIdle waits for an event rather than the stream. A launch may follow the
+// query, and then the wait must not keep foreign work from being queued.
+func (q *queue) observeIfIdle(n uint64) (idle bool, err error) {
+	d := q.dev
+	e, err := d.events.get(d)
+	if err != nil {
+		return false, err
 	}
-	defer f.private.RUnlock()
-	if f.closed {
-		return nil
+	if f := &q.frees; f.private.TryRLock() {
+		if !f.closed {
+			if idle, err = d.idle(q.handle); idle {
+				err = q.record(e)
+			}
+		}
+		f.private.RUnlock()
 	}
-	if idle, err := q.dev.idle(q.handle); !idle {
-		return err
+	if idle && err == nil {
+		err = q.observe(n, "cuEventSynchronize", func() driver.Result { return d.drv.EventSynchronize(e) })
 	}
-	return q.observeStream(n)
+	return idle, errors.Join(err, d.events.put(d, e))
 }
 
 // endFrees comes before the stream is destroyed, when its work has ended.
