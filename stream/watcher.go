@@ -16,7 +16,7 @@ const (
 	// is to be noticed.
 	slowTick = 5 * time.Millisecond
 	// Polls compete with launches for the driver. So with nobody waiting, the watcher
-	// rests this long for each stream that it polled, up to longestRest.
+	// rests this long for each busy stream that it polled, up to longestRest.
 	restEach    = 25 * time.Microsecond
 	longestRest = 25 * time.Millisecond
 	// A parked waiter is polled for at this fraction of its age, so that it is late
@@ -93,16 +93,25 @@ func (d *Device) runWatcher() {
 		d.unlocked(func() { sleeper.Sleep(pause, w.wake) })
 		w.dozing, w.resting = false, false
 		began := time.Now()
-		rest := min(time.Duration(d.pass())*restEach, longestRest)
+		polled := d.pass()
 		// With very many streams, spend at most half the time polling.
 		pause = min(max(d.nextPause(d.clock != clock), time.Since(began)), slowTick)
-		if rest > pause && len(w.streams) > 0 && !slices.ContainsFunc(w.streams, (*core).awaited) {
+		if rest := w.rest(polled); rest > pause {
 			pause, w.resting = rest, true
 		}
 	}
 	sleeper.Close()
 	w.running = false
 	d.quiet.Broadcast()
+}
+
+// rest counts only the streams that are still busy, so that one which is left alone is
+// polled often enough for its first suspect to be right.
+func (w *watcher) rest(polled int) time.Duration {
+	if slices.ContainsFunc(w.streams, (*core).awaited) {
+		return 0
+	}
+	return min(time.Duration(min(polled, len(w.streams)))*restEach, longestRest)
 }
 
 // awaited reports whether anybody waits for the stream's work, or for room in it.

@@ -1,0 +1,27 @@
+package stream
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestTheWatcherRestsOnlyForBusyStreamsThatNobodyWaitsFor(t *testing.T) {
+	busy := func(n int) *watcher {
+		w := new(watcher)
+		for range n {
+			w.streams = append(w.streams, new(core))
+		}
+		return w
+	}
+	assert.Equal(t, 5*time.Millisecond, busy(200).rest(200))
+	assert.Equal(t, 25*time.Millisecond, busy(5000).rest(5000), "a fault is to be noticed within 50 ms")
+	assert.Less(t, busy(1).rest(1000), blameTick, "the others have ended")
+	assert.Less(t, busy(1000).rest(1), blameTick, "the others are moving")
+
+	waited, full := busy(1000), busy(1000)
+	waited.streams[7].tracker.wanted, full.streams[7].tracker.starved = 1, true
+	assert.Zero(t, waited.rest(1000))
+	assert.Zero(t, full.rest(1000))
+}
