@@ -92,8 +92,7 @@ func (r *region) ownDevice(dev *Device, a *allocation, label string, pc uintptr)
 // as [Alloc] does.
 func AllocOn[T any](s *Stream, n int, options ...Option) *Buffer[T] {
 	how := settings{}.with(options)
-	var w stream.Work
-	s.describe(&w, stream.Bookkeeping, "allocation", how.skip)
+	w := s.work(stream.Bookkeeping, "allocation", how.skip)
 	b := new(Buffer[T])
 	bytes, mistake := sizeOf[T](n)
 	b.region.allocateOn(s, w, bytes, mistake, how.label)

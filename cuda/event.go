@@ -28,8 +28,7 @@ type timer struct {
 // RecordEvent marks the end of the work queued so far, and of the writers of the
 // buffers named. If that fails, the event carries the failure.
 func (s *Stream) RecordEvent(buffers ...Arg) *Event {
-	var w stream.Work
-	s.describe(&w, stream.Bookkeeping, "record event", 0)
+	w := s.work(stream.Bookkeeping, "record event", 0)
 	uses, mistake := named(nil, buffers)
 	e := &Event{dev: s.Device(), timer: new(timer)}
 	t := e.timer
@@ -97,8 +96,7 @@ func (e *Event) usable() error {
 // or device. It orders work; failure travels only with buffers, and those are
 // ordered across streams without it.
 func (s *Stream) WaitEvent(e *Event) {
-	var w stream.Work
-	s.describe(&w, stream.Bookkeeping, "wait for event", 0)
+	w := s.work(stream.Bookkeeping, "wait for event", 0)
 	mistake := e.usable()
 	if mistake == nil && s.valid() && e.dev.d != s.own.dev.d {
 		if mistake = e.dev.Err(); e.dev.d.drv != s.own.dev.d.drv {

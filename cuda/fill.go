@@ -15,8 +15,7 @@ const seedBytes = 64 << 10
 
 // Fill sets every element to value.
 func (b *Buffer[T]) Fill(s *Stream, value T) {
-	var w stream.Work
-	s.describe(&w, stream.Copy, "fill", 0)
+	w := s.work(stream.Copy, "fill", 0)
 	r := b.span(nil)
 	// A write of no bytes is one piece, and can stage memory of its own.
 	s.core().Write(&w, 0, func(_, _ int64) (stream.Piece, error) {

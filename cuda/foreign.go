@@ -23,8 +23,7 @@ type Native struct {
 //
 // fn must not use this Stream, and must end any capture that it begins.
 func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
-	var w stream.Work
-	s.describe(&w, stream.Call, "call", 0)
+	w := s.work(stream.Call, "call", 0)
 	w.Name = name
 	var room [usualUses]stream.Use
 	held, mistake := named(room[:0], uses)

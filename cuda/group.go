@@ -3,7 +3,6 @@ package cuda
 import (
 	"errors"
 
-	"github.com/gpusink/gpusink/internal/libcuda"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/group"
 )
@@ -38,11 +37,8 @@ func Place(ordinals []int, options ...DeviceOption) ([]*Device, error) {
 // deviceNames is for an error that has its cause already, so it reports no other.
 func deviceNames(options []DeviceOption) (names []string) {
 	c := configure(options)
-	if c.Driver == nil {
-		var err error
-		if c.Driver, err = libcuda.Load(); err != nil {
-			return nil
-		}
+	if loadDriver(&c) != nil {
+		return nil
 	}
 	n, _ := count(c.Driver)
 	for ordinal := range n {

@@ -34,8 +34,9 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		}
 		s.own.core.Submit(&w, func() error { return q.launchPlain(k, &w, g.SharedBytes, args) }, uses[:n]...)
 	} else {
-		s.describe(&w, stream.Kernel, "kernel", 0)
-		s.launch(k, &g, args, &w)
+		general := s.work(w.Kind, w.Op, 0)
+		general.Blocks, general.Threads = w.Blocks, w.Threads
+		s.launch(k, &g, args, &general)
 	}
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(k)
@@ -46,9 +47,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 func (s *Stream) launch(k *Kernel, g *Grid, args []Arg, w *stream.Work) {
 	uses := make([]stream.Use, 0, usualUses+1)
 	for i := range args {
-		if a := &args[i]; a.size == 0 {
-			uses = a.appendUse(uses)
-		}
+		uses = args[i].appendUse(uses)
 	}
 	if !k.runsOn(s) {
 		s.refuseLaunch(k, w, uses)

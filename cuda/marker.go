@@ -24,7 +24,7 @@ func (m *marker) Reached() (bool, error) {
 	if err != nil || r != driver.Success {
 		return false, err
 	}
-	return true, m.queue.observe(m.frees, "cuEventSynchronize", func() driver.Result { return d.drv.EventSynchronize(m.event) })
+	return true, m.queue.observeEvent(m.frees, m.event)
 }
 
 func (m *marker) Close() error { return m.queue.dev.events.put(m.queue.dev, m.event) }

@@ -56,6 +56,10 @@ func (q *queue) observeStream(n uint64) error {
 	return q.observe(n, "cuStreamSynchronize", func() driver.Result { return q.dev.drv.StreamSynchronize(q.handle) })
 }
 
+func (q *queue) observeEvent(n uint64, e driver.Event) error {
+	return q.observe(n, "cuEventSynchronize", func() driver.Result { return q.dev.drv.EventSynchronize(e) })
+}
+
 // observeIdle prepares a trim. It passes over a busy stream, which holds no more than
 // the limit unobserved, and reports whether there was none.
 func (d *device) observeIdle() (all bool, err error) {
@@ -95,7 +99,7 @@ func (q *queue) observeIfIdle(n uint64) (idle bool, err error) {
 		f.private.RUnlock()
 	}
 	if idle && err == nil {
-		err = q.observe(n, "cuEventSynchronize", func() driver.Result { return d.drv.EventSynchronize(e) })
+		err = q.observeEvent(n, e)
 	}
 	return idle, errors.Join(err, d.events.put(d, e))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/libcuda"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/setup"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -66,6 +67,14 @@ func BorrowContext(context uintptr, done func(), options ...DeviceOption) (*Devi
 	return dev, nil
 }
 
+// loadDriver fills in the real driver, unless an option has replaced it.
+func loadDriver(c *setup.Device) (err error) {
+	if c.Driver == nil {
+		c.Driver, err = libcuda.Load()
+	}
+	return err
+}
+
 var deviceIDs atomic.Uint64
 
 func open(options []DeviceOption, acquire func(*device) error) (*Device, error) {
@@ -73,11 +82,8 @@ func open(options []DeviceOption, acquire func(*device) error) (*Device, error) 
 	if c.Err != nil {
 		return nil, c.Err
 	}
-	if c.Driver == nil {
-		var err error
-		if c.Driver, err = libcuda.Load(); err != nil {
-			return nil, explainLoad(err)
-		}
+	if err := loadDriver(&c); err != nil {
+		return nil, explainLoad(err)
 	}
 	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, slow: make(chan struct{}, 1)}
 	d.prepareRestorers()

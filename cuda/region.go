@@ -29,15 +29,14 @@ type memory struct {
 }
 
 // allocation is what the release of memory needs. Its fields are fixed once the
-// call that made it returns, but for the last two.
+// call that made it returns, but for freed.
 type allocation struct {
 	lease
-	ptr     driver.Ptr
-	bytes   int64
-	host    []byte // nil for device memory
-	pooled  bool   // it can be freed in a stream's order
-	freed   atomic.Bool
-	surplus bool // its free takes the idle memory over the limit
+	ptr    driver.Ptr
+	bytes  int64
+	host   []byte // nil for device memory
+	pooled bool   // it can be freed in a stream's order
+	freed  atomic.Bool
 }
 
 // region is the part of an allocation that a Buffer or a Pinned stands for.
@@ -175,12 +174,13 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 	}
 	// The release has nothing left to do after a free in order, unless it is to trim.
 	var hold stream.Resource
-	if a.surplus = d.memory.overLimit(d, a.bytes); a.surplus {
+	surplus := d.memory.overLimit(d, a.bytes)
+	if surplus {
 		hold = a.resource
 	}
-	err := data.Free(a.freeOn, hold)
+	err := data.Free(func(b stream.Backend) error { return a.freeOn(b.(*queue), surplus) }, hold)
 	a.resource.Release()
-	if a.freed.Load() && hold == nil {
+	if a.freed.Load() && !surplus {
 		a.cancel()
 		return a.failure(err)
 	}
@@ -190,14 +190,13 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 	return a.failure(err) // the work still holds it, so Close had nothing to say
 }
 
-func (a *allocation) freeOn(b stream.Backend) error {
+func (a *allocation) freeOn(q *queue, surplus bool) error {
 	d := a.dev
-	q := b.(*queue)
 	return d.relaxed(func() error {
 		a.freed.Store(true)
 		d.memory.freedInOrder.Store(true)
 		err := d.free(a.ptr, a.bytes, q.handle)
-		q.freed(a.surplus)
+		q.freed(surplus)
 		if err != nil {
 			d.leaked.Add(1)
 		}

@@ -159,16 +159,17 @@ func (s *Stream) core() *stream.Stream {
 	return s.own.core
 }
 
-// describe must be called straight from the exported function.
-func (s *Stream) describe(w *stream.Work, kind stream.Kind, op string, skip int) {
-	w.Kind, w.Op = kind, op
+// work must be called straight from the exported function.
+func (s *Stream) work(kind stream.Kind, op string, skip int) stream.Work {
+	w := stream.Work{Kind: kind, Op: op}
 	if s.valid() {
 		if w.Label = s.how.label; !s.own.queue.dev.blame {
-			return
+			return w
 		}
 		skip += s.how.skip
 	}
 	w.PC = site.Caller(2 + skip)
+	return w
 }
 
 // Device is the device that the stream belongs to.
@@ -214,8 +215,7 @@ func (s *Stream) Poll() (idle bool, err error) {
 //
 // With 4,096 callbacks unfinished, Callback waits, unless a callback called it.
 func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buffers ...Arg) {
-	var w stream.Work
-	s.describe(&w, stream.Bookkeeping, "callback", 0)
+	w := s.work(stream.Bookkeeping, "callback", 0)
 	uses, err := named(nil, buffers)
 	if err != nil && fn != nil {
 		s.refuse(&w, err, nil)
@@ -237,8 +237,7 @@ func (s *Stream) Refuse(name string, reason error, uses ...Arg) {
 	if reason == nil {
 		return
 	}
-	var w stream.Work
-	s.describe(&w, stream.Bookkeeping, "call", 0)
+	w := s.work(stream.Bookkeeping, "call", 0)
 	w.Name = name
 	held, _ := named(nil, uses) // the caller's reason comes first
 	s.refuse(&w, reason, held)

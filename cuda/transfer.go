@@ -14,8 +14,7 @@ import (
 // Upload is [AllocOn] and [Buffer.Upload]: a new buffer that holds a copy of src.
 func Upload[T any](s *Stream, src []T, options ...Option) *Buffer[T] {
 	how := settings{}.with(options)
-	var w stream.Work
-	s.describe(&w, stream.Bookkeeping, "allocation", how.skip)
+	w := s.work(stream.Bookkeeping, "allocation", how.skip)
 	b := new(Buffer[T])
 	bytes, mistake := sizeOf[T](len(src))
 	b.region.allocateOn(s, w, bytes, mistake, how.label)
@@ -27,8 +26,7 @@ func Upload[T any](s *Stream, src []T, options ...Option) *Buffer[T] {
 // Upload copies src, which must be as long as the buffer, to the device. src may be
 // changed as soon as Upload returns.
 func (b *Buffer[T]) Upload(s *Stream, src []T) {
-	var w stream.Work
-	s.describe(&w, stream.Copy, "upload", 0)
+	w := s.work(stream.Copy, "upload", 0)
 	b.upload(s, &w, src)
 }
 
@@ -89,8 +87,7 @@ func hostSide[T any](r *region, slice []T, role string) ([]byte, error) {
 // buffer is marked. If the error is only news of other work, dst is good, and
 // [ResultOK] says so. dst is never written after Download returns.
 func (b *Buffer[T]) Download(ctx context.Context, s *Stream, dst []T) error {
-	var w stream.Work
-	s.describe(&w, stream.Copy, "download", 0)
+	w := s.work(stream.Copy, "download", 0)
 	r := b.span(nil)
 	bytes, mistake := hostSide(r, dst, "destination")
 	defer runtime.KeepAlive(b)
@@ -113,8 +110,7 @@ func (b *Buffer[T]) Download(ctx context.Context, s *Stream, dst []T) error {
 // Copy copies src to dst, which must be as long and must not overlap it. At most one
 // of them may be pinned.
 func Copy[T any](s *Stream, dst, src Memory[T]) {
-	var w stream.Work
-	s.describe(&w, stream.Copy, "copy", 0)
+	w := s.work(stream.Copy, "copy", 0)
 	var to, from *region
 	if dst != nil {
 		to = dst.span(nil)
