@@ -31,7 +31,7 @@ func launchSaxpy(t *trial) error {
 	if err != nil {
 		return err
 	}
-	f, err := race(t.rounds, backToBack,
+	f, err := race(t.closeRounds(), backToBack,
 		off.checked(t.c.inTurn(saxpy, saxpy)), off.checked(t.peer.inTurn(saxpy, saxpy)), ours(off), ours(on), off.checked(bare))
 	if err != nil {
 		return err
@@ -78,7 +78,7 @@ func launchEmpty(t *trial) error {
 	if err != nil {
 		return err
 	}
-	f, err := race(t.rounds, backToBack, contender{run: t.c.inTurn(noopCall, noop2Call)},
+	f, err := race(t.closeRounds(), backToBack, contender{run: t.c.inTurn(noopCall, noop2Call)},
 		contender{run: t.peer.inTurn(noopCall, noop2Call)}, ours(off), ours(on), contender{run: bare})
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ import (
 
 var (
 	pattern    = flag.String("run", "", "run only the cases whose names match this `regexp`")
-	rounds     = flag.Int("rounds", 9, "rounds to take the median of; slow cases do a third as many")
+	rounds     = flag.Int("rounds", 9, "rounds to take the median of; slow cases do a third as many, and close ones five times")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile of the table's cases to this `file`")
 	blame      = flag.Bool("blame", false, "run the trial of blame's accuracy instead of the table")
 	seed       = flag.Uint64("seed", 1, "with -blame: picks the places of the faults")

@@ -45,16 +45,21 @@ func manyLaunches(t *trial) error {
 }
 
 func manyStreams(t *trial) error {
-	small, grown, err := spread(t, 1)
-	if err != nil {
-		return err
+	var one, fewer versus
+	for _, width := range []int{1, 10, 100, 1000} {
+		v, grown, err := spread(t, width)
+		if err != nil {
+			return err
+		}
+		if name := fmt.Sprint(t.name, " ", width); width == 1 {
+			one = v
+			t.report(v.row(name).noting("heap %s", size(grown)))
+		} else {
+			t.report(scaled(name, v, fewer.ours).noting("heap %s; %.3f x one stream, and C %.3f x its own",
+				size(grown), ratio(v.ours, one.ours), ratio(v.c, one.c)))
+		}
+		fewer = v
 	}
-	t.report(small.row(t.name+" 1").noting("heap %s", size(grown)))
-	large, grown, err := spread(t, 1000)
-	if err != nil {
-		return err
-	}
-	t.report(scaled(t.name+" 1000", large, small.ours).noting("heap %s; %.3f x C", size(grown), ratio(large.ours, large.c)))
 	return nil
 }
 
@@ -75,7 +80,7 @@ func spread(t *trial, width int) (v versus, grown int64, err error) {
 	}
 	defer runtime.KeepAlive(streams)
 	noop := r.kernels["noop"]
-	f, err := race(t.slowRounds(), backToBack, contender{run: c.spread(noopCall)}, contender{run: timed(func(count int) error {
+	f, err := race(t.rounds, backToBack, contender{run: c.spread(noopCall)}, contender{run: timed(func(count int) error {
 		for i := range count {
 			streams[i%width].Launch(noop, oneThread)
 		}

@@ -56,6 +56,9 @@ type trial struct {
 // slowRounds is for cases in which a round takes a large part of a second.
 func (t *trial) slowRounds() int { return (t.rounds + 2) / 3 }
 
+// closeRounds is for cases whose targets leave less room than rounds differ by.
+func (t *trial) closeRounds() int { return 5 * t.rounds }
+
 func (t *trial) cleanup(fn func() error) { t.cleanups = append(t.cleanups, fn) }
 
 // rig opens a device for this case alone, so that no case inherits another's state.

@@ -32,7 +32,7 @@ func launchAndSync(t *trial) error {
 		return err
 	}
 	saxpy := m.call(0)
-	f, err := race(t.rounds, 2000, m.checked(t.c.launchAndSync(saxpy)), m.checked(t.peer.launchAndSync(saxpy)),
+	f, err := race(t.closeRounds(), 2000, m.checked(t.c.launchAndSync(saxpy)), m.checked(t.peer.launchAndSync(saxpy)),
 		m.checked(m.eachSynced(func() { m.launch(m.s, 0) })))
 	if err != nil {
 		return err

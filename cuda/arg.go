@@ -1,13 +1,15 @@
 package cuda
 
 import (
+	"unsafe"
+
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
 )
 
 const (
-	inlineBytes = 64
+	mediumBytes = 64
 	// usualUses is how many buffers a launch names without allocating.
 	usualUses = 15
 )
@@ -16,16 +18,23 @@ const (
 // comes from [Value], from a buffer's In, Out or InOut, from [Indirect], or from
 // [Handle.Use].
 type Arg struct {
-	region   *region
-	other    *otherArg
-	inline   [inlineBytes]byte
+	// Four fields and four words are the most that the compiler keeps in registers.
+	region *region
+	other  *otherArg
+	word   uint64 // a small value
+	role
+}
+
+type role struct {
 	access   access // 0 unless it is a buffer
 	indirect bool
-	size     uint8 // of inline
+	size     uint8 // of the value in word
 }
 
 // otherArg is the rare kinds of Arg, kept apart so that the usual ones are cheap.
 type otherArg struct {
+	medium [mediumBytes]byte
+	size   int // of the value in medium
 	large  []byte
 	handle *Handle
 	err    error
@@ -33,18 +42,32 @@ type otherArg struct {
 
 // Value passes a copy of v to a kernel. T is any type of fixed size with no Go
 // pointers in it, and must be as large as the parameter: a C int takes an int32. Up
-// to 64 bytes are passed without allocating.
-func Value[T any](v T) (a Arg) {
-	bytes := raw.BytesOf(&v)
-	if err := raw.Check[T](); err != nil {
-		a.other = &otherArg{err: &MisuseError{Reason: err.Error()}}
-	} else if len(bytes) > inlineBytes {
-		a.other = &otherArg{large: append([]byte(nil), bytes...)}
-	} else {
-		a.size = uint8(copy(a.inline[:], bytes))
+// to 8 bytes never allocate, nor do up to 64 unless the Arg is stored or returned.
+func Value[T any](v T) Arg {
+	// This must stay small enough to be inlined, which puts room on the caller's stack.
+	var room *otherArg
+	if unsafe.Sizeof(v) > wordBytes {
+		room = new(otherArg)
 	}
-	return a
+	return valueIn(room, v)
 }
+
+func valueIn[T any](room *otherArg, v T) Arg {
+	bytes := raw.BytesOf(&v)
+	switch err := raw.Check[T](); {
+	case err != nil:
+		return Arg{other: &otherArg{err: &MisuseError{Reason: err.Error()}}}
+	case len(bytes) <= wordBytes:
+		return Arg{word: raw.Word(v), role: role{size: uint8(len(bytes))}}
+	case len(bytes) <= mediumBytes:
+		room.size = copy(room.medium[:], bytes)
+	default:
+		room.large = append([]byte(nil), bytes...)
+	}
+	return Arg{other: room}
+}
+
+func bufferArg(r *region, a access) Arg { return Arg{region: r, role: role{access: a}} }
 
 // Indirect names a buffer that a kernel reaches through a stored address or as a
 // module's global. It is held, ordered and marked like an argument, but takes no
@@ -59,10 +82,13 @@ func Indirect(buffer Arg) Arg {
 
 // value gives the bytes of a Value, or nil.
 func (a *Arg) value() []byte {
-	if a.other != nil {
-		return a.other.large
+	switch {
+	case a.other == nil:
+		return raw.BytesOf(&a.word)[:a.size]
+	case a.other.size > 0:
+		return a.other.medium[:a.other.size]
 	}
-	return a.inline[:a.size]
+	return a.other.large
 }
 
 // appendUse adds what a uses, even if it fails check, so that an output is marked.

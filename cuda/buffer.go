@@ -41,15 +41,15 @@ func (b *Buffer[T]) Len() int { return lengthOf[T](b.span(nil)) }
 func (b *Buffer[T]) Addr() uintptr { return uintptr(b.span(nil).ptr()) }
 
 // In passes the buffer to work that only reads it. If it is marked, the work is skipped.
-func (b *Buffer[T]) In() Arg { return Arg{region: b.span(nil), access: reads} }
+func (b *Buffer[T]) In() Arg { return bufferArg(b.span(nil), reads) }
 
 // Out passes the buffer to work that overwrites all of it without reading it. If
 // that covers the whole allocation, or a whole part of a split one, success clears
 // its mark.
-func (b *Buffer[T]) Out() Arg { return Arg{region: b.span(nil), access: overwrites} }
+func (b *Buffer[T]) Out() Arg { return bufferArg(b.span(nil), overwrites) }
 
 // InOut passes the buffer to work that reads and writes it, or writes only some of it.
-func (b *Buffer[T]) InOut() Arg { return Arg{region: b.span(nil), access: updates} }
+func (b *Buffer[T]) InOut() Arg { return bufferArg(b.span(nil), updates) }
 
 // Slice gives elements lo up to hi as a buffer of their own. It shares the
 // allocation, and its mark, and keeps it from being collected. Closing it does not

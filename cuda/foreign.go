@@ -113,7 +113,7 @@ func (h *Handle) Use() Arg {
 	if h == nil {
 		h = new(Handle)
 	}
-	return Arg{other: &otherArg{handle: h}, indirect: true}
+	return Arg{other: &otherArg{handle: h}, role: role{indirect: true}}
 }
 
 // Close runs the release function and returns its error. If unfinished work names

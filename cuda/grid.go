@@ -1,6 +1,10 @@
 package cuda
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/gpusink/gpusink/stream"
+)
 
 // Dim is a size in three dimensions. Each must be at least 1.
 type Dim struct{ X, Y, Z int }
@@ -40,6 +44,11 @@ func blocksFor(n, threads int) int {
 		return n
 	}
 	return (n-1)/threads + 1
+}
+
+func (g *Grid) describe(w *stream.Work) {
+	w.Blocks[0], w.Blocks[1], w.Blocks[2] = uint32(g.Blocks.X), uint32(g.Blocks.Y), uint32(g.Blocks.Z)
+	w.Threads[0], w.Threads[1], w.Threads[2] = uint32(g.Threads.X), uint32(g.Threads.Y), uint32(g.Threads.Z)
 }
 
 func (g *Grid) fits(k *Kernel) bool {

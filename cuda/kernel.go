@@ -15,7 +15,7 @@ import (
 type Kernel struct {
 	module     *Module
 	dev        *device
-	hold       stream.Use // of the module
+	code       *lease // the module's
 	name       string
 	function   driver.Function
 	params     []modimage.Param
@@ -39,7 +39,7 @@ func (m *Module) Kernel(name string) (k *Kernel, err error) {
 		if k = m.kernels[name]; k != nil {
 			return nil
 		}
-		found := &Kernel{module: m, dev: d, hold: stream.Hold(&m.held.lease), name: name}
+		found := &Kernel{module: m, dev: d, code: &m.held.lease, name: name}
 		if err := found.load(d); err != nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func (k *Kernel) readParams(d *device) ([]modimage.Param, error) {
 func (k *Kernel) valid() bool { return k != nil && k.module != nil }
 
 func (k *Kernel) runsOn(s *Stream) bool {
-	return k.valid() && s.valid() && k.dev == s.own.queue.dev && !k.module.held.closed.Load()
+	return k.valid() && s.valid() && k.dev == s.own.queue.dev && !k.code.closed.Load()
 }
 
 // mistake says why the kernel does not run on s.

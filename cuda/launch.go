@@ -5,6 +5,7 @@ import (
 	"runtime"
 
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/inside"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
 	"github.com/gpusink/gpusink/stream"
@@ -22,20 +23,38 @@ const (
 //
 // With up to 15 buffers, Launch does not allocate.
 func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
-	var w stream.Work
-	w.Kind, w.Op = stream.Kernel, "kernel"
-	w.Blocks[0], w.Blocks[1], w.Blocks[2] = uint32(g.Blocks.X), uint32(g.Blocks.Y), uint32(g.Blocks.Z)
-	w.Threads[0], w.Threads[1], w.Threads[2] = uint32(g.Threads.X), uint32(g.Threads.Y), uint32(g.Threads.Z)
 	var uses plainUses
-	if n := uses.fill(s, k, &g, args); n > 0 {
-		q := s.own.queue
-		if w.Name, w.Label = k.name, s.how.label; k.dev.blame {
+	var w stream.Work
+	var behind stream.Marker
+	n, plain := uses.fill(s, k, &g, args)
+	if plain {
+		w.Kind, w.Op, w.Name, w.Label = stream.Kernel, "kernel", k.name, s.how.label
+		if g.describe(&w); s.dev.blame {
 			w.PC = site.Caller(1 + s.how.skip)
 		}
-		s.own.core.Submit(&w, func() error { return q.launchPlain(k, &w, g.SharedBytes, args) }, uses[:n]...)
+		behind, plain = inside.Of(s.progress).BeginKernel(&w, k.code, uses[:n])
+	}
+	if plain {
+		// The driver is called from this frame. Its own calls go so deep that the processor
+		// forgets where ours return to, and each frame in between would cost 20 ns.
+		q, d := s.queue, s.dev
+		l := q.layOut(k, &w, g.SharedBytes, args)
+		var r driver.Result
+		var placed bool
+		if d.launcher != nil {
+			call := d.launcher.Prepare(l, q.eventOf(behind))
+			r, placed = call.Results(call.Make())
+		} else {
+			r = d.drv.LaunchKernel(l)
+		}
+		var err error
+		if r != driver.Success {
+			err = d.retry(launchCall, r, q.launchKernel)
+		}
+		inside.Of(s.progress).EndKernel(err, placed)
 	} else {
-		general := s.work(w.Kind, w.Op, 0)
-		general.Blocks, general.Threads = w.Blocks, w.Threads
+		general := s.work(stream.Kernel, "kernel", 0)
+		g.describe(&general)
 		s.launch(k, &g, args, &general)
 	}
 	runtime.KeepAlive(args)
@@ -65,7 +84,7 @@ func (s *Stream) launch(k *Kernel, g *Grid, args []Arg, w *stream.Work) {
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
 		return q.submit(launchCall, q.launchKernel)
-	}, append(uses, k.hold)...)
+	}, append(uses, stream.Hold(k.code))...)
 }
 
 func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {

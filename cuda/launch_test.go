@@ -1,12 +1,19 @@
 package cuda_test
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
 // bothPaths runs a test whose launches are plain, and again with an argument that
@@ -55,5 +62,70 @@ func TestUnfinishedWorkDoesNotKeepAClosedBufferUsable(t *testing.T) {
 		is[*cuda.ClosedError](r, r.s.Sync(r.ctx))
 		assert.Equal(r, []float32{3, 6}, download(r, r.s, early))
 		is[*cuda.MarkedError](r, tryDownload(r, r.s, late))
+	})
+}
+
+// echo launches a kernel that copies its parameter, a T, to a buffer.
+func echo[T any](r *rig) {
+	size := raw.Size[T]()
+	name := fmt.Sprint("echo", size)
+	var ptx strings.Builder
+	fmt.Fprintf(&ptx, ".version 7.0\n.target sm_75\n.address_size 64\n"+
+		".visible .entry %s(.param .align 1 .b8 v[%d], .param .u64 out)\n"+
+		"{\n.reg .b16 byte;\n.reg .b64 p;\nld.param.u64 p, [out];\n", name, size)
+	for i := range size {
+		fmt.Fprintf(&ptx, "ld.param.u8 byte, [v+%d];\nst.u8 [p+%[1]d], byte;\n", i)
+	}
+	ptx.WriteString("ret;\n}\n")
+	if r.sim != nil {
+		r.sim.Register(name, func(c *testgpu.Call) { testgpu.Slice[T](c, 1, 1)[0] = testgpu.Arg[T](c, 0) })
+	}
+	k := must(must(r.dev.LoadModule(r.ctx, []byte(ptx.String())))(r).Kernel(name))(r)
+
+	// The Args are stored first, so each must have a copy of its own.
+	values, args := make([]T, 3), []cuda.Arg(nil)
+	for i := range raw.Bytes(values) {
+		raw.Bytes(values)[i] = byte(i + 1)
+	}
+	for _, v := range values {
+		args = append(args, cuda.Value(v))
+	}
+	out := cuda.AllocOn[T](r.s, 1)
+	for i, arg := range args {
+		r.s.Launch(k, one, arg, out.Out())
+		assert.Equal(r, values[i:i+1], download(r, r.s, out))
+	}
+}
+
+func TestValuesOfEverySizeReachTheKernel(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		for _, test := range []func(*rig){
+			echo[uint8], echo[uint16], echo[[3]byte], echo[uint32], echo[[7]byte], echo[uint64],
+			echo[[9]byte], echo[[64]byte], echo[[65]byte],
+		} {
+			test(r)
+		}
+	})
+}
+
+func TestAModuleClosedUnderItsLaunchesIsKeptUntilTheyEnd(t *testing.T) {
+	inBothModes(t, func(r *rig) {
+		mod := must(r.dev.LoadModule(r.ctx, kernels.PTX))(r)
+		noop := must(mod.Kernel("noop"))(r)
+		for range 8 { // so that the launch below finds room and a marker
+			r.s.Launch(noop, one)
+		}
+		require.NoError(r, r.dev.Sync(r.ctx))
+		release := r.hold(r.s)
+		modules := func() int {
+			return len(slices.DeleteFunc(r.dev.Live(), func(i finalizer.Info) bool { return i.Kind != "module" }))
+		}
+		r.s.Launch(noop, one)
+		require.NoError(r, mod.Close())
+		assert.Equal(r, 2, modules())
+		r.s.Launch(noop, one)
+		release()
+		is[*cuda.ClosedError](r, r.dev.Sync(r.ctx))
+		assert.Equal(r, 1, modules())
 	})
 }

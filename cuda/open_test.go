@@ -128,7 +128,11 @@ func TestALaunchDoesNotAllocate(t *testing.T) {
 			r.dev = must(cuda.Open(0, options...))(r)
 			r.mod, r.s = must(r.dev.LoadModule(r.ctx, kernels.PTX))(r), r.stream()
 			k, x, y := r.kernel("saxpy"), cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(4))
+			affine := r.kernel("affine")
 			launch := func() {
+				if testing.CoverMode() == "" { // the counters keep Value from being inlined
+					r.s.Launch(affine, one, cuda.Value([3]float64{1, 2, 3}), x.In(), y.Out(), cuda.Value(int32(0)))
+				}
 				r.s.Launch(k, cuda.Grid1D(4, 4), cuda.Value(int32(4)), cuda.Value(float32(2)), x.In(), y.InOut())
 			}
 			for range 1000 { // grows the journal and the markers

@@ -77,13 +77,13 @@ func (p *Pinned[T]) Len() int { return lengthOf[T](p.span(nil)) }
 func (p *Pinned[T]) Addr() uintptr { return uintptr(p.span(nil).ptr()) }
 
 // In is as [Buffer.In].
-func (p *Pinned[T]) In() Arg { return Arg{region: p.span(nil), access: reads} }
+func (p *Pinned[T]) In() Arg { return bufferArg(p.span(nil), reads) }
 
 // Out is as [Buffer.Out].
-func (p *Pinned[T]) Out() Arg { return Arg{region: p.span(nil), access: overwrites} }
+func (p *Pinned[T]) Out() Arg { return bufferArg(p.span(nil), overwrites) }
 
 // InOut is as [Buffer.InOut].
-func (p *Pinned[T]) InOut() Arg { return Arg{region: p.span(nil), access: updates} }
+func (p *Pinned[T]) InOut() Arg { return bufferArg(p.span(nil), updates) }
 
 // Slice is as [Buffer.Slice].
 func (p *Pinned[T]) Slice(lo, hi int) (*Pinned[T], error) {

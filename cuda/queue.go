@@ -14,11 +14,11 @@ import (
 type queue struct {
 	dev    *device
 	handle driver.Stream
-	word   *block                       // the progress word; nil if there is none
+	word   *block // the progress word; nil if there is none
+	frees  frees
+
 	launch driver.Launch                // reused by each launch, in the stream's turn
 	params [plainBytes + wordBytes]byte // likewise, by each plain one
-
-	frees frees
 }
 
 var (

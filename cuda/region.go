@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/inside"
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
@@ -98,12 +99,12 @@ func (r *region) check() error {
 }
 
 // access is what a piece of work does with a region.
-type access uint8
+type access = inside.Access
 
 const (
-	reads access = iota + 1
-	overwrites
-	updates
+	reads      = inside.Reads
+	overwrites = inside.Overwrites
+	updates    = inside.Updates
 )
 
 // use gives the zero Use for a region that fails check for lack of data.

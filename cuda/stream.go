@@ -19,6 +19,11 @@ import (
 // either bound, the next call waits.
 type Stream struct {
 	own *streamOwner
+	// These repeat what own leads to, which spares a launch the misses on the way.
+	dev      *device
+	queue    *queue
+	progress stream.Progress
+
 	how settings // for the work queued through this handle
 }
 
@@ -91,7 +96,7 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 	if err != nil {
 		return nil, err
 	}
-	return &Stream{own: own}, nil
+	return &Stream{own: own, dev: dev.d, queue: own.queue, progress: own.core.Progress()}, nil
 }
 
 type backend interface {
@@ -186,7 +191,9 @@ func (s *Stream) With(options ...Option) *Stream {
 	if !s.valid() {
 		return s
 	}
-	return &Stream{own: s.own, how: s.how.with(options)}
+	with := *s
+	with.how = s.how.with(options)
+	return &with
 }
 
 // Sync waits for the work and callbacks queued so far. Then it returns the stream's

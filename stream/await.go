@@ -107,7 +107,10 @@ func (s *core) awaitRoom(ctx context.Context, j *job) error {
 		if t.placed.len() == 0 { // placing one failed, and the watcher cannot take the turn
 			s.pollTail()
 		}
-		s.poll(false)
+		// Where the device keeps up, one query frees most of the journal.
+		if n := t.placed.len(); n < 4 || !s.pollMarker(*t.placed.at(n * 3 / 4)) {
+			s.poll(false)
+		}
 	})
 	t.moved = t.moved || s.done > done
 	if !s.full(j.staged) || s.shut(j) != nil {

@@ -4,57 +4,80 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/inside"
 )
 
-// express is Submit for the usual kernel: one with nothing to wait for and nothing
-// wrong. It reports false, having changed nothing, for any other.
+// The express path is for the usual kernel: one with nothing to wait for and nothing
+// wrong. It repeats in two pieces what begin, prepare, enter and commit do in many. A
+// driver call evicts our code from the processor's cache, so what a launch costs us is
+// mostly the length of the code that it passes through.
 //
-// It repeats in one piece what begin, prepare, enter and commit do in many. A driver
-// call evicts our code from the processor's cache, so what a launch costs us is mostly
-// the length of the code that it passes through.
-func (s *core) express(w *Work, issue func() error, uses []Use) (taken bool) {
+// Package cuda reaches the exported methods through package inside.
+
+// SetUse is *u = x.In().Range(offset, bytes), or Out or InOut, for a range that lies
+// in x. Copying a Use that was just built would stall the processor.
+func (*core) SetUse(u *Use, x *Data, access inside.Access, offset, bytes int64) {
+	u.data, u.start, u.end, u.mode = x, offset, offset+bytes, modes[access%4]
+}
+
+var modes = [4]mode{0: invalid, inside.Reads: reads, inside.Overwrites: writes | overwrites, inside.Updates: reads | writes}
+
+// BeginKernel takes the turn and enters a kernel in the journal, holding code if that is
+// not nil. The caller must then issue it and call EndKernel, and may place the marker, if
+// there is one, in between. For an unusual kernel, BeginKernel changes nothing.
+func (s *core) BeginKernel(w *Work, code Resource, uses []Use) (behind Marker, begun bool) {
 	d, t := s.dev, &s.tracker
 	d.mu.Lock()
 	seq := s.issued + 1
 	marks := d.blame || seq-t.covered >= coarseEvery
 	if s.turn.taken || !s.exclusive || s.admitter != nil || s.closed || s.lost != nil || d.closed || d.dead != nil ||
-		s.journal.len() >= mostUnfinished || t.wanted > t.covered || t.allocated > t.covered ||
-		marks && len(t.spare) == 0 || d.blame && w.PC == 0 || s.ctx.Err() != nil || !s.takeUses(uses) {
+		s.journal.len() >= mostUnfinished || !s.journal.hasRoom() || t.wanted > t.covered || t.allocated > t.covered ||
+		marks && len(t.spare) == 0 || d.blame && w.PC == 0 || !s.endless && s.ctx.Err() != nil ||
+		code != nil && !code.Retain() {
 		d.mu.Unlock()
-		return false
+		return nil, false
 	}
-	x := expressed{stream: s}
+	if len(uses) > 0 && !s.takeUses(uses) {
+		if code != nil {
+			code.Release()
+		}
+		d.mu.Unlock()
+		return nil, false
+	}
+	stamps := s.stampsNext()
+	s.turn.taken, s.turn.unbound, s.turn.stamps, s.open = true, true, stamps, seq
 	if marks {
-		x.marker, t.spare = t.spare[len(t.spare)-1], t.spare[:len(t.spare)-1]
+		last := len(t.spare) - 1
+		s.turn.marker, t.spare = t.spare[last], t.spare[:last]
+		if !stamps { // which has to come first
+			behind = s.turn.marker.Marker
+		}
 	}
-	s.turn.taken, s.turn.unbound, s.open = true, true, seq
 	s.launches++
 	d.clock++
 	d.unfinished++
-	x.stamps = s.stampsNext()
-	e := s.journal.push()
-	e.launch, e.clock, e.suspect, e.stamped, e.staged = s.launches, d.clock, true, x.stamps, 0
+	e := s.journal.add()
 	e.work = *w
-	e.uses = append(e.uses[:0], uses...)
-	if s.journal.len() == 1 {
-		s.headSince = time.Now()
-	}
+	e.launch, e.clock, e.code, e.suspect, e.stamped, e.staged = s.launches, d.clock, code, true, stamps, 0
 	for i := range uses {
-		if u := &uses[i]; u.data != nil {
+		u := &uses[i]
+		e.uses = append(e.uses, *u)
+		if u.data != nil {
 			u.data.whole[0].register(u, position{s, seq}, d.clock)
 		}
 	}
-	if !t.watched || d.watcher.dozing && d.blame {
-		d.watch(s)
+	if s.journal.len() == 1 || !t.watched || d.watcher.dozing && d.blame {
+		s.startWatching()
 	}
 	d.mu.Unlock()
+	return behind, true
+}
 
-	taken = true // also if issue panics
-	defer x.finish()
-	x.err = issue()
-	x.returned = true
-	return true
+func (s *core) startWatching() {
+	if s.journal.len() == 1 {
+		s.headSince = time.Now()
+	}
+	s.dev.watch(s)
 }
 
 // takeUses retains uses if none of them needs a closer look.
@@ -86,46 +109,48 @@ func (s *core) takeUses(uses []Use) bool {
 	return true
 }
 
-// expressed is a kernel that express is issuing.
-type expressed struct {
-	outcome
-	stream           *core
-	marker           *marker
-	stamps, returned bool
+// EndKernel takes the result of issuing the kernel, and whether its marker was placed.
+func (s *core) EndKernel(err error, placed bool) {
+	if err != nil || !placed && s.turn.marker != nil {
+		s.finishKernel(&outcome{err: err})
+		return
+	}
+	s.dev.mu.Lock()
+	s.commitKernel(nil)
+	s.dev.mu.Unlock()
 }
 
-// finish must itself be deferred, so that it can recover.
-func (x *expressed) finish() {
-	s := x.stream
-	if !x.returned {
-		recovered := recover()
-		x.err, x.exiting = report.Panic(recovered), recovered == nil
-	}
-	if x.marker != nil {
-		x.place, x.stamp = s.trail(x.marker, x.stamps)
-	}
-	d := s.dev
-	d.mu.Lock()
-	if x.err == nil && x.place == nil && x.stamp == nil && d.dead == nil && s.lost == nil {
-		if s.issued++; x.marker != nil {
-			s.keep(x.marker, s.issued, true)
-		}
-		s.endTurn()
-		if s.issued%stampEvery == 0 {
-			s.catchUp()
-		}
-	} else {
-		x.fail()
-	}
-	d.mu.Unlock()
+func (s *core) finishKernel(o *outcome) {
+	o.place, o.stamp = s.trail(s.turn.marker, s.turn.stamps)
+	s.dev.mu.Lock()
+	defer s.dev.mu.Unlock()
+	s.commitKernel(o)
 }
 
-func (x *expressed) fail() {
-	s := x.stream
+func (s *core) commitKernel(o *outcome) {
+	m := s.turn.marker
+	s.turn.marker = nil
+	if o != nil && (o.err != nil || o.place != nil || o.stamp != nil) || s.dev.dead != nil || s.lost != nil {
+		s.failKernel(m, o)
+		return
+	}
+	if s.issued++; m != nil {
+		s.keep(m, s.issued, true)
+	}
+	s.endTurn()
+	if s.turn.stamps {
+		s.catchUp()
+	}
+}
+
+func (s *core) failKernel(m *marker, o *outcome) {
+	if o == nil {
+		o = new(outcome)
+	}
 	e := s.journal.at(s.journal.len() - 1)
 	j, uses := job{work: e.work, launch: e.launch}, slices.Clone(e.uses) // commit may retire the entry
-	err := s.commit(&j, uses, x.marker, &x.outcome)
-	if s.endTurn(); err != nil && !x.exiting {
+	err := s.commit(&j, uses, m, o)
+	if s.endTurn(); err != nil && !o.exiting {
 		_ = s.fail(&j, uses, err)
 	}
 }

@@ -13,10 +13,11 @@ const (
 type entry struct {
 	work    Work
 	launch  uint64
-	clock   uint64 // the device's, when it was submitted
-	uses    []Use  // each retained; the array is reused
-	suspect bool   // it may be running on the device
-	stamped bool   // the progress word is written after it
+	clock   uint64   // the device's, when it was submitted
+	uses    []Use    // each retained; the array is reused
+	code    Resource // a kernel's, retained too; or nil
+	suspect bool     // it may be running on the device
+	stamped bool     // the progress word is written after it
 	staged  int64
 	piece   *heldPiece
 	point   *Point // told of a failure found late
@@ -37,13 +38,16 @@ func (s *core) retire(seq uint64) {
 		e := s.journal.at(0)
 		if s.lost == nil {
 			release(e.uses)
+			if e.code != nil {
+				e.code.Release()
+			}
 			e.piece.drop()
 		} else {
 			s.dev.abandoned++
 		}
 		clear(e.uses)
 		s.staged -= e.staged
-		e.uses, e.piece, e.point = e.uses[:0], nil, nil
+		e.uses, e.code, e.piece, e.point = e.uses[:0], nil, nil, nil
 		s.journal.pop()
 		s.dev.unfinished--
 	}

@@ -3,27 +3,27 @@ package stream
 import (
 	"time"
 
-	"github.com/gpusink/gpusink/internal/steps"
+	"github.com/gpusink/gpusink/internal/inside"
 )
 
 // Progress is a view of how far a stream has got, for packages that coordinate it
 // with others. It does not keep the stream alive. Two views of one stream are equal.
-type Progress steps.Handle
+type Progress inside.Handle[*core]
 
 // Progress gives the view of this stream. A nil stream's is the zero Progress.
 func (s *Stream) Progress() Progress {
-	if s == nil || s.core == nil {
+	if s == nil {
 		return Progress{}
 	}
-	return Progress(steps.HandleOf(s.core))
+	return Progress(inside.Wrap(s.core))
 }
 
 // Read counts the pieces of work that were queued, one that is being issued
 // included, and those that were seen to end. since is when the oldest of the rest
 // became the oldest. Read calls no backend, so a [Source] may use it in its Poll.
 func (p Progress) Read() (queued, ended uint64, since time.Time) {
-	s, ok := steps.Handle(p).Stream().(*core)
-	if !ok {
+	s := inside.Of(p)
+	if s == nil {
 		return 0, 0, time.Time{}
 	}
 	s.dev.mu.Lock()

@@ -14,14 +14,25 @@ func (r *ring[T]) at(i int) *T { return &r.slots[(r.head+i)&(len(r.slots)-1)] }
 // push adds a slot, which holds whatever its last user left in it.
 func (r *ring[T]) push() *T {
 	if r.n == len(r.slots) {
-		grown := make([]T, max(4, 2*r.n))
-		for i := range r.n {
-			grown[i] = *r.at(i)
-		}
-		r.slots, r.head = grown, 0
+		r.grow()
 	}
+	return r.add()
+}
+
+func (r *ring[T]) hasRoom() bool { return r.n < len(r.slots) }
+
+// add is push for a ring that has room.
+func (r *ring[T]) add() *T {
 	r.n++
 	return r.at(r.n - 1)
+}
+
+func (r *ring[T]) grow() {
+	grown := make([]T, max(4, 2*r.n))
+	for i := range r.n {
+		grown[i] = *r.at(i)
+	}
+	r.slots, r.head = grown, 0
 }
 
 // pop removes the oldest slot, which the caller has cleared of pointers.

@@ -28,6 +28,12 @@ type stepper struct {
 
 type stepsKey struct{}
 
+// Follow starts dividing the stream's work. A stream has one Steps at a time.
+//
+// notify is called, perhaps more than once, when the stream has failed; it may
+// call State. Once until has ended, the stream fails with its cause, as by Fail,
+// before any more work is taken as good. The contexts of running callbacks then
+// end, and the rest of an open step is skipped.
 func (s *core) Follow(until context.Context, notify func()) (steps.Steps, error) {
 	d := s.dev
 	d.mu.Lock()
@@ -44,6 +50,7 @@ func (s *core) Follow(until context.Context, notify func()) (steps.Steps, error)
 	}
 	t.work.owner, t.callbacks.owner = t, t
 	s.ctx, t.cancel = context.WithCancelCause(t.claimed())
+	s.endless = false
 	t.source = &source{Source: Source{Name: "the other ranks of its group", Poll: t.polled, Abort: t.aborted}, stream: s}
 	d.sources = append(slices.Clip(d.sources), t.source)
 	return t, nil

@@ -37,18 +37,23 @@ type Stream struct {
 // core is a stream without its user's handle, so that the device and unfinished
 // work do not keep that alive. All that changes is guarded by dev.mu.
 type core struct {
+	// What every launch reads comes first, in few cache lines.
 	dev       *Device
-	id        uint64
-	label     string
-	ctx       context.Context
+	endless   bool // ctx cannot end
 	exclusive bool
+	closed    bool
+	lost      error // why its progress can no longer be followed
 
-	backend  Backend
-	orderer  Orderer // each nil if the backend is none
-	idler    Idler
-	stamper  Stamper
-	notifier Notifier
+	stamper  Stamper // each nil if the backend is none
 	admitter Admitter
+	orderer  Orderer
+	idler    Idler
+	notifier Notifier
+	backend  Backend
+
+	id    uint64
+	label string
+	ctx   context.Context
 
 	turn turn
 
@@ -71,9 +76,7 @@ type core struct {
 	interrupts  uint64  // counts failures found late
 
 	ended      error // why its context skips work; made once, so it can be compared
-	lost       error // why its progress can no longer be followed
-	closed     bool
-	bequeathed bool // its failures go to the device
+	bequeathed bool  // its failures go to the device
 	teardown   teardown
 }
 
@@ -89,6 +92,7 @@ func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
 	if s.ctx == nil {
 		s.ctx = context.Background()
 	}
+	s.endless = s.ctx.Done() == nil
 	s.orderer, _ = b.(Orderer)
 	s.admitter, _ = b.(Admitter)
 	if d.blame {

@@ -23,7 +23,7 @@ type tracker struct {
 	allocated uint64 // the latest allocation
 	freed     uint64 // the latest free
 
-	unstamped int  // suspects since the last stamp
+	unstamped uint // suspects since the last stamp
 	noStamps  bool // the backend cannot stamp after all
 
 	failures   int  // polls in a row that failed
@@ -170,6 +170,16 @@ func (s *core) poll(tail bool) {
 		defer s.endTurn()
 		s.pollTail()
 	}
+}
+
+// pollMarker reports whether the marker was reached.
+func (s *core) pollMarker(m *marker) bool {
+	seq := m.seq
+	reached, _ := s.query(m)
+	if reached {
+		s.confirm(seq)
+	}
+	return reached
 }
 
 func (s *core) query(m *marker) (reached, ok bool) {

@@ -50,7 +50,7 @@ func (f *Frame) Call(fn uintptr, args ...uintptr) int32 {
 func (f *Frame) CallWord(fn uintptr, args ...uintptr) uintptr {
 	reused := f.args[:len(args)]
 	copy(reused, args)
-	return invoke(fn, reused)
+	return CallWith(fn, reused)
 }
 
 // Call is Frame.Call for a function that is given no Go memory.
@@ -60,9 +60,6 @@ func Call(fn uintptr, args ...uintptr) int32 {
 	frames.Put(f)
 	return r
 }
-
-// CallWith is Call for a caller that has heap memory of its own for the arguments.
-func CallWith(fn uintptr, args []uintptr) int32 { return int32(invoke(fn, args)) }
 
 // Address is Ref for memory that the caller knows to be on the heap, and keeps alive.
 func Address[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }

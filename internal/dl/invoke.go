@@ -8,7 +8,8 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-func invoke(fn uintptr, args []uintptr) uintptr {
+// CallWith is CallWord for a caller that has heap memory of its own for the arguments.
+func CallWith(fn uintptr, args []uintptr) uintptr {
 	r, _, _ := purego.SyscallN(fn, args...)
 	return r
 }

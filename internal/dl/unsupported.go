@@ -7,6 +7,8 @@ package dl
 func open(string) (uintptr, string, error) { return 0, "", ErrUnsupported }
 func lookup(uintptr, string) uintptr       { return 0 }
 func unload(uintptr)                       {}
-func invoke(uintptr, []uintptr) uintptr    { return ^uintptr(0) }
+
+// CallWith is CallWord for a caller that has heap memory of its own for the arguments.
+func CallWith(uintptr, []uintptr) uintptr { return ^uintptr(0) }
 
 func newCallback(func(a, b, c uintptr) uintptr) (uintptr, error) { return 0, ErrUnsupported }

@@ -11,6 +11,7 @@
 //	saxpy(int n, float a, float *x, float *y)
 //	store(int *p)  late_store(int *p, u64)
 //	geometry(unsigned *p)  writes the grid, the block and the shared bytes
+//	affine(char c[24], void *, void *, int)  does nothing
 package fakecuda
 
 import (

@@ -2,6 +2,7 @@ package libcuda
 
 import (
 	"math"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -191,6 +192,41 @@ func TestLaunch(t *testing.T) {
 	l.Block[0] = 32
 	g.ok(g.LaunchKernel(l))
 	assert.Equal(t, []float32{1, 2, 3, 12, 24, 36, 40}, floats)
+}
+
+func TestALauncherRecordsOnlyBehindALaunchThatSucceeds(t *testing.T) {
+	if launchAndRecord == 0 {
+		t.Skip("here the launch and the record are two calls")
+	}
+	g := newGPU(t, fakecuda.Options{})
+	launch := func(l *driver.Launch, e driver.Event) (driver.Result, bool) {
+		defer runtime.KeepAlive(l)
+		call := LauncherOf(g.library).Prepare(l, e)
+		return call.Results(call.Make())
+	}
+	expect := func(l *driver.Launch, e driver.Event, want driver.Result, wantRecorded bool) {
+		t.Helper()
+		r, recorded := launch(l, e)
+		assert.Equal(t, want, r)
+		assert.Equal(t, wantRecorded, recorded)
+	}
+	event, destroyed := must(g.EventCreate(false))(t), must(g.EventCreate(false))(t)
+	g.ok(g.EventDestroy(destroyed))
+
+	p, bytes := g.host(28)
+	l := g.launch("geometry", uint64(p))
+	l.Grid, l.Block, l.Shared = [3]uint32{1 << 30, 2, 3}, [3]uint32{4, 5, 6}, 7
+	expect(l, event, driver.Success, true)
+	assert.Equal(t, []uint32{1 << 30, 2, 3, 4, 5, 6, 7}, raw.Slice[uint32](bytes))
+	expect(l, 0, driver.Success, false)
+	expect(l, destroyed, driver.Success, false)
+
+	// An event shows the fault only if it was recorded behind it.
+	before := must(g.EventCreate(false))(t)
+	expect(g.launch("store", 8), event, driver.Success, true)
+	expect(g.launch("noop", 0), before, driver.LaunchOutOfResources, false)
+	assert.Equal(t, driver.Success, g.EventQuery(before))
+	assert.Equal(t, driver.IllegalAddress, g.EventQuery(event))
 }
 
 func TestFaultIsLateAndSticky(t *testing.T) {

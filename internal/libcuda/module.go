@@ -1,7 +1,6 @@
 package libcuda
 
 import (
-	"runtime"
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/dl"
@@ -90,22 +89,4 @@ func (l *library) FuncSetAttribute(fn driver.Function, a driver.FuncAttribute, v
 		return driver.InvalidValue
 	}
 	return call(l.funcSetAttribute, uintptr(fn), uintptr(a), uintptr(value))
-}
-
-// LaunchKernel passes the arguments as one buffer, which spares a pointer to each.
-func (l *library) LaunchKernel(k *driver.Launch) driver.Result {
-	args, extra := &k.Frame.Args, &k.Frame.Extra
-	size := dl.Address(&extra[5])
-	params := size // any good address will do for no bytes
-	if len(k.Params) > 0 {
-		params = dl.Address(&k.Params[0])
-	}
-	extra[0], extra[1], extra[2], extra[3] = launchParamPointer, params, launchParamSize, size
-	extra[4], extra[5] = launchParamEnd, uintptr(len(k.Params))
-	args[0], args[1], args[2], args[3] = uintptr(k.Function), uintptr(k.Grid[0]), uintptr(k.Grid[1]), uintptr(k.Grid[2])
-	args[4], args[5], args[6] = uintptr(k.Block[0]), uintptr(k.Block[1]), uintptr(k.Block[2])
-	args[7], args[8], args[9], args[10] = uintptr(k.Shared), uintptr(k.Stream), 0, dl.Address(&extra[0])
-	r := dl.CallWith(l.launchKernel, args[:])
-	runtime.KeepAlive(k)
-	return driver.Result(r)
 }

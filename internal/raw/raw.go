@@ -2,6 +2,7 @@
 package raw
 
 import (
+	"encoding/binary"
 	"fmt"
 	"reflect"
 	"sync"
@@ -21,6 +22,19 @@ func Bytes[T any](s []T) []byte {
 
 // BytesOf views *v as bytes. T must pass Check.
 func BytesOf[T any](v *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(v)), Size[T]()) }
+
+// Word gives the bytes of v, then zeros. T must pass Check, and be no larger than the result.
+func Word[T any](v T) uint64 {
+	switch p := unsafe.Pointer(&v); unsafe.Sizeof(v) {
+	case 4: // a wide load of narrow stores would stall the processor
+		return uint64(binary.LittleEndian.Uint32((*[4]byte)(p)[:]))
+	case 8:
+		return binary.LittleEndian.Uint64((*[8]byte)(p)[:])
+	}
+	var word [8]byte
+	copy(word[:], BytesOf(&v))
+	return binary.LittleEndian.Uint64(word[:])
+}
 
 // Slice views b as whole elements. T must pass Check, and b be aligned for it.
 func Slice[T any](b []byte) []T {

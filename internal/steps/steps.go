@@ -1,28 +1,6 @@
 // Package steps is what package group needs of package stream, and users do not.
 package steps
 
-import "context"
-
-// Handle is the underlying type of stream.Progress.
-type Handle struct{ stream Stream }
-
-// Stream is implemented by package stream.
-type Stream interface {
-	// Follow starts dividing the stream's work. A stream has one Steps at a time.
-	//
-	// notify is called, perhaps more than once, when the stream has failed; it may
-	// call State. Once until has ended, the stream fails with its cause, as by Fail,
-	// before any more work is taken as good. The contexts of running callbacks then
-	// end, and the rest of an open step is skipped.
-	Follow(until context.Context, notify func()) (Steps, error)
-}
-
-// HandleOf wraps s.
-func HandleOf(s Stream) Handle { return Handle{s} }
-
-// Stream is nil for the zero Handle.
-func (h Handle) Stream() Stream { return h.stream }
-
 // Steps divides a stream's work into numbered steps, and keeps the stream's first
 // failure with its step, whoever drains the sink.
 type Steps interface {

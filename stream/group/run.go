@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gpusink/gpusink/internal/inside"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/steps"
 )
@@ -39,7 +40,7 @@ func start[S Member](members []S) (*run, error) {
 	for rank, member := range members {
 		var followed steps.Steps
 		err := report.Call(func() (err error) { // a nil interface panics
-			s := steps.Handle(member.Progress()).Stream()
+			s := inside.Of(member.Progress())
 			if s == nil {
 				return report.New("the stream is nil or was not made by a device")
 			}

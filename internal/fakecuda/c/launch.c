@@ -8,6 +8,7 @@ typedef struct launch {
     struct { int n; float a; CUdeviceptr x, y; };
     struct { int index, limit; };
     CUdeviceptr p;
+    char longest[44];
   } args;
 } launch;
 

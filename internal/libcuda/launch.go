@@ -1,0 +1,63 @@
+package libcuda
+
+import (
+	"runtime"
+
+	"github.com/gpusink/gpusink/internal/dl"
+	"github.com/gpusink/gpusink/internal/driver"
+)
+
+func (l *library) LaunchKernel(k *driver.Launch) driver.Result {
+	call := (*Launcher)(l).Prepare(k, 0)
+	r, _ := call.Results(call.Make())
+	runtime.KeepAlive(k)
+	return r
+}
+
+// Launcher is LaunchKernel in pieces, so that the foreign call is made from the
+// caller's own frame.
+type Launcher library
+
+// LauncherOf gives nil for a driver that is not the binding itself.
+func LauncherOf(d driver.Driver) *Launcher {
+	l, _ := d.(*library)
+	return (*Launcher)(l)
+}
+
+// LaunchCall is a launch that is ready to be made. Its driver.Launch must outlive it.
+type LaunchCall struct {
+	fn   uintptr
+	args []uintptr
+}
+
+// Prepare builds the call. Where it can, the same call records behind, unless that is 0,
+// after a launch that succeeds: a second crossing into C costs as much as the record.
+func (l *Launcher) Prepare(k *driver.Launch, behind driver.Event) LaunchCall {
+	// The kernel's arguments go as one buffer, which spares a pointer to each.
+	args, extra := &k.Frame.Args, &k.Frame.Extra
+	size := dl.Address(&extra[5])
+	params := size // any good address will do for no bytes
+	if len(k.Params) > 0 {
+		params = dl.Address(&k.Params[0])
+	}
+	extra[0], extra[1], extra[2], extra[3] = launchParamPointer, params, launchParamSize, size
+	extra[4], extra[5] = launchParamEnd, uintptr(len(k.Params))
+	args[0], args[1], args[2], args[3] = uintptr(k.Function), uintptr(k.Grid[0]), uintptr(k.Grid[1]), uintptr(k.Grid[2])
+	args[4], args[5], args[6] = uintptr(k.Block[0]), uintptr(k.Block[1]), uintptr(k.Block[2])
+	args[7], args[8], args[9], args[10] = uintptr(k.Shared), uintptr(k.Stream), 0, dl.Address(&extra[0])
+	if behind == 0 || launchAndRecord == 0 {
+		return LaunchCall{l.launchKernel, args[:]}
+	}
+	both := &k.Frame.Both
+	both[0], both[1], both[2], both[3] = l.launchKernel, dl.Address(args), l.eventRecord, uintptr(behind)
+	return LaunchCall{launchAndRecord, both[:]}
+}
+
+// Make gives a word for Results. It must stay small enough to be inlined.
+func (c LaunchCall) Make() uintptr { return dl.CallWith(c.fn, c.args) }
+
+// Results gives the launch's result, and whether the event was recorded. A record that
+// failed did nothing, and can be made again for its code.
+func (c LaunchCall) Results(word uintptr) (launch driver.Result, recorded bool) {
+	return driver.Result(int32(word)), c.fn == launchAndRecord && word == 0
+}
