@@ -26,13 +26,14 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	var uses plainUses
 	var w stream.Work
 	var behind stream.Marker
+	var stamp uint64
 	n, plain := uses.fill(s, k, &g, args)
 	if plain {
 		w.Kind, w.Op, w.Name, w.Label = stream.Kernel, "kernel", k.name, s.how.label
 		if g.describe(&w); s.dev.blame {
 			w.PC = site.Caller(1 + s.how.skip)
 		}
-		behind, plain = inside.Of(s.progress).BeginKernel(&w, k.code, uses[:n])
+		behind, stamp, plain = inside.Of(s.progress).BeginKernel(&w, k.code, uses[:n])
 	}
 	if plain {
 		// The driver is called from this frame. Its own calls go so deep that the processor
@@ -40,10 +41,10 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		q, d := s.queue, s.dev
 		l := q.layOut(k, &w, g.SharedBytes, args)
 		var r driver.Result
-		var placed bool
+		var trailed bool
 		if d.launcher != nil {
-			call := d.launcher.Prepare(l, q.eventOf(behind))
-			r, placed = call.Results(call.Make())
+			call := d.launcher.Prepare(l, q.trail(behind, stamp))
+			r, trailed = call.Results(call.Make())
 		} else {
 			r = d.drv.LaunchKernel(l)
 		}
@@ -51,7 +52,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		if r != driver.Success {
 			err = d.retry(launchCall, r, q.launchKernel)
 		}
-		inside.Of(s.progress).EndKernel(err, placed)
+		inside.Of(s.progress).EndKernel(err, trailed)
 	} else {
 		general := s.work(stream.Kernel, "kernel", 0)
 		g.describe(&general)

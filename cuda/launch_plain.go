@@ -5,6 +5,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/inside"
+	"github.com/gpusink/gpusink/internal/libcuda"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -55,4 +56,17 @@ func (q *queue) layOut(k *Kernel, w *stream.Work, sharedBytes int, args []Arg) *
 	l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(sharedBytes)
 	l.Params = q.params[:k.paramBytes]
 	return l
+}
+
+// trail stands for the queue's Stamp and the marker's Place, unless the marker is nil.
+func (q *queue) trail(behind stream.Marker, stamp uint64) libcuda.Trail {
+	m, ok := behind.(*marker)
+	if !ok || stamp != 0 && q.word == nil {
+		return libcuda.Trail{}
+	}
+	m.frees = q.frees.queued.Load()
+	if stamp == 0 {
+		return libcuda.Trail{Event: m.event}
+	}
+	return libcuda.Trail{Event: m.event, Word: q.word.ptr, Stamp: uint32(stamp)}
 }

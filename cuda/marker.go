@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/stream"
 )
 
 type marker struct {
@@ -16,16 +15,6 @@ type marker struct {
 func (m *marker) Place() error {
 	m.frees = m.queue.frees.queued.Load()
 	return m.queue.record(m.event)
-}
-
-// eventOf gives the event of a marker that the caller is about to place, or 0 for nil.
-func (q *queue) eventOf(behind stream.Marker) driver.Event {
-	m, ok := behind.(*marker)
-	if !ok {
-		return 0
-	}
-	m.frees = q.frees.queued.Load()
-	return m.event
 }
 
 func (m *marker) Reached() (bool, error) {

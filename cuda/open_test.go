@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,6 +18,7 @@ import (
 	"github.com/gpusink/gpusink/internal/isolate"
 	"github.com/gpusink/gpusink/internal/kernels"
 	"github.com/gpusink/gpusink/internal/manual"
+	"github.com/gpusink/gpusink/stream"
 )
 
 // withLibrary runs a test in its own process, since a driver is loaded only once.
@@ -116,6 +118,29 @@ func TestThroughTheRealBinding(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The binding queues a launch's stamp and event by itself, where other drivers leave that to package stream.
+func TestTheRealBindingBoundsTheSuspects(t *testing.T) {
+	withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) {
+		r := &rig{T: t, ctx: t.Context()}
+		r.dev = must(cuda.Open(0))(r)
+		r.mod, r.s = must(r.dev.LoadModule(r.ctx, kernels.PTX))(r), r.stream()
+		noop := r.kernel("noop")
+		noops := func(n int) {
+			for range n {
+				r.s.Launch(noop, one)
+			}
+		}
+		noops(1000) // grows the journal and the markers
+		require.NoError(t, r.s.Sync(r.ctx))
+		noops(100)
+		r.s.Launch(r.kernel("trap"), one)
+		noops(100)
+		suspects := as[*cuda.PoisonedError](t, r.s.Sync(r.ctx)).Suspects
+		assert.LessOrEqual(t, len(suspects), 16)
+		assert.True(t, slices.ContainsFunc(suspects, func(e stream.Entry) bool { return e.Name == "trap" && e.Launch == 1101 }), suspects)
+	})
 }
 
 func TestALaunchDoesNotAllocate(t *testing.T) {

@@ -23,9 +23,10 @@ func (*core) SetUse(u *Use, x *Data, access inside.Access, offset, bytes int64) 
 var modes = [4]mode{0: invalid, inside.Reads: reads, inside.Overwrites: writes | overwrites, inside.Updates: reads | writes}
 
 // BeginKernel takes the turn and enters a kernel in the journal, holding code if that is
-// not nil. The caller must then issue it and call EndKernel, and may place the marker, if
-// there is one, in between. For an unusual kernel, BeginKernel changes nothing.
-func (s *core) BeginKernel(w *Work, code Resource, uses []Use) (behind Marker, begun bool) {
+// not nil. The caller must then issue it and call EndKernel. In between, if there is a
+// marker, it may queue the trail: the stamp, unless that is 0, and then the marker.
+// For an unusual kernel, BeginKernel changes nothing.
+func (s *core) BeginKernel(w *Work, code Resource, uses []Use) (behind Marker, stamp uint64, begun bool) {
 	d, t := s.dev, &s.tracker
 	d.mu.Lock()
 	seq := s.issued + 1
@@ -35,23 +36,24 @@ func (s *core) BeginKernel(w *Work, code Resource, uses []Use) (behind Marker, b
 		marks && len(t.spare) == 0 || d.blame && w.PC == 0 || !s.endless && s.ctx.Err() != nil ||
 		code != nil && !code.Retain() {
 		d.mu.Unlock()
-		return nil, false
+		return nil, 0, false
 	}
 	if len(uses) > 0 && !s.takeUses(uses) {
 		if code != nil {
 			code.Release()
 		}
 		d.mu.Unlock()
-		return nil, false
+		return nil, 0, false
 	}
 	stamps := s.stampsNext()
 	s.turn.taken, s.turn.unbound, s.turn.stamps, s.open = true, true, stamps, seq
 	if marks {
 		last := len(t.spare) - 1
 		s.turn.marker, t.spare = t.spare[last], t.spare[:last]
-		if !stamps { // which has to come first
-			behind = s.turn.marker.Marker
-		}
+		behind = s.turn.marker.Marker
+	}
+	if stamps {
+		stamp = seq
 	}
 	s.launches++
 	d.clock++
@@ -70,7 +72,7 @@ func (s *core) BeginKernel(w *Work, code Resource, uses []Use) (behind Marker, b
 		s.startWatching()
 	}
 	d.mu.Unlock()
-	return behind, true
+	return behind, stamp, true
 }
 
 func (s *core) startWatching() {
@@ -109,9 +111,9 @@ func (s *core) takeUses(uses []Use) bool {
 	return true
 }
 
-// EndKernel takes the result of issuing the kernel, and whether its marker was placed.
-func (s *core) EndKernel(err error, placed bool) {
-	if err != nil || !placed && s.turn.marker != nil {
+// EndKernel takes the result of issuing the kernel, and whether all of its trail was queued.
+func (s *core) EndKernel(err error, trailed bool) {
+	if err != nil || !trailed && s.turn.marker != nil {
 		s.finishKernel(&outcome{err: err})
 		return
 	}

@@ -22,7 +22,7 @@ import (
 // It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 	if s != nil && s.core != nil && w != nil && w.Kind == Kernel && issue != nil {
-		if _, begun := s.core.BeginKernel(w, nil, uses); begun {
+		if _, _, begun := s.core.BeginKernel(w, nil, uses); begun {
 			report.Guard(issue, func(err error, exiting bool) { s.core.finishKernel(&outcome{err: err, exiting: exiting}) })
 			runtime.KeepAlive(s)
 			return

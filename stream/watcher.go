@@ -15,9 +15,12 @@ const (
 	// slowTick is how often it is otherwise: well inside the 50 ms in which a fault
 	// is to be noticed.
 	slowTick = 5 * time.Millisecond
-	// Polls compete with launches for the driver. So with nobody waiting, the watcher
-	// rests this long for each busy stream that it polled, up to longestRest.
+	// With nobody waiting, the watcher rests for each busy stream that it polled, up to
+	// longestRest. A stream's poll costs the launches beside it some 15 µs, so while work
+	// is coming it rests longer for each but the first few.
 	restEach    = 25 * time.Microsecond
+	restBeside  = 250 * time.Microsecond
+	fewStreams  = 4
 	longestRest = 25 * time.Millisecond
 	// A parked waiter is polled for at this fraction of its age, so that it is late
 	// by about 1% at most, but no more often than fastTick.
@@ -96,7 +99,7 @@ func (d *Device) runWatcher() {
 		polled := d.pass()
 		// With very many streams, spend at most half the time polling.
 		pause = min(max(d.nextPause(d.clock != clock), time.Since(began)), slowTick)
-		if rest := w.rest(polled); rest > pause {
+		if rest := w.rest(polled, d.clock != clock); rest > pause {
 			pause, w.resting = rest, true
 		}
 	}
@@ -107,11 +110,16 @@ func (d *Device) runWatcher() {
 
 // rest counts only the streams that are still busy, so that one which is left alone is
 // polled often enough for its first suspect to be right.
-func (w *watcher) rest(polled int) time.Duration {
+func (w *watcher) rest(polled int, newWork bool) time.Duration {
 	if slices.ContainsFunc(w.streams, (*core).awaited) {
 		return 0
 	}
-	return min(time.Duration(min(polled, len(w.streams)))*restEach, longestRest)
+	busy := time.Duration(min(polled, len(w.streams)))
+	rest := busy * restEach
+	if newWork {
+		rest = max(rest, (busy-fewStreams)*restBeside)
+	}
+	return min(rest, longestRest)
 }
 
 // awaited reports whether anybody waits for the stream's work, or for room in it.

@@ -52,7 +52,7 @@ type Launch struct {
 	Frame struct {
 		Args  [11]uintptr
 		Extra [6]uintptr
-		Both  [4]uintptr
+		Trail [8]uintptr
 	}
 }
 

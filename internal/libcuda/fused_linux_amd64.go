@@ -1,4 +1,4 @@
 package libcuda
 
-// launchAndRecord is the address of the C function in fused_linux_amd64.s.
-var launchAndRecord uintptr
+// launchAndTrail is the address of the C function in fused_linux_amd64.s.
+var launchAndTrail uintptr

@@ -2,5 +2,5 @@
 
 package libcuda
 
-// launchAndRecord is 0 where the launch and the record are two calls.
-var launchAndRecord uintptr
+// launchAndTrail is 0 where what trails a launch takes calls of its own.
+var launchAndTrail uintptr

@@ -8,7 +8,7 @@ import (
 )
 
 func (l *library) LaunchKernel(k *driver.Launch) driver.Result {
-	call := (*Launcher)(l).Prepare(k, 0)
+	call := (*Launcher)(l).Prepare(k, Trail{})
 	r, _ := call.Results(call.Make())
 	runtime.KeepAlive(k)
 	return r
@@ -30,9 +30,17 @@ type LaunchCall struct {
 	args []uintptr
 }
 
-// Prepare builds the call. Where it can, the same call records behind, unless that is 0,
-// after a launch that succeeds: a second crossing into C costs as much as the record.
-func (l *Launcher) Prepare(k *driver.Launch, behind driver.Event) LaunchCall {
+// Trail is what follows a launch that succeeds: a write of Stamp to Word, unless that
+// is 0, and then a record of Event. With no Event it is nothing.
+type Trail struct {
+	Event driver.Event
+	Word  driver.Ptr // needs driver.WriteValue
+	Stamp uint32
+}
+
+// Prepare builds the call. Where it can, that also queues the trail: another crossing
+// into C would cost as much as the record.
+func (l *Launcher) Prepare(k *driver.Launch, t Trail) LaunchCall {
 	// The kernel's arguments go as one buffer, which spares a pointer to each.
 	args, extra := &k.Frame.Args, &k.Frame.Extra
 	size := dl.Address(&extra[5])
@@ -45,19 +53,21 @@ func (l *Launcher) Prepare(k *driver.Launch, behind driver.Event) LaunchCall {
 	args[0], args[1], args[2], args[3] = uintptr(k.Function), uintptr(k.Grid[0]), uintptr(k.Grid[1]), uintptr(k.Grid[2])
 	args[4], args[5], args[6] = uintptr(k.Block[0]), uintptr(k.Block[1]), uintptr(k.Block[2])
 	args[7], args[8], args[9], args[10] = uintptr(k.Shared), uintptr(k.Stream), 0, dl.Address(&extra[0])
-	if behind == 0 || launchAndRecord == 0 {
+	if t.Event == 0 || launchAndTrail == 0 {
 		return LaunchCall{l.launchKernel, args[:]}
 	}
-	both := &k.Frame.Both
-	both[0], both[1], both[2], both[3] = l.launchKernel, dl.Address(args), l.eventRecord, uintptr(behind)
-	return LaunchCall{launchAndRecord, both[:]}
+	trail := &k.Frame.Trail
+	trail[0], trail[1], trail[2], trail[3] = l.launchKernel, dl.Address(args), l.eventRecord, uintptr(t.Event)
+	trail[4], trail[5], trail[6] = l.streamWriteValue32, uintptr(t.Word), uintptr(t.Stamp)
+	trail[7] = dl.Address(trail) // the call's one argument
+	return LaunchCall{launchAndTrail, trail[7:]}
 }
 
 // Make gives a word for Results. It must stay small enough to be inlined.
 func (c LaunchCall) Make() uintptr { return dl.CallWith(c.fn, c.args) }
 
-// Results gives the launch's result, and whether the event was recorded. A record that
-// failed did nothing, and can be made again for its code.
-func (c LaunchCall) Results(word uintptr) (launch driver.Result, recorded bool) {
-	return driver.Result(int32(word)), c.fn == launchAndRecord && word == 0
+// Results gives the launch's result, and whether all of the trail was queued. If not,
+// its calls can be made again, one by one, for their codes.
+func (c LaunchCall) Results(word uintptr) (launch driver.Result, trailed bool) {
+	return driver.Result(int32(word)), c.fn == launchAndTrail && word == 0
 }

@@ -194,38 +194,41 @@ func TestLaunch(t *testing.T) {
 	assert.Equal(t, []float32{1, 2, 3, 12, 24, 36, 40}, floats)
 }
 
-func TestALauncherRecordsOnlyBehindALaunchThatSucceeds(t *testing.T) {
-	if launchAndRecord == 0 {
-		t.Skip("here the launch and the record are two calls")
+func TestATrailIsQueuedUpToTheFirstFailure(t *testing.T) {
+	if launchAndTrail == 0 {
+		t.Skip("here what trails a launch takes calls of its own")
 	}
 	g := newGPU(t, fakecuda.Options{})
-	launch := func(l *driver.Launch, e driver.Event) (driver.Result, bool) {
-		defer runtime.KeepAlive(l)
-		call := LauncherOf(g.library).Prepare(l, e)
-		return call.Results(call.Make())
-	}
-	expect := func(l *driver.Launch, e driver.Event, want driver.Result, wantRecorded bool) {
+	expect := func(l *driver.Launch, trail Trail, want driver.Result, wantTrailed bool) {
 		t.Helper()
-		r, recorded := launch(l, e)
+		call := LauncherOf(g.library).Prepare(l, trail)
+		r, trailed := call.Results(call.Make())
+		runtime.KeepAlive(l)
 		assert.Equal(t, want, r)
-		assert.Equal(t, wantRecorded, recorded)
+		assert.Equal(t, wantTrailed, trailed)
 	}
-	event, destroyed := must(g.EventCreate(false))(t), must(g.EventCreate(false))(t)
+	newEvent := func() driver.Event { return must(g.EventCreate(false))(t) }
+	event, destroyed := newEvent(), newEvent()
 	g.ok(g.EventDestroy(destroyed))
+	word, stamped := g.host(4)
 
 	p, bytes := g.host(28)
 	l := g.launch("geometry", uint64(p))
 	l.Grid, l.Block, l.Shared = [3]uint32{1 << 30, 2, 3}, [3]uint32{4, 5, 6}, 7
-	expect(l, event, driver.Success, true)
+	expect(l, Trail{event, word, 1<<31 + 9}, driver.Success, true)
 	assert.Equal(t, []uint32{1 << 30, 2, 3, 4, 5, 6, 7}, raw.Slice[uint32](bytes))
-	expect(l, 0, driver.Success, false)
-	expect(l, destroyed, driver.Success, false)
+	expect(l, Trail{Event: event, Stamp: 1}, driver.Success, true)
+	expect(l, Trail{Word: word, Stamp: 2}, driver.Success, false)
+	expect(l, Trail{Event: destroyed}, driver.Success, false)
+	expect(g.launch("noop", 0), Trail{event, word, 3}, driver.LaunchOutOfResources, false)
+	assert.Equal(t, []uint32{1<<31 + 9}, raw.Slice[uint32](stamped))
 
 	// An event shows the fault only if it was recorded behind it.
-	before := must(g.EventCreate(false))(t)
-	expect(g.launch("store", 8), event, driver.Success, true)
-	expect(g.launch("noop", 0), before, driver.LaunchOutOfResources, false)
-	assert.Equal(t, driver.Success, g.EventQuery(before))
+	unrecorded := newEvent()
+	expect(g.launch("store", 8), Trail{Event: event}, driver.Success, true)
+	expect(g.launch("noop", 0), Trail{Event: unrecorded}, driver.LaunchOutOfResources, false)
+	expect(g.launch("noop"), Trail{unrecorded, 8, 4}, driver.Success, false)
+	assert.Equal(t, driver.Success, g.EventQuery(unrecorded))
 	assert.Equal(t, driver.IllegalAddress, g.EventQuery(event))
 }
 
