@@ -85,7 +85,7 @@ func (b *Buffer[T]) Split(lengths ...int) ([]*Buffer[T], error) {
 		at += n
 		cuts = append(cuts, r.offset+int64(at)*int64(raw.Size[T]()))
 	}
-	r.memory.data.Split(append(cuts, r.offset+r.bytes)...)
+	r.memory.data.SplitAt(append(cuts, r.offset+r.bytes)...)
 	return parts, nil
 }
 

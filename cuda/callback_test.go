@@ -252,9 +252,9 @@ func TestCallbacksStayBoundedAfterTheStreamsContextEnds(t *testing.T) {
 			s.Callback(func(context.Context, error) error { return nil })
 		}
 	}()
-	r.until("it is full", func() bool { return r.dev.Stats().Unfinished > 4096 })
+	r.until("it is full", func() bool { return r.dev.Stats().Callbacks >= 4096 })
 	is[*cuda.TimeoutError](t, s.Sync(soon(r)))
-	assert.Equal(t, 1+4096, r.dev.Stats().Unfinished)
+	assert.Equal(t, 4096, r.dev.Stats().Callbacks)
 	release()
 	<-done
 }

@@ -72,7 +72,8 @@ type Stats struct {
 	Live            int // resources not yet released
 	Leaked          int // resources whose release failed or was impossible
 	PendingReleases int // of the live ones, those closed or collected
-	Unfinished      int // pieces of work and callbacks
+	Unfinished      int // pieces of work not yet seen to end
+	Callbacks       int // queued or running
 
 	DeviceBytes int64 // in live buffers
 	PinnedBytes int64 // in live pinned memory and staging
@@ -88,7 +89,7 @@ func (dev *Device) Stats() Stats {
 	core := d.core.Stats()
 	st := Stats{
 		Recorded: core.Errors.Recorded, Delivered: core.Errors.Delivered, Dropped: core.Errors.Dropped,
-		Leaked: int(d.leaked.Load()) + core.Abandoned, Unfinished: core.Unfinished + core.Callbacks,
+		Leaked: int(d.leaked.Load()) + core.Abandoned, Unfinished: core.Unfinished, Callbacks: core.Callbacks,
 		DeviceBytes: d.memory.liveBytes(),
 	}
 	st.PinnedBytes, st.CachedBytes = d.host.usage()

@@ -29,14 +29,18 @@ func advise(cause, remedy, anchor string) string {
 // LibraryNotFoundError means that the NVIDIA driver's library is not there.
 type LibraryNotFoundError struct {
 	noGPU
-	Tried []string // each path, with the loader's reason
+	Tried []string // each path or bare name, in order
+
+	reasons []string // the loader's, for each of Tried
 }
 
 func (e *LibraryNotFoundError) Error() string {
 	var b strings.Builder
 	b.WriteString("the NVIDIA driver's library was not found")
-	for _, attempt := range e.Tried {
-		b.WriteString("\n  tried " + attempt)
+	for i, path := range e.Tried {
+		if b.WriteString("\n  tried " + path); i < len(e.reasons) {
+			b.WriteString(": " + e.reasons[i])
+		}
 	}
 	return advise(b.String(), "install the driver, give the container a GPU, or set "+libcuda.PathVariable+" to the library",
 		"driver-library-not-found")
@@ -44,7 +48,7 @@ func (e *LibraryNotFoundError) Error() string {
 
 // LogValue implements [slog.LogValuer].
 func (e *LibraryNotFoundError) LogValue() slog.Value {
-	return report.Log(e, slog.Int("tried", len(e.Tried)))
+	return report.Log(e, slog.Any("tried", e.Tried))
 }
 
 // NotLibraryError means that a file stands where the driver's library should, but
@@ -183,11 +187,12 @@ func explainLoad(err error) error {
 	case libcuda.Unsupported:
 		return &UnsupportedError{Feature: "CUDA", Needs: "64-bit Linux or Windows, and this is " + e.Reason, Err: ErrNoGPU}
 	case libcuda.NotFound:
-		tried := make([]string, len(e.Attempts))
-		for i, a := range e.Attempts {
-			tried[i] = a.Path + ": " + strings.TrimPrefix(a.Reason, a.Path+": ")
+		missing := new(LibraryNotFoundError)
+		for _, a := range e.Attempts {
+			missing.Tried = append(missing.Tried, a.Path)
+			missing.reasons = append(missing.reasons, strings.TrimPrefix(a.Reason, a.Path+": "))
 		}
-		return &LibraryNotFoundError{Tried: tried}
+		return missing
 	case libcuda.NotLibrary:
 		return &NotLibraryError{Path: e.Path, Reason: e.Reason}
 	case libcuda.Stub:

@@ -54,6 +54,7 @@ func TestEachReasonForNoGPU(t *testing.T) {
 	t.Run("no library", func(t *testing.T) {
 		withLibrary(t, func() string { return filepath.Join(t.TempDir(), "libcuda.so.1") }, func(path string) {
 			noGPU[*cuda.LibraryNotFoundError](t, "tried "+path+": ", "No such file")
+			assert.Equal(t, []string{path}, as[*cuda.LibraryNotFoundError](t, second(cuda.Count())).Tried)
 		})
 	})
 	t.Run("not a library", func(t *testing.T) {

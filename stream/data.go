@@ -95,10 +95,10 @@ func (x *Data) overlapping(start, end int64) []part {
 	return x.parts[first:last]
 }
 
-// Split cuts the data at the given byte offsets, so that each part has its own
+// SplitAt cuts the data at the given byte offsets, so that each part has its own
 // mark and work on different parts does not conflict. The parts start with the
 // state of what they were cut from. Offsets outside the data are ignored.
-func (x *Data) Split(offsets ...int64) {
+func (x *Data) SplitAt(offsets ...int64) {
 	if !x.valid() {
 		return
 	}

@@ -60,7 +60,7 @@ func TestClearOutsideTheDataClearsNothing(t *testing.T) {
 func TestReadersAndSplitPartsDoNotWaitForEachOther(t *testing.T) {
 	everyMode(t, func(t *testing.T, r *rig) {
 		a, b, weights, arena := r.lane("a"), r.lane("b"), r.cell("weights"), r.cell("arena")
-		arena.Split(4, -1, 4, 99)
+		arena.SplitAt(4, -1, 4, 99)
 		a.launch("load", nothing, weights.Out())
 		a.block(weights.In(), arena.Out().Range(0, 4))
 		b.launch("k", nothing, weights.In(), arena.Out().Range(4, 4))
@@ -73,7 +73,7 @@ func TestSplitPartsInheritAMarkAndThenHaveTheirOwn(t *testing.T) {
 	s, x := r.lane("s"), r.cell("x")
 	s.refused(x.Out())
 	require.Error(t, s.sync())
-	x.Split(2, 4)
+	x.SplitAt(2, 4)
 	s.launch("k", nothing, x.Out().Range(0, 3))
 	require.NoError(t, x.ClearMark(4, 4))
 	assert.NoError(t, s.status(x.In().Range(0, 2))())
@@ -85,7 +85,7 @@ func TestAccessWaitsForEveryUserAndKeepsWorkOut(t *testing.T) {
 	everyMode(t, func(t *testing.T, r *rig) {
 		a, b, x := r.lane("a"), r.lane("b"), r.cell("x")
 		openA, openB := a.block(x.In()), b.block(x.In())
-		x.Split(4)
+		x.SplitAt(4)
 		openA()
 		assert.ErrorIs(t, x.Access(brief(t), fails), context.DeadlineExceeded)
 		openB()

@@ -46,7 +46,7 @@ func TestNilAndZeroDevices(t *testing.T) {
 
 func TestNilAndZeroDataAndPoints(t *testing.T) {
 	for _, x := range []*stream.Data{nil, {}} {
-		x.Split(1)
+		x.SplitAt(1)
 		freed := x.Free(nil, nil)
 		for _, err := range []error{freed, x.ClearMark(0, 0), x.Access(t.Context(), succeeds)} {
 			assert.ErrorContains(t, err, "the data is nil")

@@ -75,7 +75,7 @@ func stalled(limit time.Duration) error {
 
 // LibraryError says that no usable NCCL was found.
 type LibraryError struct {
-	Tried []string
+	Tried []string // each path or bare name, in order
 
 	reasons []string // one for each of Tried
 	pinned  bool

@@ -139,6 +139,6 @@ func (w *world) shutDown() {
 	require.Empty(w, w.sim.Violations())
 	require.Equal(w, testgpu.Usage{Contexts: 1}, w.sim.Live(), "left behind")
 	st := w.dev.Stats()
-	require.Zero(w, st.Live+st.PendingReleases+st.Unfinished, "%+v", st)
+	require.Zero(w, st.Live+st.PendingReleases+st.Unfinished+st.Callbacks, "%+v", st)
 	w.reach(nothingLeft)
 }
