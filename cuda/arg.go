@@ -42,7 +42,7 @@ type otherArg struct {
 
 // Value passes a copy of v to a kernel. T is any type of fixed size with no Go
 // pointers in it, and must be as large as the parameter: a C int takes an int32. Up
-// to 8 bytes never allocate, nor do up to 64 unless the Arg is stored or returned.
+// to 8 bytes never allocate. Up to 64 usually do not, unless the Arg is stored or returned.
 func Value[T any](v T) Arg {
 	// This must stay small enough to be inlined, which puts room on the caller's stack.
 	var room *otherArg

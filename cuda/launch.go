@@ -21,7 +21,7 @@ const (
 // kernel's. A launch that is refused, here or by the driver, fails at the next
 // synchronization point and marks its outputs.
 //
-// With up to 15 buffers, Launch does not allocate.
+// With up to 15 buffers, Launch does not allocate; a [Value] of over 8 bytes may.
 func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	var uses plainUses
 	var w stream.Work
@@ -35,25 +35,22 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		}
 		behind, stamp, plain = inside.Of(s.progress).BeginKernel(&w, k.code, uses[:n])
 	}
-	if plain {
+	switch {
+	case plain && s.dev.launcher != nil:
 		// The driver is called from this frame. Its own calls go so deep that the processor
 		// forgets where ours return to, and each frame in between would cost 20 ns.
-		q, d := s.queue, s.dev
-		l := q.layOut(k, &w, g.SharedBytes, args)
-		var r driver.Result
-		var trailed bool
-		if d.launcher != nil {
-			call := d.launcher.Prepare(l, q.trail(behind, stamp))
-			r, trailed = call.Results(call.Make())
+		q := s.queue
+		call := s.dev.launcher.Prepare(q.layOut(k, &w, g.SharedBytes, args), q.trail(behind, stamp))
+		if launch, trail := call.Results(call.Make()); launch|trail == driver.Success {
+			inside.Of(s.progress).EndKernel(nil, call.Trails())
 		} else {
-			r = d.drv.LaunchKernel(l)
+			s.endRefused(launch, trail)
 		}
-		var err error
-		if r != driver.Success {
-			err = d.retry(launchCall, r, q.launchKernel)
-		}
-		inside.Of(s.progress).EndKernel(err, trailed)
-	} else {
+	case plain:
+		q := s.queue
+		q.layOut(k, &w, g.SharedBytes, args)
+		inside.Of(s.progress).EndKernel(report.Call(func() error { return q.submit(launchCall, q.launchKernel) }), false)
+	default:
 		general := s.work(stream.Kernel, "kernel", 0)
 		g.describe(&general)
 		s.launch(k, &g, args, &general)

@@ -70,3 +70,19 @@ func (q *queue) trail(behind stream.Marker, stamp uint64) libcuda.Trail {
 	}
 	return libcuda.Trail{Event: m.event, Word: q.word.ptr, Stamp: uint32(stamp)}
 }
+
+// endRefused ends a plain launch for which a call failed, as if each had been made alone.
+func (s *Stream) endRefused(launch, trail driver.Result) {
+	q, d, core := s.queue, s.dev, inside.Of(s.progress)
+	if launch != driver.Success {
+		core.EndKernel(d.retry(launchCall, launch, q.launchKernel), false)
+		return
+	}
+	t := libcuda.Unqueued(&q.launch)
+	if t.Word == 0 {
+		core.EndTrail(nil, d.retry(recordCall, trail, func() driver.Result { return d.drv.EventRecord(t.Event, q.handle) }))
+		return
+	}
+	stampErr := d.retry(stampCall, trail, func() driver.Result { return d.drv.StreamWriteValue32(q.handle, t.Word, t.Stamp) })
+	core.EndTrail(stampErr, q.record(t.Event))
+}

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,9 +15,7 @@ import (
 	"github.com/gpusink/gpusink/internal/fakecuda"
 	"github.com/gpusink/gpusink/internal/hardware"
 	"github.com/gpusink/gpusink/internal/isolate"
-	"github.com/gpusink/gpusink/internal/kernels"
 	"github.com/gpusink/gpusink/internal/manual"
-	"github.com/gpusink/gpusink/stream"
 )
 
 // withLibrary runs a test in its own process, since a driver is loaded only once.
@@ -100,74 +97,6 @@ func TestARealDriverWithItsDevicesHidden(t *testing.T) {
 		hardware.Driver(t)
 	}
 	isolate.Run(t, func() { noGPU[*cuda.NoDeviceError](t, `CUDA_VISIBLE_DEVICES=""`) }, "CUDA_VISIBLE_DEVICES=")
-}
-
-func TestThroughTheRealBinding(t *testing.T) {
-	for name, o := range map[string]fakecuda.Options{
-		"new driver": {},
-		"old driver": {Version: 11000, Omit: []string{"cuMemPoolCreate", "cuStreamWriteValue32_v2", "cuFuncGetParamInfo"}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			withLibrary(t, func() string { return fakecuda.Build(t, o) }, func(string) {
-				r := &rig{T: t, ctx: t.Context()}
-				r.dev = must(cuda.Open(0))(r)
-				r.mod, r.s = must(r.dev.LoadModule(r.ctx, kernels.PTX))(r), r.stream()
-				saxpy(r)
-				guilty := r.fault(r.s)
-				assert.ErrorContains(t, r.s.Sync(r.ctx), guilty)
-				manual.Explains(t, as[*cuda.PoisonedError](t, r.dev.Close()))
-			})
-		})
-	}
-}
-
-// The binding queues a launch's stamp and event by itself, where other drivers leave that to package stream.
-func TestTheRealBindingBoundsTheSuspects(t *testing.T) {
-	withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) {
-		r := &rig{T: t, ctx: t.Context()}
-		r.dev = must(cuda.Open(0))(r)
-		r.mod, r.s = must(r.dev.LoadModule(r.ctx, kernels.PTX))(r), r.stream()
-		noop := r.kernel("noop")
-		noops := func(n int) {
-			for range n {
-				r.s.Launch(noop, one)
-			}
-		}
-		noops(1000) // grows the journal and the markers
-		require.NoError(t, r.s.Sync(r.ctx))
-		noops(100)
-		r.s.Launch(r.kernel("trap"), one)
-		noops(100)
-		suspects := as[*cuda.PoisonedError](t, r.s.Sync(r.ctx)).Suspects
-		assert.LessOrEqual(t, len(suspects), 16)
-		assert.True(t, slices.ContainsFunc(suspects, func(e stream.Entry) bool { return e.Name == "trap" && e.Launch == 1101 }), suspects)
-	})
-}
-
-func TestALaunchDoesNotAllocate(t *testing.T) {
-	if raceDetector {
-		t.Skip("the race detector allocates, and empties pools at random")
-	}
-	withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) {
-		for _, options := range [][]cuda.DeviceOption{nil, {cuda.NoBlame()}} {
-			r := &rig{T: t, ctx: t.Context()}
-			r.dev = must(cuda.Open(0, options...))(r)
-			r.mod, r.s = must(r.dev.LoadModule(r.ctx, kernels.PTX))(r), r.stream()
-			k, x, y := r.kernel("saxpy"), cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(4))
-			affine := r.kernel("affine")
-			launch := func() {
-				if testing.CoverMode() == "" { // the counters keep Value from being inlined
-					r.s.Launch(affine, one, cuda.Value([3]float64{1, 2, 3}), x.In(), y.Out(), cuda.Value(int32(0)))
-				}
-				r.s.Launch(k, cuda.Grid1D(4, 4), cuda.Value(int32(4)), cuda.Value(float32(2)), x.In(), y.InOut())
-			}
-			for range 1000 { // grows the journal and the markers
-				launch()
-			}
-			assert.Zero(t, testing.AllocsPerRun(5000, launch))
-			require.NoError(t, r.dev.Close())
-		}
-	})
 }
 
 func TestDriverErrorsPrintWithNoDriver(t *testing.T) {

@@ -9,6 +9,11 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
+const (
+	recordCall = "cuEventRecord"
+	stampCall  = "cuStreamWriteValue32"
+)
+
 // queue is a driver stream as a stream.Backend. It holds the device until it is
 // closed, and its work has ended.
 type queue struct {
@@ -54,18 +59,8 @@ func (q *queue) copy(dst, src driver.Ptr, bytes int64, dstHost, srcHost bool) er
 	return q.submit("cuMemcpyDtoDAsync", func() driver.Result { return drv.MemcpyDtoDAsync(dst, src, bytes, q.handle) })
 }
 
-// record follows each launch, so it has the usual case in line.
 func (q *queue) record(e driver.Event) error {
-	const call = "cuEventRecord"
-	d := q.dev
-	record := func() driver.Result { return d.drv.EventRecord(e, q.handle) }
-	if q.needsContext() {
-		return d.inContext(call, record)
-	}
-	if r := record(); r != driver.Success {
-		return d.retry(call, r, record)
-	}
-	return nil
+	return q.submit(recordCall, func() driver.Result { return q.dev.drv.EventRecord(e, q.handle) })
 }
 
 func (q *queue) await(e driver.Event) error {
@@ -94,7 +89,7 @@ func (q *queue) Stamp(n uint32) error {
 	if q.word == nil {
 		return errors.ErrUnsupported
 	}
-	return q.submit("cuStreamWriteValue32", func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.ptr, n) })
+	return q.submit(stampCall, func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.ptr, n) })
 }
 
 func (q *queue) Stamped() uint32 {

@@ -122,6 +122,13 @@ func (s *core) EndKernel(err error, trailed bool) {
 	s.dev.mu.Unlock()
 }
 
+// EndTrail is EndKernel for a kernel that was issued, and whose trail may have failed.
+func (s *core) EndTrail(stampErr, placeErr error) {
+	s.dev.mu.Lock()
+	defer s.dev.mu.Unlock()
+	s.commitKernel(&outcome{stamp: stampErr, place: placeErr})
+}
+
 func (s *core) finishKernel(o *outcome) {
 	o.place, o.stamp = s.trail(s.turn.marker, s.turn.stamps)
 	s.dev.mu.Lock()

@@ -37,6 +37,9 @@ type Options struct {
 	Version    int           // zero is 13000
 	Devices    int           // zero is one, and below zero none; at most 8
 	Omit       []string      // symbols to leave out, as exported: "cuMemAlloc_v2"
+
+	// The number, from 1, of the one cuEventRecord or cuStreamWriteValue32 that is refused.
+	RefusedRecord, RefusedWrite int
 }
 
 // Build gives the path of a new library. Each has its own state and its own
@@ -47,6 +50,7 @@ func Build(t testing.TB, o Options) (path string) {
 	args := []string{
 		"-shared", "-fPIC", "-O1", "-pthread", "-o", path, unpack(t),
 		fmt.Sprintf("-DINIT_RESULT=%d", int32(o.InitResult)),
+		fmt.Sprintf("-DREFUSED_RECORD=%d", o.RefusedRecord), fmt.Sprintf("-DREFUSED_WRITE=%d", o.RefusedWrite),
 		fmt.Sprintf("-DVERSION=%d", cmp.Or(o.Version, 13000)),
 		fmt.Sprintf("-DDEVICES=%d", max(cmp.Or(o.Devices, 1), 0)),
 	}
@@ -68,7 +72,7 @@ func Build(t testing.TB, o Options) (path string) {
 func CheckSignatures(t testing.TB, include string) {
 	t.Helper()
 	CC(t, "-fsyntax-only", "-Wall", "-Werror", "-DREAL_HEADER", "-isystem", include,
-		"-DINIT_RESULT=0", "-DVERSION=0", "-DDEVICES=1", unpack(t))
+		"-DINIT_RESULT=0", "-DVERSION=0", "-DDEVICES=1", "-DREFUSED_RECORD=0", "-DREFUSED_WRITE=0", unpack(t))
 }
 
 func unpack(t testing.TB) (main string) {

@@ -14,10 +14,10 @@ DATA  ·launchAndTrail(SB)/8, $fused<>(SB)
 
 // uint64_t fused(uint64_t trail[7])
 //
-// It launches, writes the stamp if there is a word, and records the event. It stops at
-// the first failure, whose code is in the lower half if it is the launch's, and otherwise
-// in the upper. It is called as C is, on the thread's own stack, which the return address,
-// the saved frame pointer and these 64 bytes leave aligned to 16.
+// It launches, writes the stamp if there is a word, clears WORD, and records the event. It
+// stops at the first failure, whose code is in the lower half if it is the launch's, and
+// otherwise in the upper. It is called as C is, on the thread's own stack, which the return
+// address, the saved frame pointer and these 64 bytes leave aligned to 16.
 TEXT fused<>(SB), NOSPLIT, $64
 	MOVQ BX, 48(SP)
 	MOVQ DI, BX
@@ -56,6 +56,7 @@ TEXT fused<>(SB), NOSPLIT, $64
 	CALL  R10
 	SHLQ  $32, AX
 	JNZ   done
+	MOVQ  $0, WORD
 
 record:
 	MOVQ EVENT, DI

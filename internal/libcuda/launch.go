@@ -66,8 +66,19 @@ func (l *Launcher) Prepare(k *driver.Launch, t Trail) LaunchCall {
 // Make gives a word for Results. It must stay small enough to be inlined.
 func (c LaunchCall) Make() uintptr { return dl.CallWith(c.fn, c.args) }
 
-// Results gives the launch's result, and whether all of the trail was queued. If not,
-// its calls can be made again, one by one, for their codes.
-func (c LaunchCall) Results(word uintptr) (launch driver.Result, trailed bool) {
-	return driver.Result(int32(word)), c.fn == launchAndTrail && word == 0
+// Trails reports whether the call queues a trail.
+func (c LaunchCall) Trails() bool { return c.fn == launchAndTrail }
+
+// Results gives the launch's result, and that of the first call of its trail to fail.
+func (c LaunchCall) Results(word uintptr) (launch, trail driver.Result) {
+	if c.Trails() {
+		trail = driver.Result(uint64(word) >> 32)
+	}
+	return driver.Result(word), trail
+}
+
+// Unqueued gives what is left of k's trail, from the call that failed.
+func Unqueued(k *driver.Launch) Trail {
+	trail := &k.Frame.Trail
+	return Trail{Event: driver.Event(trail[3]), Word: driver.Ptr(trail[5]), Stamp: uint32(trail[6])}
 }

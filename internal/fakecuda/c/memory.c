@@ -180,6 +180,7 @@ API cuMemsetD16Async(CUdeviceptr p, unsigned short v, size_t n, CUstream s) { re
 API cuMemsetD32Async(CUdeviceptr p, unsigned v, size_t n, CUstream s) { return fill(p, v, 4, n, s); }
 
 API cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr p, cuuint32_t value, unsigned flags) {
-  NEED(flags == 0, INVALID_VALUE);
+  static _Atomic int64_t calls;
+  NEED(flags == 0 && ++calls != REFUSED_WRITE, INVALID_VALUE);
   return fill(p, value, 4, 1, stream);
 }

@@ -122,6 +122,8 @@ API cuEventRecord(CUevent event, CUstream stream) {
   ON_STREAM(s, stream);
   OBJECT(e, event, EVENT);
   NEED(e->device == s->device, INVALID_HANDLE);
+  static int64_t calls;
+  NEED(++calls != REFUSED_RECORD, INVALID_VALUE);
   e->ticket = s->ticket;
   e->behind_fault = !RUNS(s);
   struct timespec now;
