@@ -108,9 +108,12 @@ func (s *core) awaitRoom(ctx context.Context, j *job) error {
 			s.pollTail()
 		}
 		// Where the device keeps up, one query frees most of the journal.
-		if n := t.placed.len(); n < 4 || !s.pollMarker(*t.placed.at(n * 3 / 4)) {
-			s.poll(false)
+		if n := t.placed.len(); n >= 4 {
+			if reached, _ := s.query(*t.placed.at(n * 3 / 4)); reached {
+				return
+			}
 		}
+		s.poll(false)
 	})
 	t.moved = t.moved || s.done > done
 	if !s.full(j.staged) || s.shut(j) != nil {

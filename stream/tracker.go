@@ -160,9 +160,7 @@ func (s *core) poll(tail bool) {
 		if !ok {
 			return
 		}
-		if reached {
-			s.confirm(seq)
-		} else {
+		if !reached {
 			limit = seq - 1
 		}
 	}
@@ -172,18 +170,9 @@ func (s *core) poll(tail bool) {
 	}
 }
 
-// pollMarker reports whether the marker was reached.
-func (s *core) pollMarker(m *marker) bool {
-	seq := m.seq
-	reached, _ := s.query(m)
-	if reached {
-		s.confirm(seq)
-	}
-	return reached
-}
-
+// query retires the work up to m if that has been reached.
 func (s *core) query(m *marker) (reached, ok bool) {
-	t := &s.tracker
+	t, seq := &s.tracker, m.seq
 	t.pin(m)
 	err := s.dev.call(func() (err error) { reached, err = m.Reached(); return err })
 	s.unpin(m)
@@ -197,7 +186,9 @@ func (s *core) query(m *marker) (reached, ok bool) {
 		s.pollFailed(err)
 		return false, false
 	}
-	t.failures = 0
+	if t.failures = 0; reached {
+		s.confirm(seq)
+	}
 	return reached, true
 }
 

@@ -135,14 +135,7 @@ func Guard(fn func() error, done func(err error, exiting bool)) {
 
 // Call runs fn and returns its error, or its panic as an error.
 func Call(fn func() error) (err error) {
-	returned := false
-	defer func() { // not Guard, whose two more calls would show in a poll's time
-		if !returned {
-			err = Panic(recover())
-		}
-	}()
-	err = fn()
-	returned = true
+	Guard(fn, func(e error, _ bool) { err = e })
 	return err
 }
 
