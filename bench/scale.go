@@ -15,7 +15,7 @@ const flat = 1.5
 func scaled(name string, large versus, small figure) row {
 	r := large.row(name)
 	r.ratio = fmt.Sprintf("%.3f", ratio(large.ours, small))
-	return r.judged(fmt.Sprintf("%.2f x row above", flat), ratio(large.ours, small) <= flat)
+	return r.judged(fmt.Sprintf("%.2f x the smallest", flat), ratio(large.ours, small) <= flat)
 }
 
 func manyLaunches(t *trial) error {
@@ -45,7 +45,7 @@ func manyLaunches(t *trial) error {
 }
 
 func manyStreams(t *trial) error {
-	var one, fewer versus
+	var one versus
 	for _, width := range []int{1, 10, 100, 1000} {
 		v, grown, err := spread(t, width)
 		if err != nil {
@@ -55,10 +55,8 @@ func manyStreams(t *trial) error {
 			one = v
 			t.report(v.row(name).noting("heap %s", size(grown)))
 		} else {
-			t.report(scaled(name, v, fewer.ours).noting("heap %s; %.3f x one stream, and C %.3f x its own",
-				size(grown), ratio(v.ours, one.ours), ratio(v.c, one.c)))
+			t.report(scaled(name, v, one.ours).noting("heap %s; C %.3f x its own", size(grown), ratio(v.c, one.c)))
 		}
-		fewer = v
 	}
 	return nil
 }

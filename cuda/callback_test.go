@@ -254,6 +254,7 @@ func TestCallbacksStayBoundedAfterTheStreamsContextEnds(t *testing.T) {
 	}()
 	r.until("it is full", func() bool { return r.dev.Stats().Callbacks >= 4096 })
 	is[*cuda.TimeoutError](t, s.Sync(soon(r)))
+	assert.Equal(t, 1, r.dev.Stats().Unfinished)
 	assert.Equal(t, 4096, r.dev.Stats().Callbacks)
 	release()
 	<-done
