@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	mediumBytes = 64
-	// usualUses is how many buffers a launch names without allocating.
-	usualUses = 15
+	wordBytes = 8
+	// usualUses is how many uses of a piece of work fit on the stack.
+	usualUses = 8
 )
 
 // Arg is an argument of a kernel, or something else that a piece of work uses. It
@@ -33,38 +33,38 @@ type role struct {
 
 // otherArg is the rare kinds of Arg, kept apart so that the usual ones are cheap.
 type otherArg struct {
-	medium [mediumBytes]byte
-	size   int // of the value in medium
-	large  []byte
+	size   int // If it is above 0, this is the head of a largeValue with that many bytes.
 	handle *Handle
 	err    error
 }
 
+// largeValue keeps its bytes in place. Behind a pointer they would move to the heap.
+type largeValue[T any] struct {
+	head  otherArg
+	value T
+}
+
 // Value passes a copy of v to a kernel. T is any type of fixed size with no Go
 // pointers in it, and must be as large as the parameter: a C int takes an int32. Up
-// to 8 bytes never allocate. Up to 64 usually do not, unless the Arg is stored or returned.
+// to 8 bytes never allocate. More usually do not, unless the Arg is stored or returned.
 func Value[T any](v T) Arg {
-	// This must stay small enough to be inlined, which puts room on the caller's stack.
-	var room *otherArg
+	// This must stay small enough to be inlined, which puts the room on the caller's stack.
+	var room *largeValue[T]
 	if unsafe.Sizeof(v) > wordBytes {
-		room = new(otherArg)
+		room = &largeValue[T]{}
 	}
 	return valueIn(room, v)
 }
 
-func valueIn[T any](room *otherArg, v T) Arg {
-	bytes := raw.BytesOf(&v)
-	switch err := raw.Check[T](); {
-	case err != nil:
+func valueIn[T any](room *largeValue[T], v T) Arg {
+	if err := raw.Check[T](); err != nil {
 		return Arg{other: &otherArg{err: &MisuseError{Reason: err.Error()}}}
-	case len(bytes) <= wordBytes:
-		return Arg{word: raw.Word(v), role: role{size: uint8(len(bytes))}}
-	case len(bytes) <= mediumBytes:
-		room.size = copy(room.medium[:], bytes)
-	default:
-		room.large = append([]byte(nil), bytes...)
 	}
-	return Arg{other: room}
+	if room == nil {
+		return Arg{word: raw.Word(v), role: role{size: uint8(raw.Size[T]())}}
+	}
+	room.head.size = copy(raw.BytesOf(&room.value), raw.BytesOf(&v))
+	return Arg{other: &room.head}
 }
 
 func bufferArg(r *region, a access) Arg { return Arg{region: r, role: role{access: a}} }
@@ -82,13 +82,10 @@ func Indirect(buffer Arg) Arg {
 
 // value gives the bytes of a Value, or nil.
 func (a *Arg) value() []byte {
-	switch {
-	case a.other == nil:
+	if a.other == nil {
 		return raw.BytesOf(&a.word)[:a.size]
-	case a.other.size > 0:
-		return a.other.medium[:a.other.size]
 	}
-	return a.other.large
+	return raw.Behind(a.other, a.other.size)
 }
 
 // appendUse adds what a uses, even if it fails check, so that an output is marked.

@@ -46,7 +46,6 @@ func TestThroughTheRealBinding(t *testing.T) {
 	}
 }
 
-// The binding queues a launch's stamp and event by itself, where other drivers leave that to package stream.
 func TestTheRealBindingBoundsTheSuspects(t *testing.T) {
 	withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) {
 		r := unwrapped(t)
@@ -61,6 +60,8 @@ func TestTheRealBindingBoundsTheSuspects(t *testing.T) {
 	})
 }
 
+const widePTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry wide(.param .align 8 .b8 p[4096]) { ret; }\n"
+
 func TestALaunchDoesNotAllocate(t *testing.T) {
 	if raceDetector {
 		t.Skip("the race detector allocates, and empties pools at random")
@@ -70,10 +71,15 @@ func TestALaunchDoesNotAllocate(t *testing.T) {
 			r := unwrapped(t, options...)
 			k, x, y := r.kernel("saxpy"), cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(4))
 			affine := r.kernel("affine")
+			wide := must(must(r.dev.LoadModule(r.ctx, []byte(widePTX)))(r).Kernel("wide"))(r)
+			many := slices.Repeat([]cuda.Arg{cuda.Indirect(x.In())}, 40)
+			many = append(many, cuda.Value([512]float64{}))
 			launch := func() {
 				if testing.CoverMode() == "" { // the counters keep Value from being inlined
 					r.s.Launch(affine, one, cuda.Value([3]float64{1, 2, 3}), x.In(), y.Out(), cuda.Value(int32(0)))
+					r.s.Launch(wide, one, cuda.Value([512]float64{}))
 				}
+				r.s.Launch(wide, one, many...)
 				r.s.Launch(k, cuda.Grid1D(4, 4), cuda.Value(int32(4)), cuda.Value(float32(2)), x.In(), y.InOut())
 			}
 			for range 1000 { // grows the journal and the markers

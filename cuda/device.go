@@ -8,7 +8,6 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/libcuda"
 	"github.com/gpusink/gpusink/internal/setup"
 	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/stream"
@@ -20,11 +19,10 @@ type Device struct{ d *device }
 
 // device is a Device without the user's handle, which releases must not keep alive.
 type device struct {
-	id       uint64
-	drv      driver.Driver
-	launcher *libcuda.Launcher // nil unless drv is the binding itself
-	config   setup.Device
-	core     *stream.Device
+	id     uint64
+	drv    driver.Driver
+	config setup.Device
+	core   *stream.Device
 
 	ordinal      int
 	handle       driver.Device

@@ -8,7 +8,6 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/modimage"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/stream"
 )
 
 // Kernel is a function in a module, for [Stream.Launch]. It keeps the module alive.
@@ -20,9 +19,8 @@ type Kernel struct {
 	function   driver.Function
 	params     []modimage.Param
 	paramBytes int
-	plain      bool // each parameter fits a word, and follows the one before
-	threads    int  // the most in a block
-	static     int  // bytes of shared memory
+	threads    int // the most in a block
+	static     int // bytes of shared memory
 
 	raising sync.Mutex
 	shared  atomic.Int64 // the most dynamic shared memory allowed
@@ -63,12 +61,9 @@ func (k *Kernel) load(d *device) (err error) {
 	if k.params, err = k.readParams(d); err != nil {
 		return err
 	}
-	k.plain = d.launchKind == stream.Kernel
 	for _, p := range k.params {
-		k.plain = k.plain && p.Size > 0 && p.Size <= wordBytes && p.Offset >= k.paramBytes
 		k.paramBytes = max(k.paramBytes, p.Offset+p.Size)
 	}
-	k.plain = k.plain && k.paramBytes <= plainBytes
 	var shared int
 	for _, a := range []struct {
 		attribute driver.FuncAttribute

@@ -3,76 +3,44 @@ package cuda
 import (
 	"encoding/binary"
 	"runtime"
+	"sync"
 
 	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/inside"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
 	"github.com/gpusink/gpusink/stream"
 )
 
-const (
-	pointerBytes = 8
-	launchCall   = "cuLaunchKernel"
-)
+const pointerBytes = 8
+
+// longLists holds the lists of uses that do not fit on a launch's stack.
+var longLists = sync.Pool{New: func() any { return new([]stream.Use) }}
 
 // Launch queues a kernel. args are its parameters in order, with any [Indirect]
 // buffers anywhere among them. Their number and sizes are checked against the
 // kernel's. A launch that is refused, here or by the driver, fails at the next
 // synchronization point and marks its outputs.
 //
-// With up to 15 buffers, Launch does not allocate; a [Value] of over 8 bytes may.
+// Launch does not allocate, however many and however large its arguments are.
 func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
-	var uses plainUses
-	var w stream.Work
-	var behind stream.Marker
-	var stamp uint64
-	n, plain := uses.fill(s, k, &g, args)
-	if plain {
-		w.Kind, w.Op, w.Name, w.Label = stream.Kernel, "kernel", k.name, s.how.label
-		if g.describe(&w); s.dev.blame {
-			w.PC = site.Caller(1 + s.how.skip)
-		}
-		behind, stamp, plain = inside.Of(s.progress).BeginKernel(&w, k.code, uses[:n])
+	w := s.work(stream.Kernel, "kernel", 0)
+	g.describe(&w)
+	var room [usualUses]stream.Use
+	uses := room[:0]
+	if len(args) >= usualUses {
+		list := borrowList(len(args) + 1)
+		defer returnList(list)
+		uses = (*list)[:0]
 	}
-	switch {
-	case plain && s.dev.launcher != nil:
-		// The driver is called from this frame. Its own calls go so deep that the processor
-		// forgets where ours return to, and each frame in between would cost 20 ns.
-		q := s.queue
-		call := s.dev.launcher.Prepare(q.layOut(k, &w, g.SharedBytes, args), q.trail(behind, stamp))
-		if launch, trail := call.Results(call.Make()); launch|trail == driver.Success {
-			inside.Of(s.progress).EndKernel(nil, call.Trails())
-		} else {
-			s.endRefused(launch, trail)
-		}
-	case plain:
-		q := s.queue
-		q.layOut(k, &w, g.SharedBytes, args)
-		inside.Of(s.progress).EndKernel(report.Call(func() error { return q.submit(launchCall, q.launchKernel) }), false)
-	default:
-		general := s.work(stream.Kernel, "kernel", 0)
-		g.describe(&general)
-		s.launch(k, &g, args, &general)
-	}
-	runtime.KeepAlive(args)
-	runtime.KeepAlive(k)
-	runtime.KeepAlive(s)
-}
-
-// launch takes any arguments, and finds any mistake.
-func (s *Stream) launch(k *Kernel, g *Grid, args []Arg, w *stream.Work) {
-	uses := make([]stream.Use, 0, usualUses+1)
 	for i := range args {
 		uses = args[i].appendUse(uses)
 	}
 	if !k.runsOn(s) {
-		s.refuseLaunch(k, w, uses)
+		s.refuseLaunch(k, &w, uses)
 		return
 	}
 	w.Name, w.Kind = k.name, k.dev.launchKind
 	q := s.own.queue
-	s.own.core.Submit(w, func() error {
+	s.own.core.Submit(&w, func() error {
 		if !g.fits(k) {
 			return g.mistake(k)
 		}
@@ -81,8 +49,26 @@ func (s *Stream) launch(k *Kernel, g *Grid, args []Arg, w *stream.Work) {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
-		return q.submit(launchCall, q.launchKernel)
+		return q.submit("cuLaunchKernel", q.launchKernel)
 	}, append(uses, stream.Hold(k.code))...)
+	runtime.KeepAlive(args)
+	runtime.KeepAlive(k)
+	runtime.KeepAlive(s)
+}
+
+func borrowList(n int) *[]stream.Use {
+	list := longLists.Get().(*[]stream.Use)
+	if cap(*list) < n {
+		*list = make([]stream.Use, n)
+	}
+	*list = (*list)[:n]
+	return list
+}
+
+// returnList clears the list first, so that the pool keeps no buffer alive.
+func returnList(list *[]stream.Use) {
+	clear(*list)
+	longLists.Put(list)
 }
 
 func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {

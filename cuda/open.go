@@ -86,7 +86,6 @@ func open(options []DeviceOption, acquire func(*device) error) (*Device, error) 
 		return nil, explainLoad(err)
 	}
 	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, slow: make(chan struct{}, 1)}
-	d.launcher = libcuda.LauncherOf(d.drv)
 	d.prepareRestorers()
 	if err := acquire(d); err != nil {
 		return nil, err

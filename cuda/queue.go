@@ -9,11 +9,6 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
-const (
-	recordCall = "cuEventRecord"
-	stampCall  = "cuStreamWriteValue32"
-)
-
 // queue is a driver stream as a stream.Backend. It holds the device until it is
 // closed, and its work has ended.
 type queue struct {
@@ -22,8 +17,7 @@ type queue struct {
 	word   *block // the progress word; nil if there is none
 	frees  frees
 
-	launch driver.Launch                // reused by each launch, in the stream's turn
-	params [plainBytes + wordBytes]byte // likewise, by each plain one
+	launch driver.Launch // Each launch reuses it, while it holds the queue.
 }
 
 var (
@@ -36,10 +30,6 @@ var (
 
 func (q *queue) submit(call string, fn func() driver.Result) error {
 	return q.dev.onStream(q.handle, call, fn)
-}
-
-func (q *queue) needsContext() bool {
-	return q.handle <= driver.StreamPerThread || q.dev.needsContext.Load()
 }
 
 func (q *queue) memset(p driver.Ptr, value uint32, width int, count int64) error {
@@ -60,7 +50,7 @@ func (q *queue) copy(dst, src driver.Ptr, bytes int64, dstHost, srcHost bool) er
 }
 
 func (q *queue) record(e driver.Event) error {
-	return q.submit(recordCall, func() driver.Result { return q.dev.drv.EventRecord(e, q.handle) })
+	return q.submit("cuEventRecord", func() driver.Result { return q.dev.drv.EventRecord(e, q.handle) })
 }
 
 func (q *queue) await(e driver.Event) error {
@@ -89,7 +79,7 @@ func (q *queue) Stamp(n uint32) error {
 	if q.word == nil {
 		return errors.ErrUnsupported
 	}
-	return q.submit(stampCall, func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.ptr, n) })
+	return q.submit("cuStreamWriteValue32", func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.ptr, n) })
 }
 
 func (q *queue) Stamped() uint32 {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/inside"
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
@@ -99,12 +98,12 @@ func (r *region) check() error {
 }
 
 // access is what a piece of work does with a region.
-type access = inside.Access
+type access uint8
 
 const (
-	reads      = inside.Reads
-	overwrites = inside.Overwrites
-	updates    = inside.Updates
+	reads access = iota + 1
+	overwrites
+	updates
 )
 
 // use gives the zero Use for a region that fails check for lack of data.

@@ -19,11 +19,6 @@ import (
 // either bound, the next call waits.
 type Stream struct {
 	own *streamOwner
-	// These repeat what own leads to, which spares a launch the misses on the way.
-	dev      *device
-	queue    *queue
-	progress stream.Progress
-
 	how settings // for the work queued through this handle
 }
 
@@ -96,7 +91,7 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 	if err != nil {
 		return nil, err
 	}
-	return &Stream{own: own, dev: dev.d, queue: own.queue, progress: own.core.Progress()}, nil
+	return &Stream{own: own}, nil
 }
 
 type backend interface {

@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -21,19 +20,8 @@ import (
 // A stream holds 256 unfinished pieces of work; at that bound Submit waits.
 // It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
-	if s != nil && s.core != nil && w != nil && w.Kind == Kernel && issue != nil {
-		if _, _, begun := s.core.BeginKernel(w, nil, uses); begun {
-			report.Guard(issue, func(err error, exiting bool) { s.core.finishKernel(&outcome{err: err, exiting: exiting}) })
-			runtime.KeepAlive(s)
-			return
-		}
-	}
-	s.submitSlowly(w, issue, uses)
-}
-
-func (s *Stream) submitSlowly(w *Work, issue func() error, uses []Use) {
 	var j job
-	s.fill(&j.work, w, 1)
+	s.fill(&j.work, w, 0)
 	c := s.lock()
 	if c == nil {
 		_ = homeless(&j, uses) // recorded where there is a device to record it
@@ -186,5 +174,10 @@ func (s *core) step(ctx context.Context, j *job, uses []Use, issue func() error)
 		}
 		return err
 	}
-	return s.issue(j, uses, s.enter(j, uses), m, issue)
+	stamp := s.enter(j, uses)
+	err = s.issue(j, uses, stamp, m, issue)
+	if stamp {
+		s.catchUp()
+	}
+	return err
 }

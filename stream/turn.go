@@ -20,8 +20,6 @@ type turn struct {
 	waiters []chan struct{} // first come, first served
 	caller  uint64          // the thread of the Call being issued, or 0
 	awaits  *core           // the stream whose turn that Call is waiting for
-	marker  *marker         // goes behind the kernel between BeginKernel and EndKernel, or is nil
-	stamps  bool            // and so does a stamp
 	changed wait.Cond       // broadcast when it is given up, and when a marker is placed
 }
 

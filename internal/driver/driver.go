@@ -52,7 +52,6 @@ type Launch struct {
 	Frame struct {
 		Args  [11]uintptr
 		Extra [6]uintptr
-		Trail [8]uintptr
 	}
 }
 

@@ -2,7 +2,6 @@ package libcuda
 
 import (
 	"math"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -192,46 +191,6 @@ func TestLaunch(t *testing.T) {
 	l.Block[0] = 32
 	g.ok(g.LaunchKernel(l))
 	assert.Equal(t, []float32{1, 2, 3, 12, 24, 36, 40}, floats)
-}
-
-func TestATrailIsQueuedUpToTheFirstFailure(t *testing.T) {
-	if launchAndTrail == 0 {
-		t.Skip("here what trails a launch takes calls of its own")
-	}
-	g := newGPU(t, fakecuda.Options{})
-	expect := func(l *driver.Launch, trail Trail, wantLaunch, wantTrail driver.Result) {
-		t.Helper()
-		call := LauncherOf(g.library).Prepare(l, trail)
-		launch, trailed := call.Results(call.Make())
-		runtime.KeepAlive(l)
-		assert.Equal(t, [2]driver.Result{wantLaunch, wantTrail}, [2]driver.Result{launch, trailed})
-		assert.Equal(t, trail.Event != 0, call.Trails())
-	}
-	newEvent := func() driver.Event { return must(g.EventCreate(false))(t) }
-	event, destroyed := newEvent(), newEvent()
-	g.ok(g.EventDestroy(destroyed))
-	word, stamped := g.host(4)
-
-	p, bytes := g.host(28)
-	l := g.launch("geometry", uint64(p))
-	l.Grid, l.Block, l.Shared = [3]uint32{1 << 30, 2, 3}, [3]uint32{4, 5, 6}, 7
-	expect(l, Trail{event, word, 1<<31 + 9}, driver.Success, driver.Success)
-	assert.Equal(t, []uint32{1 << 30, 2, 3, 4, 5, 6, 7}, raw.Slice[uint32](bytes))
-	expect(l, Trail{Event: event, Stamp: 1}, driver.Success, driver.Success)
-	expect(l, Trail{Word: word, Stamp: 2}, driver.Success, driver.Success)
-	expect(l, Trail{destroyed, word, 1<<31 + 9}, driver.Success, driver.InvalidHandle)
-	assert.Zero(t, Unqueued(l).Word)
-	expect(g.launch("noop", 0), Trail{event, word, 3}, driver.LaunchOutOfResources, driver.Success)
-	assert.Equal(t, []uint32{1<<31 + 9}, raw.Slice[uint32](stamped))
-
-	// An event shows the fault only if it was recorded behind it.
-	unrecorded := newEvent()
-	expect(g.launch("store", 8), Trail{Event: event}, driver.Success, driver.Success)
-	expect(g.launch("noop", 0), Trail{Event: unrecorded}, driver.LaunchOutOfResources, driver.Success)
-	expect(l, Trail{unrecorded, 8, 4}, driver.Success, driver.InvalidValue)
-	assert.Equal(t, Trail{unrecorded, 8, 4}, Unqueued(l))
-	assert.Equal(t, driver.Success, g.EventQuery(unrecorded))
-	assert.Equal(t, driver.IllegalAddress, g.EventQuery(event))
 }
 
 func TestFaultIsLateAndSticky(t *testing.T) {

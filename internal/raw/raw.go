@@ -23,6 +23,14 @@ func Bytes[T any](s []T) []byte {
 // BytesOf views *v as bytes. T must pass Check.
 func BytesOf[T any](v *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(v)), Size[T]()) }
 
+// Behind views the n bytes that follow *head, which must be a field of a larger struct.
+func Behind[T any](head *T, n int) []byte {
+	if n == 0 {
+		return nil
+	}
+	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(head), Size[T]())), n)
+}
+
 // Word gives the bytes of v, then zeros. T must pass Check, and be no larger than the result.
 func Word[T any](v T) uint64 {
 	switch p := unsafe.Pointer(&v); unsafe.Sizeof(v) {

@@ -68,7 +68,7 @@ API cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, u
   NEED(*size == sizes[0] + sizes[1] + sizes[2] + sizes[3], OUT_OF_RESOURCES);
   NEED(s->capture != CAPTURE_RUINED, CAPTURE_INVALIDATED);
   launch l = {s->launches, f->kernel, {gx, gy, gz, bx, by, bz, shared}};
-  memcpy(&l.args, buffer, *size);
+  memcpy(&l.args, buffer, *size < sizeof l.args ? *size : sizeof l.args);
   if (s->capture) s->launches = memcpy(malloc(sizeof l), &l, sizeof l);
   else run(s, &l);
   DONE;

@@ -1,6 +1,6 @@
 // Modules, and what can be asked about their kernels.
 
-enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, KERNELS };
+enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, KERNELS };
 
 // No kernel has padding between its parameters.
 static const struct {
@@ -9,7 +9,7 @@ static const struct {
 } kernels[KERNELS] = {
     {"noop"}, {"saxpy", {4, 4, 8, 8}}, {"spin", {8}}, {"store", {8}},
     {"late_store", {8, 8}}, {"check_index", {4, 4}}, {"trap"}, {"geometry", {8}},
-    {"affine", {24, 8, 8, 4}},
+    {"affine", {24, 8, 8, 4}}, {"wide", {4096}},
 };
 
 typedef struct global {

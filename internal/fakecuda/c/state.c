@@ -20,7 +20,7 @@ typedef struct object {
   double recorded_ms;               // event
   size_t threshold, reserved, used; // pool
   struct global *globals;           // module
-  void *functions[8];               // module: by index in kernels
+  void *functions[16];              // module: by index in kernels
   int kernel, max_shared;           // function
 } object;
 
