@@ -4,8 +4,10 @@ import (
 	"context"
 	"runtime"
 	"runtime/metrics"
+	"sync/atomic"
 	"time"
 
+	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
 )
 
@@ -17,28 +19,38 @@ func Collect(ctx context.Context) error {
 	if ctx == nil {
 		return report.Errorf("wait for garbage collection: %w", errNilContext)
 	}
+	defer bubble.Deliver()
 	if _, _, counted := cleanupCounts(); !counted {
 		return collectWithSentinels(ctx)
 	}
 	if err := collect(ctx); err != nil {
 		return err
 	}
-	// The runtime offers counters, but nothing to wait on.
-	const longest = 5 * time.Millisecond
 	found, _, _ := cleanupCounts()
-	for pause := 20 * time.Microsecond; ; pause = min(2*pause, longest) {
+	return until(ctx, func(patient bool) bool {
 		// A later cleanup can overtake an earlier one, so prefer to see the
 		// counters meet. In a program that keeps making garbage they may not.
 		queued, run, _ := cleanupCounts()
-		if run >= queued || run >= found && pause == longest {
-			return nil
+		return run >= queued || run >= found && !patient
+	})
+}
+
+// until polls, since the runtime offers nothing to wait on. patient is true for the
+// first few milliseconds.
+func until(ctx context.Context, done func(patient bool) bool) error {
+	const longest, yieldTakes = 5 * time.Millisecond, 250 * time.Nanosecond
+	for pause := 20 * time.Microsecond; !done(pause < longest); pause = min(2*pause, longest) {
+		// A synctest bubble's clock would race ahead of the runtime's goroutines.
+		for n := pause / yieldTakes; n > 0 && bubble.Inside(); n-- {
+			runtime.Gosched()
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return report.Errorf("wait for %d finalizers and cleanups: %w", queued-run, ctx.Err())
+			return report.Errorf("wait for finalizers and cleanups: %w", ctx.Err())
 		}
 	}
+	return nil
 }
 
 // collect is runtime.GC with a wait that can be given up.
@@ -48,12 +60,8 @@ func collect(ctx context.Context) error {
 		runtime.GC()
 		close(done)
 	}()
-	return receive(ctx, done)
-}
-
-func receive(ctx context.Context, ch <-chan struct{}) error {
 	select {
-	case <-ch:
+	case <-done:
 		return nil
 	case <-ctx.Done():
 		return report.Errorf("wait for garbage collection: %w", ctx.Err())
@@ -81,17 +89,16 @@ func collectWithSentinels(ctx context.Context) error {
 	const mostRounds = 16
 	for round, quiet := 0, 0; quiet < 2 && round < mostRounds; round++ {
 		before := collected.Load()
-		cleaned, finalized := make(chan struct{}), make(chan struct{})
-		runtime.AddCleanup(new(*byte), func(ch chan struct{}) { close(ch) }, cleaned)
-		runtime.SetFinalizer(new(*byte), func(**byte) { close(finalized) })
+		ran := new(atomic.Int32)
+		runtime.AddCleanup(new(*byte), func(ran *atomic.Int32) { ran.Add(1) }, ran)
+		runtime.SetFinalizer(new(*byte), func(**byte) { ran.Add(1) })
 		if err := collect(ctx); err != nil {
 			return err
 		}
-		for _, ch := range []chan struct{}{cleaned, finalized} {
-			if err := receive(ctx, ch); err != nil {
-				return err
-			}
+		if err := until(ctx, func(bool) bool { return ran.Load() == 2 }); err != nil {
+			return err
 		}
+		bubble.Deliver()
 		if quiet++; collected.Load() != before {
 			quiet = 0
 		}

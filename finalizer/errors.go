@@ -29,10 +29,11 @@ func (i Info) String() string {
 	if i.pc != 0 {
 		details = append(details, "made at "+i.Site())
 	}
+	name := report.Short(report.Named(i.Kind, i.Label))
 	if details == nil {
-		return report.Named(i.Kind, i.Label)
+		return name
 	}
-	return report.Named(i.Kind, i.Label) + " (" + strings.Join(details, ", ") + ")"
+	return name + " (" + strings.Join(details, ", ") + ")"
 }
 
 // Error is a failure to attach or release a resource.
@@ -42,12 +43,16 @@ type Error struct {
 	Err      error
 }
 
-func (e *Error) Error() string { return fmt.Sprintf("%s %v: %v", e.Op, e.Resource, e.Err) }
+func (e *Error) Error() string {
+	e = report.OrZero(e)
+	return report.Fit(e, fmt.Sprintf("%s %v: %v", report.Short(e.Op), e.Resource, e.Err))
+}
 
-func (e *Error) Unwrap() error { return e.Err }
+func (e *Error) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *Error) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.String("op", e.Op), slog.String("kind", e.Resource.Kind),
 		slog.String("label", e.Resource.Label), slog.String("site", e.Resource.Site()), slog.Any("cause", e.Err))
 }
@@ -61,23 +66,24 @@ type StuckError struct {
 }
 
 func (e *StuckError) Error() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "wait for releases: %v", e.Err)
+	e = report.OrZero(e)
+	lines := []string{fmt.Sprintf("wait for releases: %v", e.Err)}
 	for _, info := range e.Running {
-		fmt.Fprintf(&b, "\n  still releasing %v", info)
+		lines = append(lines, fmt.Sprint("still releasing ", info))
 	}
 	if e.Queued > 0 {
-		fmt.Fprintf(&b, "\n  %d more queued", e.Queued)
+		lines = append(lines, fmt.Sprint(e.Queued, " more queued"))
 	}
 	for _, info := range e.Held {
-		fmt.Fprintf(&b, "\n  still in use: %v", info)
+		lines = append(lines, fmt.Sprint("still in use: ", info))
 	}
-	return b.String()
+	return strings.Join(report.First(lines, report.ListBytes), "\n  ")
 }
 
-func (e *StuckError) Unwrap() error { return e.Err }
+func (e *StuckError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *StuckError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Int("running", len(e.Running)), slog.Int("queued", e.Queued))
 }

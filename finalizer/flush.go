@@ -3,33 +3,37 @@ package finalizer
 import (
 	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"slices"
 
+	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/wait"
+)
+
+var (
+	errNilContext = report.New("the context is nil")
+	errCycle      = report.Errorf("wait for releases: called from a release function, or from something that one is waiting for: %w", wait.ErrCycle)
 )
 
 // Flush waits for the releases that are queued or running now, and for the
 // parents on this queue that they set free. If ctx ends first, it returns a
-// [*StuckError]. From one of the queue's own release functions it fails at once.
+// [*StuckError]. If one of those releases is the caller, or is waiting for it, Flush
+// fails at once.
 func (q *Queue) Flush(ctx context.Context) error {
 	if err := q.mayWait(ctx); err != nil {
 		return err
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err := q.selfWait(); err != nil {
-		return err
-	}
 	// Each round waits for one generation. New, unrelated releases are waited for
 	// only along with one of these parents, so a busy queue cannot keep Flush from returning.
-	parents := q.pendingParents()
+	parents := q.pendingParentsLocked()
 	for {
 		limit := q.tickets
-		for q.oldestTicket() <= limit {
-			if err := q.finished.Wait(ctx, &q.mu); err != nil {
-				return q.stuck(err, false)
+		for q.oldestTicketLocked() <= limit {
+			if err := q.finished.Wait(ctx, &q.mu, wait.JobsOf(q).UpTo(limit)); err != nil {
+				return q.stuckLocked(err, false)
 			}
 		}
 		if !anyPending(parents) {
@@ -38,8 +42,6 @@ func (q *Queue) Flush(ctx context.Context) error {
 	}
 }
 
-var errNilContext = report.New("the context is nil")
-
 func (q *Queue) mayWait(ctx context.Context) error {
 	switch {
 	case q == nil:
@@ -47,45 +49,35 @@ func (q *Queue) mayWait(ctx context.Context) error {
 	case ctx == nil:
 		return report.Errorf("wait for releases: %w", errNilContext)
 	}
+	bubble.Deliver()
 	return nil
 }
 
-// selfWait relies on each running release being locked to its thread.
-func (q *Queue) selfWait() error {
-	if len(q.running) == 0 {
-		return nil
-	}
-	me := whoami.Thread()
-	for r, thread := range q.running {
-		if thread == me {
-			return report.Errorf("wait for releases: called from the release of %v, which would wait for itself", r.Info())
-		}
-	}
-	return nil
-}
-
-func (q *Queue) oldestTicket() uint64 {
+func (q *Queue) oldestTicketLocked() uint64 {
 	oldest := ^uint64(0)
 	if q.first != nil {
 		oldest = q.first.ticket
 	}
-	for r := range q.running {
+	for _, r := range q.running {
 		oldest = min(oldest, r.ticket)
 	}
 	return oldest
 }
 
-// pendingParents gives the ancestors, on this queue, of its pending releases.
-func (q *Queue) pendingParents() map[*Resource]struct{} {
+// pendingParentsLocked gives the ancestors, on this queue, of its pending releases.
+func (q *Queue) pendingParentsLocked() map[*Resource]struct{} {
 	parents := map[*Resource]struct{}{}
 	add := func(r *Resource) {
 		for p := r.options.Parent; p != nil; p = p.options.Parent {
+			if _, seen := parents[p]; seen {
+				return
+			}
 			if p.queue == q {
 				parents[p] = struct{}{}
 			}
 		}
 	}
-	for r := range q.running {
+	for _, r := range q.running {
 		add(r)
 	}
 	for r := q.first; r != nil; r = r.behind {
@@ -105,36 +97,48 @@ func anyPending(resources map[*Resource]struct{}) bool {
 
 // Shutdown closes every resource on the queue, newest first and children before
 // parents, and waits until all are released. Their errors go to the sink. A
-// resource attached later is closed at once. If ctx ends first, Shutdown returns
-// a [*StuckError]; nothing retained has been released, and it may be called again.
+// resource attached later is closed at once, and cannot keep Shutdown from returning.
+//
+// If ctx ends first, Shutdown returns a [*StuckError]; nothing retained has been
+// released, and it may be called again. If a release is the caller, or is waiting
+// for it, Shutdown fails and changes nothing.
 func (q *Queue) Shutdown(ctx context.Context) error {
 	if err := q.mayWait(ctx); err != nil {
 		return err
 	}
+	done, err := wait.Commit(wait.JobsOf(q).All())
+	if err != nil {
+		return errCycle
+	}
+	defer done()
 	q.mu.Lock()
-	if err := q.selfWait(); err != nil {
-		q.mu.Unlock()
+	q.closed.Store(true)
+	all := q.listedLocked()
+	q.mu.Unlock()
+	disownCancelled(all)
+	for _, r := range all {
+		r.closeLater()
+	}
+	if err := q.awaitFinished(ctx, all); err != nil {
 		return err
 	}
-	q.closed = true
-	all := q.listed()
-	q.mu.Unlock()
-	for _, r := range all {
-		r.cleanup.Stop()
-		r.abandon()
-	}
+	return q.Flush(ctx) // This covers what the releases themselves attached.
+}
 
+func (q *Queue) awaitFinished(ctx context.Context, resources []*Resource) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.live != nil {
-		if err := q.finished.Wait(ctx, &q.mu); err != nil {
-			return q.stuck(err, true)
+	for _, r := range resources {
+		for r.phase != finished {
+			if err := q.finished.Wait(ctx, &q.mu); err != nil {
+				return q.stuckLocked(err, true)
+			}
 		}
 	}
 	return nil
 }
 
-func (q *Queue) listed() []*Resource {
+func (q *Queue) listedLocked() []*Resource {
 	all := make([]*Resource, 0, q.stats.Live)
 	for r := q.live; r != nil; r = r.next {
 		all = append(all, r)
@@ -145,10 +149,13 @@ func (q *Queue) listed() []*Resource {
 // mostNamed keeps a StuckError readable when thousands of resources are held.
 const mostNamed = 8
 
-func (q *Queue) stuck(cause error, withHeld bool) error {
+func (q *Queue) stuckLocked(cause error, withHeld bool) error {
+	if errors.Is(cause, wait.ErrCycle) {
+		return errCycle
+	}
 	e := &StuckError{Queued: q.stats.Pending - len(q.running), Err: cause}
 	oldestFirst := func(a, b *Resource) int { return cmp.Compare(a.ticket, b.ticket) }
-	for _, r := range slices.SortedFunc(maps.Keys(q.running), oldestFirst) {
+	for _, r := range slices.SortedFunc(slices.Values(q.running), oldestFirst) {
 		e.Running = append(e.Running, r.Info())
 	}
 	for r := q.live; withHeld && r != nil && len(e.Held) < mostNamed; r = r.next {

@@ -2,9 +2,11 @@ package finalizer
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/internal/whoami"
@@ -28,20 +30,25 @@ type QueueOptions struct {
 // must never be dropped, and no goroutines while it is empty. A release that
 // blocks holds up only its own queue.
 type Queue struct {
+	releases // Each running release is a job there, under its ticket.
+
 	errs    sink.Recorder
 	options QueueOptions
-	held    atomic.Int64 // Stats.Held; briefly low when a Release overtakes a Close
+	held    atomic.Int64 // This is Stats.Held. It is briefly low when a Release overtakes a Close.
+	closed  atomic.Bool  // It is set under mu.
 
 	mu          sync.Mutex
-	live        *Resource            // every listed resource, newest first
-	first, last *Resource            // releases waiting for a worker
-	running     map[*Resource]uint64 // to the thread that each runs on
+	live        *Resource   // This starts the list of resources, newest first.
+	first, last *Resource   // These end the line of releases that wait for a worker.
+	running     []*Resource // They are in the order that they started.
 	workers     int
 	tickets     uint64
 	stats       Stats
-	closed      bool
-	finished    wait.Cond // broadcast when a resource is finished
+	finished    wait.Cond // It is broadcast when a resource is finished.
 }
+
+// releases lets a device refuse a Shutdown that a running release is waiting for.
+type releases = wait.Owner
 
 // phase is how far a resource has come. It only advances.
 type phase uint8
@@ -61,30 +68,32 @@ func NewQueue(errs sink.Recorder, o QueueOptions) *Queue {
 		errs = nil
 	}
 	o.Workers = max(o.Workers, 1)
-	return &Queue{errs: errs, options: o, running: map[*Resource]uint64{}}
+	return &Queue{errs: errs, options: o}
 }
 
 func (q *Queue) enlist(r *Resource) {
 	q.mu.Lock()
-	q.link(r)
-	closed := q.closed
+	q.linkLocked(r)
+	closed := q.closed.Load()
 	q.mu.Unlock()
 	if closed {
-		r.abandon()
+		r.closeLater()
 	}
 }
 
-// aim lists a resource from SetFinalizer, now that its object is at hand.
-func (q *Queue) aim(r *Resource, t target) {
+// setTarget gives a resource from SetFinalizer its object, and lists it if it is not yet.
+func (q *Queue) setTarget(r *Resource, t target) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if r.phase == unlisted && r.state.Load()&disowned == 0 {
-		r.target = t
-		q.link(r)
+	if r.phase > listed || r.state.Load()&disowned != 0 {
+		return
+	}
+	if r.target = t; r.phase == unlisted {
+		q.linkLocked(r)
 	}
 }
 
-func (q *Queue) link(r *Resource) {
+func (q *Queue) linkLocked(r *Resource) {
 	r.phase, r.next = listed, q.live
 	if q.live != nil {
 		q.live.prev = r
@@ -103,7 +112,9 @@ func (q *Queue) delist(r *Resource) {
 		return
 	}
 	if was == running {
-		delete(q.running, r)
+		i := slices.Index(q.running, r)
+		q.running = slices.Delete(q.running, i, i+1)
+		wait.JobsOf(q).Stop(r.ticket)
 		q.stats.Pending--
 	}
 	if r.prev != nil {
@@ -141,55 +152,62 @@ func (q *Queue) enqueue(r *Resource) {
 func (q *Queue) work() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	thread := whoami.Thread()
+	ended := false
+	defer func() {
+		if !ended { // Foreign code called Goexit, so another goroutine takes this one's place.
+			go q.work()
+		}
+	}()
 	for {
 		q.mu.Lock()
 		r := q.first
 		if r == nil {
-			q.workers--
+			q.workers, ended = q.workers-1, true
 			q.mu.Unlock()
 			return
 		}
 		if q.first, r.behind = r.behind, nil; q.first == nil {
 			q.last = nil
 		}
-		t := q.start(r, thread)
+		t := q.startLocked(r)
 		q.mu.Unlock()
 
-		q.run(r, t, func(err error, exiting bool) {
+		q.run(r, t, func(err error, _ bool) {
 			if err != nil {
-				q.errs.Record(err)
-			}
-			if exiting {
-				go q.work() // takes over this worker's place
+				q.record(err)
 			}
 		})
 	}
 }
 
+// record has nowhere to report a panic in the sink, which must not end the process.
+func (q *Queue) record(err error) {
+	_ = report.Call(func() error { q.errs.Record(err); return nil })
+}
+
 func (q *Queue) releaseNow(r *Resource) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	thread := whoami.Thread()
 	q.mu.Lock()
 	q.tickets++
 	q.stats.Pending++
 	r.ticket = q.tickets
-	t := q.start(r, thread)
+	t := q.startLocked(r)
 	q.mu.Unlock()
 
 	q.run(r, t, func(e error, exiting bool) {
 		if err = e; exiting {
-			q.errs.Record(e)
+			q.record(e)
 		}
 	})
 	return err
 }
 
-func (q *Queue) start(r *Resource, thread uint64) target {
+func (q *Queue) startLocked(r *Resource) target {
 	t := r.target
 	r.phase, r.target = running, nil
-	q.running[r] = thread
+	q.running = append(q.running, r)
+	wait.JobsOf(q).Start(r.ticket, whoami.Goroutine())
 	return t
 }
 
@@ -197,8 +215,8 @@ func (q *Queue) start(r *Resource, thread uint64) target {
 // returned is followed by a drain that finds the error.
 func (q *Queue) run(r *Resource, t target, outcome func(err error, exiting bool)) {
 	report.Guard(func() error { return q.bound(t) }, func(err error, exiting bool) {
+		defer r.finish()
 		outcome(r.failure(err), exiting)
-		r.finish()
 	})
 }
 
@@ -237,6 +255,7 @@ func (q *Queue) Stats() Stats {
 	if q == nil {
 		return Stats{}
 	}
+	bubble.Deliver()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	stats := q.stats
@@ -250,7 +269,7 @@ func (q *Queue) Live() []Info {
 		return nil
 	}
 	q.mu.Lock()
-	all := q.listed()
+	all := q.listedLocked()
 	q.mu.Unlock()
 	infos := make([]Info, len(all))
 	for i, r := range all {

@@ -6,7 +6,8 @@
 // only puts the release on a [Queue]; a worker runs it, and its error goes to
 // the queue's sink, naming the resource and the line that made it.
 //
-// Code that already calls [runtime.SetFinalizer] calls [SetFinalizer] instead.
+// Code that already calls [runtime.SetFinalizer] calls [SetFinalizer] instead, or
+// [SetFinalizerWith] if its releases need a context that is destroyed at some point.
 package finalizer
 
 import (
@@ -14,6 +15,7 @@ import (
 	"runtime"
 	"sync/atomic"
 
+	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
 )
@@ -28,9 +30,11 @@ type Options struct {
 	Bytes int64
 
 	// PC is the line that made the resource, from [runtime.Callers]. The default
-	// is the line that attached it. NoSite records none.
-	PC     uintptr
-	NoSite bool
+	// is the line that attached it, or CallerSkip frames out from it, which lets a
+	// library name its own caller. NoSite records none.
+	PC         uintptr
+	CallerSkip int
+	NoSite     bool
 
 	// Parent is not released before this resource is. It may be on another queue.
 	Parent *Resource
@@ -45,8 +49,8 @@ type Resource struct {
 
 	queue   *Queue
 	options Options
-	cleanup runtime.Cleanup // zero under SetFinalizer
-	owner   pinner          // nil under Attach
+	cleanup runtime.Cleanup // It is zero under SetFinalizer.
+	owner   object          // It is nil under Attach.
 
 	// The rest is guarded by queue.mu.
 	target     target    // nil once its release starts, so that the handle can be collected
@@ -85,24 +89,16 @@ func (t *handleTarget[H]) release() error { return t.fn(t.handle) }
 // GODEBUG=checkfinalizers=1 also objects while q's sink, or another of its
 // handles, refers to owner, though that only delays the release.
 func Attach[T, H any](q *Queue, owner *T, handle H, release func(H) error, o Options) (*Resource, error) {
-	if o.PC == 0 && !o.NoSite {
-		o.PC = site.Caller(1)
-	}
-	r := newResource[T](q, o)
-	switch {
-	case q == nil || q.errs == nil:
-		return nil, r.refusal("the queue is nil, or NewQueue gave it no sink")
-	case owner == nil:
-		return nil, r.refusal("the owner is nil")
-	case release == nil:
-		return nil, r.refusal("the release function is nil")
-	case isOwner(handle, owner):
+	r := new(Resource)
+	describe[T](r, q, &o)
+	if owner != nil && isOwner(handle, owner) {
 		return nil, r.refusal("the handle is the owner, so it could never be collected; use SetFinalizer")
-	case !o.Parent.adopt():
-		return nil, r.refusal("its parent has been released")
+	}
+	if err := r.admit(owner != nil, release != nil); err != nil {
+		return nil, err
 	}
 	r.target = &handleTarget[H]{handle, release}
-	r.cleanup = runtime.AddCleanup(owner, (*Resource).abandon, r)
+	r.cleanup = runtime.AddCleanup(owner, bubble.Cleanup((*Resource).abandon), r)
 	q.enlist(r)
 	runtime.KeepAlive(owner)
 	return r, nil
@@ -113,7 +109,10 @@ func isOwner[T, H any](handle H, owner *T) bool {
 	return ok && p == owner
 }
 
-func newResource[T any](q *Queue, o Options) *Resource {
+// describe must be called straight from the exported function, whose caller it names.
+func describe[T any](r *Resource, q *Queue, o *Options) {
+	r.queue, r.options = q, *o
+	o = &r.options
 	if o.Op == "" {
 		o.Op = "release"
 	}
@@ -122,8 +121,24 @@ func newResource[T any](q *Queue, o Options) *Resource {
 	}
 	if o.NoSite {
 		o.PC = 0
+	} else if o.PC == 0 {
+		o.PC = site.Caller(2 + max(o.CallerSkip, 0))
 	}
-	return &Resource{queue: q, options: o}
+}
+
+// admit checks a new resource, and makes it a child of its parent.
+func (r *Resource) admit(hasOwner, hasRelease bool) error {
+	switch {
+	case r.queue == nil || r.queue.errs == nil:
+		return r.refusal("the queue is nil, or NewQueue gave it no sink")
+	case !hasOwner:
+		return r.refusal("the owner is nil")
+	case !hasRelease:
+		return r.refusal("the release function is nil")
+	case !r.options.Parent.adopt():
+		return r.refusal("its parent has been released")
+	}
+	return nil
 }
 
 func (r *Resource) refusal(reason string) error {
@@ -154,11 +169,12 @@ func (r *Resource) Retain() bool {
 	return false
 }
 
-// adopt counts a child. A closed parent can take one while something holds it.
+// adopt counts a child. A closed parent can take one while something holds it. Once its
+// queue has shut down that must be a user, or a run of children could hold it for ever.
 func (r *Resource) adopt() bool {
 	for r != nil {
 		state := r.state.Load()
-		if r.queue == nil || state&ended != 0 && state < oneUser {
+		if r.queue == nil || state&ended != 0 && (state < oneUser || state%oneChild < oneUser && r.queue.closed.Load()) {
 			return false
 		}
 		if r.state.CompareAndSwap(state, state+oneChild) {
@@ -177,7 +193,7 @@ func (r *Resource) letGo(hold uint64) {
 	for r != nil && r.queue != nil {
 		state := r.state.Load()
 		if hold == oneUser && state%oneChild < oneUser {
-			r.queue.errs.Record(&Error{Op: "Release", Resource: r.Info(), Err: report.New("no Retain to match it")})
+			r.queue.record(&Error{Op: "Release", Resource: r.Info(), Err: report.New("no Retain to match it")})
 			return
 		}
 		if next := state - hold; r.state.CompareAndSwap(state, next) {
@@ -239,6 +255,14 @@ func (r *Resource) Disown() bool {
 		r.finishLater()
 	}
 	return first
+}
+
+// closeLater is Close with the release left to a worker.
+func (r *Resource) closeLater() {
+	if r.pin() {
+		r.cleanup.Stop()
+		r.abandon()
+	}
 }
 
 // abandon ends a resource that nobody will close. It runs on the runtime's

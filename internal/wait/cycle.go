@@ -1,0 +1,174 @@
+package wait
+
+import (
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/whoami"
+)
+
+// Foreign code can call back in, on any device, and wait for something that is waiting
+// for it. So the process has one graph: a goroutine that waits points at Jobs, and Jobs
+// point at the goroutines that are running them. Only a new wait can close a cycle.
+
+// ErrCycle refuses a wait that could never end.
+var ErrCycle = report.New("it would wait for itself")
+
+// Jobs is foreign code that is running and that others may wait for, such as a stream's
+// callbacks. The zero value is ready. Its methods may be called under any lock.
+type Jobs struct {
+	mu      sync.Mutex
+	running []job
+	entered uint64
+}
+
+type job struct{ ticket, goroutine uint64 }
+
+// Start says that a goroutine is running the job with this ticket.
+func (js *Jobs) Start(ticket, goroutine uint64) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	js.running = append(js.running, job{ticket, goroutine})
+}
+
+// Enter starts a job for the caller, with a ticket that follows those of earlier calls.
+func (js *Jobs) Enter() (ticket uint64) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	js.entered++
+	js.running = append(js.running, job{js.entered, whoami.Goroutine()})
+	return js.entered
+}
+
+// Stop ends a job, for every goroutine that runs it.
+func (js *Jobs) Stop(ticket uint64) { js.remove(func(j job) bool { return j.ticket == ticket }) }
+
+// Join counts the caller as running a job too, until it calls leave or the job stops.
+func (js *Jobs) Join(ticket uint64) (leave func()) {
+	mine := job{ticket, whoami.Goroutine()}
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	if slices.Contains(js.running, mine) || !slices.ContainsFunc(js.running, func(j job) bool { return j.ticket == ticket }) {
+		return func() {}
+	}
+	js.running = append(js.running, mine)
+	return func() { js.remove(func(j job) bool { return j == mine }) }
+}
+
+func (js *Jobs) remove(match func(job) bool) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	js.running = slices.DeleteFunc(js.running, match)
+}
+
+// Target is the jobs that a wait depends on. The zero Target is none.
+type Target struct {
+	jobs *Jobs
+	upTo uint64
+}
+
+// All is every job, whenever it starts.
+func (js *Jobs) All() Target { return Target{js, math.MaxUint64} }
+
+// UpTo is the jobs with this ticket or a lower one.
+func (js *Jobs) UpTo(ticket uint64) Target { return Target{js, ticket} }
+
+// Owner is embedded in a public type, so that this module's other packages can find its
+// Jobs through an interface value. It gives that type no exported method.
+type Owner struct{ running Jobs }
+
+func (o *Owner) jobs() *Jobs { return &o.running }
+
+// HasJobs is a type that embeds an Owner.
+type HasJobs interface{ jobs() *Jobs }
+
+// JobsOf gives the Jobs of a type that embeds an Owner.
+func JobsOf(owner HasJobs) *Jobs { return owner.jobs() }
+
+// edge is one goroutine's wait.
+type edge struct {
+	on        []Target
+	over      atomic.Bool
+	goroutine uint64 // It is 0 while the edge is not in the graph.
+	outer     *edge  // This is a Commit that the goroutine made earlier.
+	visited   uint64 // This is the last search that came here.
+}
+
+var graph = struct {
+	sync.Mutex
+	edges    map[uint64]*edge // The key is the goroutine.
+	searches uint64
+	next     []uint64 // These goroutines are still to be visited.
+}{edges: map[uint64]*edge{}}
+
+// Commit says that the caller will wait for all the targets before it calls done. It
+// lets a call that cannot be undone be refused before it changes anything.
+func Commit(on ...Target) (done func(), err error) {
+	e := new(edge)
+	return e.end, e.begin(on)
+}
+
+func (e *edge) begin(on []Target) error {
+	if len(on) == 0 {
+		return nil
+	}
+	me := whoami.Goroutine()
+	graph.Lock()
+	defer graph.Unlock()
+	if leadsTo(on, me) {
+		return ErrCycle
+	}
+	e.on, e.goroutine, e.outer = append(e.on, on...), me, graph.edges[me]
+	e.over.Store(false)
+	graph.edges[me] = e
+	return nil
+}
+
+func (e *edge) end() {
+	if e.goroutine == 0 {
+		return
+	}
+	graph.Lock()
+	defer graph.Unlock()
+	if graph.edges[e.goroutine] = e.outer; e.outer == nil {
+		delete(graph.edges, e.goroutine)
+	}
+	clear(e.on)
+	e.on, e.goroutine, e.outer = e.on[:0], 0, nil
+}
+
+// leadsTo needs the graph's lock, which keeps every waiter that it finds where it is.
+func leadsTo(on []Target, goroutine uint64) bool {
+	graph.searches++
+	graph.next = appendRunners(graph.next[:0], on)
+	for i := 0; i < len(graph.next); i++ {
+		if graph.next[i] == goroutine {
+			return true
+		}
+		for e := graph.edges[graph.next[i]]; e != nil; e = e.outer {
+			if e.visited != graph.searches && !e.over.Load() {
+				e.visited, graph.next = graph.searches, appendRunners(graph.next, e.on)
+			}
+		}
+	}
+	return false
+}
+
+func appendRunners(goroutines []uint64, on []Target) []uint64 {
+	for _, t := range on {
+		if t.jobs == nil {
+			continue
+		}
+		t.jobs.mu.Lock()
+		for _, j := range t.jobs.running {
+			if j.ticket <= t.upTo {
+				goroutines = append(goroutines, j.goroutine)
+			}
+		}
+		t.jobs.mu.Unlock()
+	}
+	return goroutines
+}
