@@ -69,16 +69,19 @@ func (d *device) awaitService(ctx context.Context) error {
 
 // own makes r all of a new allocation.
 func (r *region) own(dev *Device, a *allocation, q *finalizer.Queue, o finalizer.Options) error {
-	m := &memory{dev: dev, held: a, kind: o.Kind, label: o.Label}
-	r.memory, r.bytes, r.owns = m, a.bytes, true
+	r.describe(dev, a, o.Kind, o.Label, &a.lease)
 	o.Bytes = a.bytes
-	err := attach(&a.lease, dev.d, q, m, o)
-	data := stream.DataOptions{Kind: o.Kind, Label: o.Label, Bytes: a.bytes}
-	if err == nil {
-		data.Resource = &a.lease
+	err := attach(&a.lease, dev.d, q, r.memory, o)
+	if err != nil {
+		r.describe(dev, a, o.Kind, o.Label, nil)
 	}
-	m.data = dev.d.core.NewData(data)
 	return err
+}
+
+// describe makes r stand for all of an allocation, which its work is to retain through held.
+func (r *region) describe(dev *Device, a *allocation, kind, label string, held stream.Resource) {
+	data := dev.d.core.NewData(stream.DataOptions{Kind: kind, Label: label, Bytes: a.bytes, Resource: held})
+	r.memory, r.bytes, r.owns = &memory{dev: dev, data: data, held: a, kind: kind, label: label}, a.bytes, true
 }
 
 func (r *region) ownDevice(dev *Device, a *allocation, label string, pc uintptr) error {
@@ -108,7 +111,12 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 	defer runtime.KeepAlive(s)
 	dev, q := s.own.dev, s.own.queue
 	d := dev.d
-	if err := r.ownDevice(dev, a, label, w.PC); err != nil {
+	// Nothing new is attached to a device that is shutting down, or the shutdown would have no end.
+	if err := d.core.Usable(); err != nil {
+		a.dev = d
+		r.describe(dev, a, kindBuffer, label, nil)
+		mistake = err
+	} else if err := r.ownDevice(dev, a, label, w.PC); err != nil {
 		mistake = err
 	}
 	allocated := r.memory.data.Allocated()

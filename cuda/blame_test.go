@@ -41,7 +41,7 @@ func TestTheFaultingLaunchIsNamed(t *testing.T) {
 			Blocks: [3]uint32{2, 1, 1}, Threads: [3]uint32{32, 1, 1}, Buffers: []string{`buffer "weights"`}, Site: launched,
 		}, dead.Suspects[0])
 		assert.True(r, strings.HasPrefix(err.Error(), "cuda: device 0 is poisoned: illegal address (CUDA_ERROR_ILLEGAL_ADDRESS, 700)\n"+
-			`  most likely kernel "store" [layer 3], launch 412 on stream "main", from `+launched), err.Error())
+			`  most likely kernel "store" ["layer 3"], launch 412 on stream "main", from `+launched), err.Error())
 		assert.ErrorContains(r, err, "restart the process")
 	})
 }

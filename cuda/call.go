@@ -8,7 +8,7 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/wait"
 )
 
 // call is a user's call that does its work now, for its error.
@@ -57,14 +57,11 @@ func (dev *Device) holding(c call, fn func(*device) error) error {
 	return c.fail(d.core.Check(fn(d)))
 }
 
-// scope runs a user's function that holds the device, so that Shutdown can tell.
+// scope runs a user's function that holds the device. The device's last release waits for
+// it, so a Shutdown from inside it is refused.
 func (d *device) scope(fn func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	thread := whoami.Thread()
-	if _, nested := d.scoped.LoadOrStore(thread, struct{}{}); !nested {
-		defer d.scoped.Delete(thread)
-	}
+	jobs := wait.JobsOf(d.last)
+	defer jobs.Stop(jobs.Enter())
 	return report.Call(fn)
 }
 

@@ -3,13 +3,11 @@ package cuda
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/setup"
-	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -46,8 +44,6 @@ type device struct {
 	frees, foreign, last *finalizer.Queue
 	janitor              janitor
 	slow                 chan struct{} // admits one driver call that waits for the GPU
-
-	scoped sync.Map // the threads that are inside Do or Access
 
 	memory allocator
 	host   hostCache
@@ -146,9 +142,6 @@ func (dev *Device) Shutdown(ctx context.Context) error {
 		return isNil("device")
 	}
 	defer runtime.KeepAlive(dev)
-	if _, inside := dev.d.scoped.Load(whoami.Thread()); inside {
-		return dev.call("shut down", settings{}).fail(misuse("called from inside Do or Access, which would wait for itself"))
-	}
 	return dev.d.core.Shutdown(ctx)
 }
 

@@ -32,6 +32,9 @@ func (s *Stream) RecordEvent(buffers ...Arg) *Event {
 	uses, mistake := named(nil, buffers)
 	e := &Event{dev: s.Device(), timer: new(timer)}
 	t := e.timer
+	if s.valid() && mistake == nil { // A device that is shutting down takes no new event.
+		mistake = e.dev.d.core.Usable()
+	}
 	if s.valid() && mistake == nil {
 		d := e.dev.d
 		t.release = func() error {

@@ -139,6 +139,9 @@ func (d *device) start(dev *Device) (err error) {
 		Bind:    d.relax,
 		Handler: d.config.Handler,
 		NoBlame: d.config.NoBlame,
+
+		// A fault stops every stream of a context, and every later call returns it.
+		Sticky: true, FatalStops: true,
 	})
 	if err != nil {
 		return err

@@ -65,9 +65,7 @@ func (p *Pinned[T]) Access(ctx context.Context, fn func([]T) error) error {
 		return r.device().call("access pinned memory", settings{}).fail(err)
 	}
 	defer runtime.KeepAlive(p)
-	return r.memory.data.Access(ctx, func() error {
-		return r.memory.dev.d.scope(func() error { return fn(raw.Slice[T](r.memory.held.host[r.offset : r.offset+r.bytes])) })
-	})
+	return r.memory.data.Access(ctx, func() error { return fn(raw.Slice[T](r.memory.held.host[r.offset : r.offset+r.bytes])) })
 }
 
 // Len is the number of elements.

@@ -1,15 +1,10 @@
-// Package stream gives any asynchronous queue synchronization points: places
-// where failures that had no caller come back as ordinary errors.
-//
-// It knows nothing of CUDA. A library gives it a [Backend] that can place a
-// marker in a queue and poll it, and says in a [Config] which errors are fatal.
-// It then has waits that honour a context, callbacks, blame for a fault,
-// failure marks that travel with [Data], and resources held until their work ends.
-//
-// Work goes through [Stream.Submit], which returns no error. [Stream.Sync],
-// [Stream.Read], [Device.Sync] and [Device.Shutdown] wait, and then return what
-// failed as a [*SyncError].
 package stream
+
+import (
+	"log/slog"
+
+	"github.com/gpusink/gpusink/internal/report"
+)
 
 // Backend is one queue of work that runs in order, such as a CUDA stream.
 //
@@ -28,15 +23,55 @@ type Backend interface {
 }
 
 // Marker is a position in a queue, such as a CUDA event.
+//
+// Unless the device is [Config.Sticky], a marker is placed right behind each piece of
+// work, and answers for that piece. Every one is asked, oldest first.
 type Marker interface {
-	// Place moves the marker behind everything that is in the queue now.
+	// Place moves the marker behind everything that is in the queue now. That work must
+	// then finish with no further call but Reached, so a queue that holds work back has to
+	// be flushed by Place or by Reached.
+	//
+	// A marker is placed many times, and forgets its last position each time. It is never
+	// placed while a Reached or an After is using it. It may be placed again before it was
+	// seen to be reached, and that must not move a wait that After has already queued.
 	Place() error
-	// Reached reports whether everything before the marker has finished. It must
-	// not wait, and may be called from several goroutines at once.
+
+	// Reached reports whether everything before the marker has finished. It is called only
+	// after a Place that succeeded, perhaps from several goroutines at once. It must not
+	// wait. Of this package it may call only Record, Check, Err, Usable and Stats.
+	//
+	// Its error means one of three things.
+	//   - An error made by [Failed] says that the work has ended and failed, and that the
+	//     device lives.
+	//   - An error that [Config.Fatal] accepts says that the device is dead.
+	//   - Any other error says that the poll failed, and the marker is asked again. If it
+	//     goes on failing while a later one is reached, its work counts as failed. After
+	//     two seconds with no answer at all, what the stream's work uses is leaked.
+	//
+	// Once a marker has given true, or either of the first two errors, it must give that
+	// answer until it is placed again. Only a fatal error may replace it.
 	Reached() (bool, error)
-	// Close destroys the marker.
+
+	// Close destroys the marker. It is called once, when no other call is using it.
 	Close() error
 }
+
+// Failed makes the error with which [Marker.Reached] says that the work just before the
+// marker has ended and failed, on a device that lives. That work is named at the next
+// synchronization point. Its outputs are marked, with all that was computed from them on
+// any stream. Earlier work and independent later work stay good. Failed(nil) is nil.
+func Failed(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return &failedWork{report.Safe(cause)}
+}
+
+type failedWork struct{ cause error }
+
+func (e *failedWork) Error() string        { return report.Text(e.cause) }
+func (e *failedWork) Unwrap() error        { return e.cause }
+func (e *failedWork) LogValue() slog.Value { return report.Log(e) }
 
 // Orderer is a Backend whose queue can wait for another's. Without it, work that
 // depends on another stream's waits in Submit.
@@ -47,18 +82,19 @@ type Orderer interface {
 }
 
 // Idler is a Backend that can tell, without waiting, whether its queue is empty.
-// An exclusive stream then needs no marker to be waited for.
+// An exclusive stream of a [Config.Sticky] device then needs no marker to be waited for.
 type Idler interface {
 	Idle() (bool, error)
 }
 
-// Stamper is a Backend with a progress word that stays readable after a fault.
-// It narrows a stream's suspects to 16 however late the last poll was.
+// Stamper is a Backend with a progress word: memory that the queue writes a number to,
+// and that stays readable after a fault. Each such write is called a stamp. It narrows a
+// stream's suspects to 16 however late the last poll was.
 type Stamper interface {
 	// Stamp queues a write of n to the word, which starts as 0. An error that
 	// matches [errors.ErrUnsupported] turns stamping off and is not reported.
 	Stamp(n uint32) error
-	// Stamped reads the word. It must not call the driver or wait.
+	// Stamped reads the word. It must not call the driver or this package, or wait.
 	Stamped() uint32
 }
 
@@ -66,7 +102,8 @@ type Stamper interface {
 // an exclusive stream then polls less and still ends promptly.
 type Notifier interface {
 	// Notify calls signal once everything in the queue has finished or failed.
-	// signal never blocks and runs no user code.
+	// signal never blocks and runs no user code. An error that matches
+	// [errors.ErrUnsupported] turns signals off and is not reported.
 	Notify(signal func()) error
 }
 

@@ -2,11 +2,10 @@ package stream
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/internal/whoami"
 )
 
@@ -19,10 +18,10 @@ type callback struct {
 	work    Work
 	number  uint64
 	clock   uint64
-	uses    []Use      // each retained
-	others  []position // work on other streams that it also follows
+	uses    []Use      // Each is retained.
+	others  []position // It also follows this work, which is on other streams or was being issued.
 	started time.Time
-	// unsure is true if a writer was being issued: it had cleared the mark, and may have failed since.
+	// unsure is true if a writer was being issued. That had cleared the mark, and may have failed since.
 	unsure bool
 }
 
@@ -31,14 +30,20 @@ type callbacks struct {
 	waiting          ring[*callback]
 	running          *callback
 	queued, finished uint64
+	beforeClose      uint64 // This many were queued when the stream was closed. Later ones hold nothing.
 	active           bool
-	goroutine        uint64
+	jobs             wait.Jobs    // A callback's ticket is its number.
+	blockedOn        *streamState // This stream is among that one's dependents, for its next callback.
 
-	failure    error  // of a callback; told to those that were queued behind it
-	failedUpTo uint64 // the last of them
+	failure    error  // A callback failed with this, and those that were queued behind it are told.
+	failedUpTo uint64 // This is the last of them.
+}
 
-	dependents []*core // streams whose next callback follows work on this one
-	awaiting   []*core // streams whose callbacks the running one is waiting for
+// deviceCallbacks sums up the callbacks of all of a device's streams.
+type deviceCallbacks struct {
+	unfinished int
+	goroutines map[uint64]struct{} // These are running callbacks.
+	chained    uint64              // This counts those that a callback or the handler queued.
 }
 
 type callbackKey struct{}
@@ -53,111 +58,105 @@ type callbackKey struct{}
 // closed or its context has ended, and is told so.
 //
 // fn may queue work and close things. A Sync or Read that it makes, or that is
-// given its ctx, does not wait for fn itself.
+// given its ctx, does not wait for fn itself, nor for a callback that is waiting for fn.
 //
 // With 4,096 callbacks unfinished, Callback waits, unless a callback called it.
 func (s *Stream) Callback(w *Work, fn func(ctx context.Context, status error) error, uses ...Use) {
 	uses = readOnly(uses)
 	j := job{observes: true}
-	s.fill(&j.work, w, 0)
+	s.fill(&j.work, w)
 	j.work.Kind = Bookkeeping
 	if j.work.Op == "" {
 		j.work.Op = "callback"
 	}
 	c := s.lock()
 	if c == nil {
-		if status := homeless(&j, uses); fn != nil {
+		if status := failWithNoStream(&j, uses); fn != nil {
 			go report.Guard(func() error { return fn(context.Background(), status) }, func(error, bool) {})
 		}
 		return
 	}
 	defer s.unlock()
 	if fn == nil {
-		_ = c.fail(&j, uses, errNilFunc)
+		_ = c.failUnlocks(&j, uses, errNilFunc)
 		return
 	}
-	c.addCallback(&j, uses, fn)
+	c.awaitCallbackRoomUnlocks()
+	c.addCallbackUnlocks(&j, uses, fn)
 }
 
-// readOnly copies uses for work that only looks at their marks.
-func readOnly(uses []Use) []Use {
-	uses = slices.Clone(uses)
-	for i := range uses {
-		uses[i].mode = uses[i].mode&invalid | reads
-	}
-	return uses
-}
-
-func (s *core) addCallback(j *job, uses []Use, fn func(context.Context, error) error) {
-	d, cs := s.dev, &s.callbacks
-	if cs.queued-cs.finished >= mostCallbacks && d.callingStream(nil) == nil {
-		for cs.queued-cs.finished >= mostCallbacks { // never skipped, so the stream's context does not end this
-			_ = s.progress.Wait(context.Background(), &d.mu)
+// awaitCallbackRoomUnlocks ignores the stream's context, since a callback is never skipped.
+// If the callbacks are waiting for the caller, the bound gives way.
+func (s *streamState) awaitCallbackRoomUnlocks() {
+	cs := &s.callbacks
+	for cs.queued-cs.finished >= mostCallbacks && !s.dev.inCallbackLocked() {
+		if s.progress.Wait(context.Background(), &s.dev.mu, cs.jobs.All(), s.dev.asking.All(), s.queue.heldBy()) != nil {
+			return
 		}
 	}
+}
+
+func (s *streamState) addCallbackUnlocks(j *job, uses []Use, fn func(context.Context, error) error) {
+	d, cs := s.dev, &s.callbacks
 	cb := &callback{fn: fn, work: j.work}
-	refusal := s.fence(s.ctx)
-	cb.skipRuined(d, uses)
+	refusal := s.fenceUnlocks(s.ctx)
+	cb.skipUnallocatedLocked(d, uses)
 	if refusal == nil {
-		refusal = s.refusal(j, uses)
+		refusal = s.refusalLocked(j, uses)
 	}
 	if refusal == nil {
-		refusal = retain(uses)
+		refusal = retainLocked(uses)
+	}
+	if refusal != nil {
+		cb.status, uses = s.refuseCallbackUnlocks(j, uses, refusal), nil
 	}
 	d.clock++
 	cs.queued++
-	d.streams[s] = struct{}{} // a closed stream may have been forgotten
-	cb.number, cb.clock = cs.queued, d.clock
-	if refusal != nil {
-		cb.status, uses = s.refuseCallback(j, uses, refusal), nil
+	d.callbacks.unfinished++
+	if d.inCallbackLocked() || d.handler.goroutine == whoami.Goroutine() {
+		d.callbacks.chained++
 	}
-	cb.reach(s, s.issued, j, uses)
-	cb.uses = uses
-	for i := range cb.uses {
-		if x := cb.uses[i].data; x != nil {
-			x.pledged++
-		}
-		cb.uses[i].find(func(at position) bool {
-			if cb.unsure = cb.unsure || at.beingIssued(); at.stream != s || at.beingIssued() {
-				cb.others = append(cb.others, at)
-				at.stream.tracker.wanted = max(at.stream.tracker.wanted, at.seq)
-			}
-			return false
-		})
-	}
+	d.streams[s] = struct{}{} // A closed stream may have been forgotten.
+	cb.number, cb.clock, cb.uses = cs.queued, d.clock, uses
+	cb.placeLocked(position{s, s.issued}, j, uses)
+	cb.followWritersLocked()
 	*cs.waiting.push() = cb
-	s.tracker.wanted = max(s.tracker.wanted, s.issued)
-	if s.startCallbacks(); !cs.active && cs.waiting.len() == 1 {
-		d.watcher.hurry()
+	s.markers.want(s.issued)
+	if s.startCallbacksLocked(); s.done < cb.seq && s.attendLocked() {
+		d.hurryLocked()
 	}
 }
 
-// refuseCallback gives the status of a callback that cannot follow the work as
+func (cb *callback) followWritersLocked() {
+	for i := range cb.uses {
+		u := &cb.uses[i]
+		if u.data != nil {
+			u.data.callbackRefs++
+		}
+		for at := range u.conflictsLocked {
+			if at.stream == cb.stream && !at.beingIssuedLocked() {
+				continue
+			}
+			cb.others, cb.unsure = append(cb.others, at), cb.unsure || at.beingIssuedLocked()
+			if at.stream.markers.want(at.seq); at.seq > at.stream.done {
+				at.addFollowerLocked(cb.stream)
+			}
+		}
+	}
+}
+
+// refuseCallbackUnlocks gives the status of a callback that cannot follow the work as
 // asked. It runs all the same, so only a mistake is recorded, not a skip.
-func (s *core) refuseCallback(j *job, uses []Use, reason error) error {
-	if err := s.workError(j, uses, reason); err.Skipped {
+func (s *streamState) refuseCallbackUnlocks(j *job, uses []Use, reason error) error {
+	if err := s.workErrorLocked(j, uses, reason); err.Skipped {
 		return err.Err
 	}
-	return s.fail(j, uses, reason)
+	return s.failUnlocks(j, uses, reason)
 }
 
-// fence gives work that was put in a shared queue directly an entry to be
-// waited for by.
-func (s *core) fence(ctx context.Context) error {
-	if s.exclusive {
-		return nil
-	}
-	j := job{work: Work{Kind: Bookkeeping, Op: "work queued directly"}, fence: true}
-	return s.submit(ctx, &j, nil, func() error { return nil })
-}
-
-func (cs *callbacks) awaitsWork() bool {
-	return cs.waiting.len() > 0 || len(cs.dependents) > 0
-}
-
-// nextIsDue reports whether the next callback can run. If it follows work on
-// another stream, that stream will look again when its work ends.
-func (s *core) nextIsDue() bool {
+// nextIsDueLocked reports whether the next callback can run. If it follows work on
+// another stream, it sees to it that this stream looks again when that work ends.
+func (s *streamState) nextIsDueLocked() bool {
 	if s.callbacks.waiting.len() == 0 {
 		return false
 	}
@@ -168,10 +167,10 @@ func (s *core) nextIsDue() bool {
 	if s.done < cb.seq {
 		return false
 	}
-	for _, at := range cb.others {
-		if others := &at.stream.callbacks.dependents; at.pending() {
-			if !slices.Contains(*others, s) {
-				*others = append(*others, s)
+	for ; len(cb.others) > 0; cb.others = cb.others[1:] {
+		if at := cb.others[0]; at.pendingLocked() {
+			if at.stream.addDependentLocked(s, &s.callbacks.blockedOn); at.stream.attendLocked() {
+				s.dev.hurryLocked()
 			}
 			return false
 		}
@@ -179,137 +178,103 @@ func (s *core) nextIsDue() bool {
 	return true
 }
 
-func (cs *callbacks) wakeDependents() {
-	dependents := cs.dependents
-	cs.dependents = nil
-	for _, s := range dependents {
-		s.startCallbacks()
-	}
-}
-
-func (s *core) startCallbacks() {
-	if !s.callbacks.active && s.nextIsDue() {
+func (s *streamState) startCallbacksLocked() {
+	if !s.callbacks.active && s.nextIsDueLocked() {
 		s.callbacks.active = true
 		go s.runCallbacks()
 	}
 }
 
-func (s *core) runCallbacks() {
+func (s *streamState) runCallbacks() {
 	d, cs, me := s.dev, &s.callbacks, whoami.Goroutine()
 	d.mu.Lock()
-	defer func() { // also when a callback ends the goroutine
-		cs.active, cs.goroutine = false, 0
-		if cs.waiting.len() == 0 {
+	d.callbacks.goroutines[me] = struct{}{}
+	defer func() { // This also runs when a callback ends the goroutine.
+		delete(d.callbacks.goroutines, me)
+		if cs.active = false; cs.waiting.len() == 0 {
 			cs.waiting, cs.failure = ring[*callback]{}, nil
 		}
-		s.settle()
+		s.settleLocked()
 		d.mu.Unlock()
 	}()
-	for cs.goroutine = me; s.nextIsDue(); {
+	for s.nextIsDueLocked() {
 		cb := cs.waiting.take()
 		cs.running, cb.started = cb, time.Now()
-		for i := 0; cb.unsure && i < len(cb.uses); i++ {
-			cb.tell(cb.uses[i].marked())
-		}
-		status := cb.verdict()
-		if status == nil && cb.number <= cs.failedUpTo {
-			status = cs.failure
-		}
-		ctx := context.WithValue(s.ctx, callbackKey{}, cb)
-		d.mu.Unlock()
-		report.Guard(func() error { return cb.fn(ctx, status) }, func(err error, _ bool) {
-			d.mu.Lock()
-			s.callbackEnded(cb, err)
-		})
+		cs.jobs.Start(cb.number, me)
+		ctx, status := context.WithValue(s.ctx, callbackKey{}, cb), cb.statusLocked()
+		d.guardUnlocks(func() error { return cb.fn(ctx, status) }, func(o outcome) { cb.endLocked(o) })
 	}
 }
 
-func (s *core) callbackEnded(cb *callback, err error) {
-	d, cs := s.dev, &s.callbacks
-	if d.isFatal(err) {
-		_ = d.poison(err) // kept by the device
-		err = drainedWith(err)
+func (cb *callback) statusLocked() error {
+	for i := 0; cb.unsure && cb.status == nil && i < len(cb.uses); i++ {
+		cb.status = cb.uses[i].markedLocked()
 	}
-	if err != nil {
-		failure := &WorkError{Work: s.describe(&cb.work, 0, nil), Err: err}
+	status, cs := cb.verdictLocked(), &cb.stream.callbacks
+	if status == nil && cb.number <= cs.failedUpTo {
+		return cs.failure
+	}
+	return status
+}
+
+func (cb *callback) endLocked(o outcome) {
+	s, cs := cb.stream, &cb.stream.callbacks
+	if s.dev.poisonLocked(o.fatal); o.own != nil {
+		failure := &WorkError{Work: s.describe(&cb.work, 0, nil), Err: o.own}
 		if cb.number > cs.failedUpTo {
 			cs.failure = failure
 		}
 		cs.failedUpTo = cs.queued
-		s.failed(failure)
+		s.failedLocked(failure, culprit{callback: cb.number})
 	}
 	for i := range cb.uses {
 		if x := cb.uses[i].data; x != nil {
-			x.pledged--
+			x.callbackRefs--
 		}
 	}
-	release(cb.uses)
-	cb.fn, cb.uses, cb.others = nil, nil, nil // its context may outlive it
+	releaseLocked(cb.uses)
+	cb.fn, cb.uses, cb.others = nil, nil, nil // Its context may outlive it.
+	cs.jobs.Stop(cb.number)
 	cs.running = nil
 	cs.finished++
+	s.dev.callbacks.unfinished--
 	s.progress.Broadcast()
+	s.settleLocked()
 }
 
-// drainedWith gives the failures that a sync returned beside the fatal error.
-func drainedWith(err error) error {
-	var drained *SyncError
-	if !errors.As(err, &drained) {
-		return nil
-	}
-	return report.Join(slices.Concat(drained.Work, drained.Deferred))
+func (d *Device) inCallbackLocked() bool {
+	_, inside := d.callbacks.goroutines[whoami.Goroutine()]
+	return inside
 }
 
-// callingStream gives the stream whose running callback is the caller, or gave
-// the caller its context.
-func (d *Device) callingStream(given *callback) *core {
-	if given != nil && given.stream.dev == d && given.stream.callbacks.running == given {
-		return given.stream
-	}
-	var me uint64
-	for s := range d.streams {
-		if s.callbacks.running == nil {
-			continue
-		}
-		if me == 0 {
-			me = whoami.Goroutine()
-		}
-		if s.callbacks.goroutine == me {
-			return s
-		}
-	}
-	return nil
-}
-
+// callbackOf gives the callback that ctx was made for, or nil.
 func callbackOf(ctx context.Context) *callback {
 	cb, _ := ctx.Value(callbackKey{}).(*callback)
 	return cb
 }
 
-// awaitCallbacks waits for the first n callbacks, unless they cannot finish before
-// the caller does: it is one of them, or one of them is waiting for it.
-func (s *core) awaitCallbacks(ctx context.Context, n uint64) error {
-	if s.callbacks.finished >= n {
-		return nil
-	}
-	if caller := s.dev.callingStream(callbackOf(ctx)); caller != nil {
-		if s.leadsTo(caller) {
-			return nil
+func (cb *callback) runsOnLocked(d *Device) bool {
+	return cb != nil && cb.stream.dev == d && cb.stream.callbacks.running == cb
+}
+
+// awaitCallbacksUnlocks waits for the first n callbacks, unless they cannot finish before
+// the caller does because it is one of them, or one of them is waiting for it.
+func (s *streamState) awaitCallbacksUnlocks(ctx context.Context, n uint64) error {
+	for cs := &s.callbacks; cs.finished < n; {
+		var on [3]wait.Target
+		if on[0] = cs.jobs.UpTo(n); cs.running == nil && cs.waiting.len() > 0 {
+			if others := (*cs.waiting.at(0)).others; len(others) > 0 && others[0].beingIssuedLocked() {
+				on[1] = others[0].stream.queue.heldBy()
+			}
+			on[2] = s.dev.asking.All()
 		}
-		awaiting := &caller.callbacks.awaiting
-		*awaiting = append(*awaiting, s)
-		defer func() {
-			i := slices.Index(*awaiting, s)
-			*awaiting = slices.Delete(*awaiting, i, i+1)
-		}()
-	}
-	for s.callbacks.finished < n {
-		if s.progress.Wait(ctx, &s.dev.mu) != nil {
-			return s.timeout(ctx)
+		switch err := s.progress.Wait(ctx, &s.dev.mu, on[:]...); err { //nolint:errorlint // It comes straight from the wait.
+		case nil:
+		case wait.ErrCycle:
+			return nil
+		default:
+			return s.timeoutLocked(err)
 		}
 	}
 	return nil
-}
-
-func (s *core) leadsTo(target *core) bool {
-	return s == target || slices.ContainsFunc(s.callbacks.awaiting, func(next *core) bool { return next.leadsTo(target) })
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sort"
 
 	"github.com/gpusink/gpusink/internal/report"
 )
@@ -26,38 +25,12 @@ type Data struct {
 	dev     *Device
 	options DataOptions
 
-	// The rest is guarded by dev.mu.
-	parts   []part // in order, covering all of it; just whole until it is split
-	whole   [1]part
-	ruined  *WorkError // a mark that nothing clears
-	sealed  bool       // being freed
-	onHost  int        // Access calls in progress
-	pledged int        // callbacks that name it and have not finished
-}
-
-// part is a range with its own mark and its own history.
-type part struct {
-	start, end int64
-	mark       *WorkError // on the contents that the queued work will leave
-	cleanAt    uint64     // the device's clock when its mark was last cleared
-	writer     position
-	// The readers since writer. Most data has one at a time.
-	reader  position
-	readers map[*core]uint64
-	pruneAt int
-}
-
-// position is a piece of work on a stream.
-type position struct {
-	stream *core
-	seq    uint64
-}
-
-// beingIssued is true until the whole submission is in the queue, or has failed.
-func (p position) beingIssued() bool { return p.stream.open != 0 && p.seq >= p.stream.open }
-
-func (p position) pending() bool {
-	return p.stream != nil && (p.seq > p.stream.done || p.beingIssued())
+	permanentMark *WorkError // Nothing clears this one.
+	freeing       bool
+	onHost        int        // This counts the Access calls in progress.
+	callbackRefs  int        // This counts the unfinished callbacks that name it.
+	longReads     *longReads // It is nil until the first.
+	parts         parts
 }
 
 // NewData returns unmarked data on this device. A negative size counts as 0.
@@ -67,8 +40,7 @@ func (d *Device) NewData(o DataOptions) *Data {
 	}
 	o.Kind, o.Bytes = cmp.Or(o.Kind, "buffer"), max(o.Bytes, 0)
 	x := &Data{dev: d, options: o}
-	x.whole[0].end = o.Bytes
-	x.parts = x.whole[:]
+	x.parts.first.end = o.Bytes
 	return x
 }
 
@@ -76,23 +48,9 @@ func (x *Data) valid() bool { return x != nil && x.dev != nil }
 
 func (x *Data) name() string {
 	if x.options.Label == "" && x.options.Bytes > 0 {
-		return x.options.Kind + " (" + report.Size(x.options.Bytes) + ")"
+		return report.Plain(x.options.Kind) + " (" + report.Size(x.options.Bytes) + ")"
 	}
 	return report.Named(x.options.Kind, x.options.Label)
-}
-
-// overlapping gives the parts that a range touches. An empty range touches the
-// part that it lies in.
-func (x *Data) overlapping(start, end int64) []part {
-	if len(x.parts) == 1 {
-		return x.parts
-	}
-	first := min(sort.Search(len(x.parts), func(i int) bool { return x.parts[i].end > start }), len(x.parts)-1)
-	last := first + 1
-	for last < len(x.parts) && x.parts[last].start < end {
-		last++
-	}
-	return x.parts[first:last]
 }
 
 // SplitAt cuts the data at the given byte offsets, so that each part has its own
@@ -104,94 +62,10 @@ func (x *Data) SplitAt(offsets ...int64) {
 	}
 	x.dev.mu.Lock()
 	defer x.dev.mu.Unlock()
-	cuts := slices.Sorted(slices.Values(offsets))
-	parts := make([]part, 0, len(x.parts)+len(cuts))
-	for _, p := range x.parts {
-		for ; len(cuts) > 0 && cuts[0] < p.end; cuts = cuts[1:] {
-			if cuts[0] > p.start {
-				head := p
-				head.end, head.readers = cuts[0], nil
-				for s, seq := range p.readers {
-					head.read(position{s, seq})
-				}
-				parts, p.start = append(parts, head), cuts[0]
-			}
-		}
-		parts = append(parts, p)
-	}
-	if len(parts) > 1 { // so that data in one part always has it in whole
-		x.parts, x.whole = parts, [1]part{}
+	for _, offset := range offsets {
+		x.parts.cut(offset)
 	}
 }
-
-// ClearMark removes the marks from the parts that a range of bytes touches. The mark
-// of a failed allocation stays, and is returned.
-func (x *Data) ClearMark(offset, bytes int64) error {
-	if !x.valid() {
-		return errNilData
-	}
-	x.dev.mu.Lock()
-	defer x.dev.mu.Unlock()
-	if x.ruined != nil {
-		return &MarkedError{Data: x.name(), Mark: x.ruined}
-	}
-	if offset < 0 || bytes < 0 || offset > x.options.Bytes-bytes {
-		return misuse("clear %s: the range is outside it", x.name())
-	}
-	x.dev.clock++
-	parts := x.overlapping(offset, offset+bytes)
-	for i := range parts {
-		parts[i].mark, parts[i].cleanAt = nil, x.dev.clock
-	}
-	return nil
-}
-
-func (p *part) read(at position) {
-	if p.reader.stream == at.stream {
-		p.reader.seq = max(p.reader.seq, at.seq)
-		return
-	}
-	if !p.reader.pending() {
-		p.reader = at
-		return
-	}
-	if p.readers == nil {
-		p.readers = map[*core]uint64{}
-	}
-	p.readers[at.stream] = at.seq
-	if len(p.readers) > p.pruneAt {
-		for s, seq := range p.readers {
-			if !(position{s, seq}).pending() {
-				delete(p.readers, s)
-			}
-		}
-		p.pruneAt = 2*len(p.readers) + 8
-	}
-}
-
-// find gives the first unfinished use for which match is true: the writer or,
-// with readers set, a reader.
-func (p *part) find(readers bool, match func(position) bool) (position, bool) {
-	if p.writer.pending() && match(p.writer) {
-		return p.writer, true
-	}
-	if !readers {
-		return position{}, false
-	}
-	if p.reader.pending() && match(p.reader) {
-		return p.reader, true
-	}
-	if len(p.readers) > 0 {
-		for s, seq := range p.readers {
-			if at := (position{s, seq}); at.pending() && match(at) {
-				return at, true
-			}
-		}
-	}
-	return position{}, false
-}
-
-func always(position) bool { return true }
 
 // Access lets the host use memory that it shares with the device. It waits for
 // all work that uses the data, checks its mark, and returns what fn returns.
@@ -208,40 +82,62 @@ func (x *Data) Access(ctx context.Context, fn func() error) error {
 	d, use := x.dev, x.InOut()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := ctx.Err(); err != nil && d.dead == nil {
-		return &TimeoutError{For: x.name(), Err: err}
-	}
-	for d.dead == nil {
-		at, found := use.find(always)
-		if !found {
-			break
-		}
-		if err := at.awaitEnd(ctx); err != nil {
-			return err
-		}
-	}
-	if err := d.unusable(); err != nil {
+	if err := cmp.Or(x.awaitUsesUnlocks(ctx), d.unusableLocked(), use.markedLocked()); err != nil {
 		return err
 	}
-	if err := use.marked(); err != nil {
-		return err
-	}
-	if !use.retain() {
+	if !use.retainLocked() {
 		return use.closed()
 	}
 	x.onHost++
 	defer func() {
 		x.onHost--
-		use.release()
+		use.releaseLocked()
 	}()
-	return d.call(fn)
+	var err error
+	d.runUnlocks(func() {
+		defer d.holding.Stop(d.holding.Enter())
+		err = d.Check(report.Call(fn))
+	})
+	return err
+}
+
+// awaitUsesUnlocks waits until no work uses the data. It stops early if a late failure
+// marks the data, since that work may never end.
+func (x *Data) awaitUsesUnlocks(ctx context.Context) error {
+	d, use := x.dev, x.InOut()
+	if err := ctx.Err(); err != nil && d.dead == nil {
+		return &TimeoutError{For: x.name(), Err: err}
+	}
+	for mark := use.markLocked(); d.dead == nil; {
+		if x.longReads.overlapLocked(&use) {
+			if err := x.awaitLongReadsUnlocks(ctx); err != nil {
+				return waitError(x.name(), err)
+			}
+			continue
+		}
+		pending := slices.Collect(use.conflictsLocked)
+		if len(pending) == 0 {
+			break
+		}
+		for _, at := range pending {
+			l := at.stream.listenLocked(at.seq)
+			failed := func() bool { return l.interruptedLocked() && mark == nil && use.markLocked() != nil }
+			for at.pendingLocked() && d.dead == nil {
+				if err := at.awaitEndUnlocks(ctx, failed); err != nil || failed() {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // Free refuses all further use of the data. If its unfinished work is all on one
 // exclusive stream that is free at this moment, Free also calls inOrder with that
 // stream's backend, as the issue function of [Bookkeeping] work, to queue the memory's
-// release behind the work, and returns its error. The memory can then be reused without the host seeing the work end.
-// Otherwise the release is the caller's, as if Free had not been called.
+// release behind the work, and returns its error. The memory can then be reused without
+// the host seeing the work end. Otherwise the release is the caller's, as if Free had not
+// been called.
 //
 // hold, if not nil, is held until the queued release has run.
 func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
@@ -251,31 +147,39 @@ func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
 	d := x.dev
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	was := x.sealed
-	x.sealed = true
-	if was || inOrder == nil || x.onHost > 0 || x.pledged > 0 || x.ruined != nil || d.abandoned > 0 {
+	was := x.freeing
+	x.freeing = true
+	if was || inOrder == nil || x.onHost > 0 || x.callbackRefs > 0 || x.permanentMark != nil || d.abandoned > 0 || d.dead != nil {
 		return nil
 	}
-	use := x.InOut()
-	last, found := use.find(always)
-	if !found {
+	s := x.onlyUserLocked()
+	if s == nil || !s.exclusive || !s.tryQueueLocked() {
 		return nil
 	}
-	s := last.stream
-	if _, others := use.find(func(at position) bool { return at.stream != s }); others || !s.exclusive || !s.tryTurn() {
-		return nil
-	}
-	defer s.endTurn()
-	s.turn.unbound = true
-	if s.admitter != nil && s.touch(s.admitter.Admit) != nil {
-		return nil
-	}
-	held := []Use{Hold(hold)}
-	if retain(held) != nil {
-		return nil
-	}
+	defer s.unlockQueueLocked()
+	s.queue.unbound = true
 	// It may go over the stream's bound, by one entry for each buffer that is in use.
-	j := job{work: Work{Kind: Bookkeeping, Op: "free"}}
-	s.tracker.freed = s.issued + 1
-	return s.issue(&j, held, s.enter(&j, held), nil, func() error { return inOrder(s.backend) })
+	j, held := job{work: Work{Kind: Bookkeeping, Op: "free"}}, []Use{Hold(hold)}
+	if s.admitUnlocks() != nil || s.needsMarkerLocked(&j) && s.ensureSpareUnlocks() != nil {
+		return nil //nolint:nilerr // The release stays the caller's.
+	}
+	s.markers.freed = s.issued + 1
+	err := s.issueUnlocks(&j, held, func() error { return inOrder(s.backend) })
+	if s.markers.freed > s.issued { // hold was closed, so nothing was queued.
+		s.markers.freed = s.issued
+		return nil
+	}
+	return err
+}
+
+// onlyUserLocked gives the stream that has all of the data's unfinished work, or nil.
+func (x *Data) onlyUserLocked() (s *streamState) {
+	use := x.InOut()
+	for at := range use.conflictsLocked {
+		if s != nil && at.stream != s {
+			return nil
+		}
+		s = at.stream
+	}
+	return s
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/sink"
 )
 
@@ -24,23 +25,26 @@ type SyncError struct {
 	// collected streams left behind.
 	Deferred []error
 
-	read, barrier bool // from a read; from a device
+	read    bool // It comes from a read.
+	barrier bool // It comes from a device.
 }
 
 func (e *SyncError) Error() string {
+	e = report.OrZero(e)
 	var lines []string
 	if e.Result != nil {
-		lines = append(lines, e.Result.Error())
+		lines = append(lines, report.Text(e.Result))
 	}
 	prefix := ""
 	if e.read {
 		prefix = "other work: "
 	}
-	lines = append(lines, report.Lines(prefix, e.Work)...)
-	return strings.Join(append(lines, report.Lines("deferred: ", e.Deferred)...), "\n")
+	lines = slices.Concat(lines, report.Lines(prefix, e.Work), report.Lines("deferred: ", e.Deferred))
+	return report.Fit(e, strings.Join(report.First(lines, report.ListBytes), "\n"))
 }
 
 func (e *SyncError) Unwrap() []error {
+	e = report.OrZero(e)
 	errs := make([]error, 0, 1+len(e.Work)+len(e.Deferred))
 	if e.Result != nil {
 		errs = append(errs, e.Result)
@@ -50,11 +54,12 @@ func (e *SyncError) Unwrap() []error {
 
 // LogValue implements [slog.LogValuer].
 func (e *SyncError) LogValue() slog.Value {
-	attrs := []slog.Attr{report.List("work", e.Work), report.List("deferred", e.Deferred)}
+	e = report.OrZero(e)
+	var attrs []slog.Attr
 	if e.Result != nil {
 		attrs = append(attrs, slog.Any("result", e.Result))
 	}
-	return report.Log(e, attrs...)
+	return report.Log(e, append(attrs, report.List("work", e.Work), report.List("deferred", e.Deferred))...)
 }
 
 // ResultOK reports whether the call that returned err did its own job, so that
@@ -62,18 +67,22 @@ func (e *SyncError) LogValue() slog.Value {
 // After a stream's Sync, all its work succeeded; after a device's, all work did, but
 // for any whose failure went to the handler.
 func ResultOK(err error) bool {
-	switch e := err.(type) { //nolint:errorlint // every branch of the tree has to be good
+	return resultOK(report.Safe(err))
+}
+
+func resultOK(err error) bool {
+	switch e := err.(type) { //nolint:errorlint // Every branch of the tree has to be good.
 	case nil:
 		return true
 	case *SyncError:
-		return e.Result == nil && (e.read || len(e.Work) == 0) && (!e.barrier || !slices.ContainsFunc(e.Deferred, mayBeWork))
-	case *WorkError, *MarkedError: // its cause may be the SyncError of some other call
+		return e != nil && e.Result == nil && (e.read || len(e.Work) == 0) && (!e.barrier || !slices.ContainsFunc(e.Deferred, mayBeWork))
+	case *WorkError, *MarkedError: // Its cause may be the SyncError of some other call.
 		return false
 	case interface{ Unwrap() error }:
-		return e.Unwrap() != nil && ResultOK(e.Unwrap())
+		return e.Unwrap() != nil && resultOK(e.Unwrap())
 	case interface{ Unwrap() []error }:
 		for _, inner := range e.Unwrap() {
-			if !ResultOK(inner) {
+			if !resultOK(inner) {
 				return false
 			}
 		}
@@ -84,7 +93,7 @@ func ResultOK(err error) bool {
 
 // mayBeWork is true of what a closed stream leaves behind.
 func mayBeWork(err error) bool {
-	switch err.(type) { //nolint:errorlint // as it was recorded
+	switch err.(type) { //nolint:errorlint // It is as it was recorded.
 	case *WorkError, *sink.OverflowError:
 		return true
 	}
@@ -99,27 +108,33 @@ type WorkError struct {
 	// upstream of it, or the end of its stream's context.
 	Skipped bool
 	Err     error
+
+	origin *WorkError // This is the report of the late failure that spoiled the work, if one did.
 }
 
 func (e *WorkError) Error() string {
-	if e.Skipped {
-		return fmt.Sprintf("%v: skipped after %v", e.Work, e.Err)
+	if e = report.OrZero(e); e.Skipped {
+		return report.Fit(e, fmt.Sprintf("%v: skipped after %v", e.Work, e.Err))
 	}
-	return fmt.Sprintf("%v: %v", e.Work, e.Err)
+	return report.Fit(e, fmt.Sprintf("%v: %v", e.Work, e.Err))
 }
 
-func (e *WorkError) Unwrap() error { return e.Err }
+func (e *WorkError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *WorkError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Any("work", e.Work), slog.Bool("skipped", e.Skipped), slog.Any("cause", e.Err))
 }
 
-// root is the failure that a chain of skipped work goes back to. It is a
-// pointer of ours, so it can be compared.
+// root is the failure that skipped or spoiled work goes back to. It is a pointer of
+// ours, so it can be compared.
 func (e *WorkError) root() error {
-	if e.Skipped {
+	switch {
+	case e.Skipped:
 		return e.Err
+	case e.origin != nil:
+		return e.origin
 	}
 	return e
 }
@@ -131,13 +146,22 @@ type MarkedError struct {
 	Mark *WorkError
 }
 
-func (e *MarkedError) Error() string { return fmt.Sprintf("%s holds no good data: %v", e.Data, e.Mark) }
+func (e *MarkedError) Error() string {
+	e = report.OrZero(e)
+	return report.Fit(e, fmt.Sprintf("%s holds no good data: %v", e.Data, e.Unwrap()))
+}
 
-func (e *MarkedError) Unwrap() error { return e.Mark }
+func (e *MarkedError) Unwrap() error {
+	if e == nil || e.Mark == nil {
+		return nil
+	}
+	return e.Mark
+}
 
 // LogValue implements [slog.LogValuer].
 func (e *MarkedError) LogValue() slog.Value {
-	return report.Log(e, slog.String("data", e.Data), slog.Any("mark", e.Mark))
+	e = report.OrZero(e)
+	return report.Log(e, slog.String("data", e.Data), slog.Any("mark", e.Unwrap()))
 }
 
 // ClosedError is the use of something after it was closed.
@@ -145,10 +169,12 @@ type ClosedError struct {
 	What string // such as `stream "decode"`
 }
 
-func (e *ClosedError) Error() string { return e.What + " is closed" }
+func (e *ClosedError) Error() string { return report.Fit(e, report.OrZero(e).What+" is closed") }
 
 // LogValue implements [slog.LogValuer].
-func (e *ClosedError) LogValue() slog.Value { return report.Log(e, slog.String("what", e.What)) }
+func (e *ClosedError) LogValue() slog.Value {
+	return report.Log(e, slog.String("what", report.OrZero(e).What))
+}
 
 // TimeoutError is a wait that its context ended, by deadline or cancellation.
 // Nothing was drained, and the work goes on.
@@ -159,26 +185,31 @@ type TimeoutError struct {
 	Sources []string  // the names of the stream's watched sources
 	Err     error     // matches the context's error
 
-	after time.Duration // from Since to the end of the wait
+	after time.Duration // This is the time from Since to the end of the wait.
 }
 
 func (e *TimeoutError) Error() string {
+	e = report.OrZero(e)
 	text := fmt.Sprintf("wait for %s: %v", e.For, e.Err)
 	if e.Running != nil {
 		text += fmt.Sprintf("\n  still running: %v, for %v (since %s)",
 			e.Running, e.after.Round(100*time.Microsecond), e.Since.Format("15:04:05.000"))
 	}
 	if len(e.Sources) > 0 {
-		text += "\n  it may be waiting on " + strings.Join(e.Sources, ", ")
+		names := make([]string, len(e.Sources))
+		for i, name := range e.Sources {
+			names[i] = report.Named("source", name)
+		}
+		text += "\n  it may be waiting on " + report.Names(names, ", ")
 	}
-	return text
+	return report.Fit(e, text)
 }
 
-func (e *TimeoutError) Unwrap() error { return e.Err }
+func (e *TimeoutError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *TimeoutError) LogValue() slog.Value {
-	if e.Running == nil {
+	if e = report.OrZero(e); e.Running == nil {
 		return report.Log(e, slog.String("for", e.For))
 	}
 	return report.Log(e, slog.String("for", e.For), slog.Any("running", *e.Running), slog.Time("since", e.Since))
@@ -189,7 +220,7 @@ type MisuseError struct {
 	Reason string
 }
 
-func (e *MisuseError) Error() string { return e.Reason }
+func (e *MisuseError) Error() string { return report.Fit(e, report.OrZero(e).Reason) }
 
 // LogValue implements [slog.LogValuer].
 func (e *MisuseError) LogValue() slog.Value { return report.Log(e) }
@@ -205,5 +236,14 @@ var (
 	errNilPoint   = misuse("the point is nil or was not made by a stream")
 	errNilContext = misuse("the context is nil")
 	errNilFunc    = misuse("its function is nil")
-	errReentered  = misuse("called from inside work that is being queued, which would wait for itself")
+	errCycle      = misuse("it would wait for itself: the caller is code that this wait depends on, such as work that is being queued, " +
+		"a callback, a source, a release or the error handler")
 )
+
+// waitError explains the error of a wait.Cond that was waiting for what.
+func waitError(what string, err error) error {
+	if err == wait.ErrCycle { //nolint:errorlint // It comes straight from the wait.
+		return errCycle
+	}
+	return &TimeoutError{For: what, Err: err}
+}

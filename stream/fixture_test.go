@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -26,11 +27,11 @@ const patience = 20 * time.Second
 
 var errBoom, errOther = errors.New("boom"), errors.New("other")
 
-type mode struct{ full, exclusive, blame bool }
+type mode struct{ full, exclusive, blame, sticky bool }
 
 var (
 	basic    = mode{exclusive: true, blame: true}
-	complete = mode{full: true, exclusive: true, blame: true}
+	complete = mode{full: true, exclusive: true, blame: true, sticky: true}
 )
 
 // rig is a device over a machine. It is shut down when the test ends.
@@ -45,6 +46,7 @@ type rig struct {
 
 func newRig(t *testing.T, m mode, c stream.Config) *rig {
 	c.NoBlame, c.Fatal = !m.blame, func(err error) bool { return errors.Is(err, errFault) }
+	c.Sticky, c.FatalStops = m.sticky, true
 	dev, err := stream.NewDevice(c)
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -64,20 +66,34 @@ func newRig(t *testing.T, m mode, c stream.Config) *rig {
 	return r
 }
 
-// inModes runs test in each mode that keep accepts.
-func inModes(t *testing.T, keep func(mode) bool, test func(*testing.T, *rig)) {
-	for i := range 8 {
-		if m := (mode{i&4 != 0, i&2 != 0, i&1 != 0}); keep(m) {
-			t.Run(fmt.Sprintf("full=%t,exclusive=%t,blame=%t", m.full, m.exclusive, m.blame), func(t *testing.T) {
-				test(t, newRig(t, m, stream.Config{}))
+func eachMode(t *testing.T, keep func(mode) bool, test func(*testing.T, mode)) {
+	for i := range 16 {
+		if m := (mode{i&4 != 0, i&2 != 0, i&1 != 0, i&8 != 0}); keep(m) {
+			t.Run(fmt.Sprintf("full=%t,exclusive=%t,blame=%t,sticky=%t", m.full, m.exclusive, m.blame, m.sticky), func(t *testing.T) {
+				test(t, m)
 			})
 		}
 	}
 }
 
-func everyMode(t *testing.T, test func(*testing.T, *rig)) {
-	inModes(t, func(mode) bool { return true }, test)
+func anyMode(mode) bool { return true }
+
+// inModes runs test in each mode that keep accepts.
+func inModes(t *testing.T, keep func(mode) bool, test func(*testing.T, *rig)) {
+	eachMode(t, keep, func(t *testing.T, m mode) { test(t, newRig(t, m, stream.Config{})) })
 }
+
+func everyMode(t *testing.T, test func(*testing.T, *rig)) { inModes(t, anyMode, test) }
+
+// inBubbles is inModes under testing/synctest, whose clock makes a long wait cheap and
+// whose Wait tells when every goroutine is waiting.
+func inBubbles(t *testing.T, keep func(mode) bool, test func(*testing.T, *rig)) {
+	eachMode(t, keep, func(t *testing.T, m mode) {
+		synctest.Test(t, func(t *testing.T) { test(t, newRig(t, m, stream.Config{})) })
+	})
+}
+
+func everyModeInABubble(t *testing.T, test func(*testing.T, *rig)) { inBubbles(t, anyMode, test) }
 
 // gate gives a function that blocks until open is called or the test ends.
 func (r *rig) gate() (pass, open func()) {

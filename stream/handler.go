@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/sink"
 )
@@ -13,63 +14,73 @@ import (
 type handler struct {
 	running   bool
 	goroutine uint64
-	batch     []error   // drained and not yet handed over
-	handled   uint64    // the sink's Recorded count that has been dealt with
-	drained   uint64    // what handled becomes after batch
-	failed    sink.Sink // what the handler panicked on; giving it back would loop
+	jobs      wait.Jobs
+	batch     []error   // These are drained and not yet handed over.
+	handled   uint64    // This much of the sink's Recorded count has been dealt with.
+	drained   uint64    // This is what handled becomes after batch.
+	failed    sink.Sink // It holds what the handler panicked on, since giving that back would loop.
 }
 
-// orphan records a failure with no owner.
-func (d *Device) orphan(err error) {
+// recordUnownedLocked records a failure with no owner.
+func (d *Device) recordUnownedLocked(err error) {
 	d.errs.Record(err)
 	if d.config.Handler != nil && !d.handler.running {
 		d.handler.running = true
-		go d.handle()
+		go d.runHandler()
 	}
 }
 
-func (d *Device) handle() {
-	h, me := &d.handler, whoami.Goroutine()
+func (d *Device) runHandler() {
+	h := &d.handler
 	d.mu.Lock()
-	h.goroutine = me
-	for {
-		if len(h.batch) == 0 {
-			h.handled = h.drained
-			d.quiet.Broadcast()
-			// With a handler every Record holds the lock, so these two agree.
-			h.batch, h.drained = report.Split(d.errs.Drain()), d.errs.Stats().Recorded
-			if len(h.batch) == 0 {
-				h.running, h.goroutine = false, 0
-				d.mu.Unlock()
-				return
-			}
+	ticket := h.jobs.Enter()
+	h.goroutine = whoami.Goroutine()
+	finished := false
+	defer func() {
+		h.jobs.Stop(ticket)
+		if h.goroutine, h.running = 0, !finished; h.running { // The handler has ended this goroutine.
+			go d.runHandler()
 		}
+		d.mu.Unlock()
+	}()
+	for d.refillHandlerLocked() {
 		err := h.batch[0]
 		h.batch = h.batch[1:]
-		d.mu.Unlock()
-		report.Guard(func() error { d.config.Handler(err); return nil }, func(failure error, exiting bool) {
-			if failure != nil {
-				h.failed.Record(report.Errorf("error handler: %w, while handling: %w", failure, err))
-			}
-			if exiting {
-				go d.handle()
-			}
+		d.runUnlocks(func() {
+			report.Guard(func() error { d.config.Handler(err); return nil }, func(failure error, _ bool) {
+				if failure != nil {
+					h.failed.Record(report.Errorf("error handler: %w, while handling: %w", failure, err))
+				}
+			})
 		})
-		d.mu.Lock()
 	}
+	finished = true
 }
 
-func (d *Device) inHandler() bool {
-	return d.handler.running && d.handler.goroutine == whoami.Goroutine()
+// refillHandlerLocked reports whether there is anything to hand over.
+func (d *Device) refillHandlerLocked() bool {
+	h := &d.handler
+	if len(h.batch) == 0 {
+		h.handled = h.drained
+		d.quiet.Broadcast()
+		// With a handler every Record holds the lock, so these two agree.
+		h.batch, h.drained = report.Split(d.errs.Drain()), d.errs.Stats().Recorded
+	}
+	return len(h.batch) > 0
 }
 
-// awaitHandler waits until the handler has had everything recorded so far.
-func (d *Device) awaitHandler(ctx context.Context) error {
-	if !d.handler.running || d.inHandler() || d.callingStream(callbackOf(ctx)) != nil {
+// awaitHandlerUnlocks waits until the handler has had everything recorded so far, unless the
+// handler may be waiting for the caller.
+func (d *Device) awaitHandlerUnlocks(ctx context.Context) error {
+	if !d.handler.running || d.inCallbackLocked() || callbackOf(ctx).runsOnLocked(d) {
 		return nil
 	}
 	for target := d.errs.Stats().Recorded; d.handler.handled < target; {
-		if err := d.quiet.Wait(ctx, &d.mu); err != nil {
+		switch err := d.quiet.Wait(ctx, &d.mu, d.handler.jobs.All()); err { //nolint:errorlint // It comes straight from the wait.
+		case nil:
+		case wait.ErrCycle:
+			return nil
+		default:
 			return &TimeoutError{For: "the error handler", Err: err}
 		}
 	}

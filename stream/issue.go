@@ -1,146 +1,155 @@
 package stream
 
 import (
+	"errors"
 	"runtime"
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/whoami"
 )
 
-// enter adds the job to the journal before it is issued, since a fault can be
+// calls is the backend's calls for one journal entry, and what became of them.
+type calls struct {
+	marker *marker // It goes behind the work. It may be nil.
+	stamp  bool    // A stamp goes behind the work.
+
+	work, placing, stamping outcome
+
+	touched         bool // The issue function was called.
+	returned        bool // It did not end its goroutine.
+	placed, stamped bool
+	noStamps        bool // The backend cannot stamp after all.
+}
+
+// issueUnlocks makes a journal entry for a job that is prepared, and calls the backend.
+// The entry stays in the journal even if that fails, since some of it may have been queued.
+func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err error) {
+	if err := retainLocked(uses); err != nil {
+		return err
+	}
+	var c calls
+	if s.needsMarkerLocked(j) {
+		c.marker = s.markers.takeSpare()
+	}
+	c.stamp = s.enterLocked(j, uses)
+	exiting := true
+	s.dev.mu.Unlock()
+	defer func() {
+		s.dev.mu.Lock()
+		if err = s.commitLocked(j, &c); err != nil && exiting { // The caller will not get to do it.
+			_ = s.failUnlocks(j, uses, err)
+		}
+	}()
+	if s.queue.unbound {
+		s.callBackend(&c, issue)
+	} else {
+		s.callBackendBound(&c, issue)
+	}
+	exiting = false
+	return nil
+}
+
+// enterLocked adds the job to the journal before it is issued, since a fault can be
 // reported before the issue function returns. It reports whether to stamp it.
-func (s *core) enter(j *job, uses []Use) (stamp bool) {
-	d, seq := s.dev, s.issued+1
+func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
+	d, at := s.dev, position{s, s.issued + 1}
 	d.clock++
-	if s.open == 0 {
-		s.open = seq
+	if s.queue.open == 0 {
+		s.queue.open = at.seq
 	}
 	if s.journal.len() == 0 {
 		s.headSince = time.Now()
 	}
 	suspect := j.work.Kind != Bookkeeping
-	stamp = suspect && s.stampsNext()
+	stamp = suspect && s.stampsNextLocked()
 	e := s.journal.push()
-	d.unfinished++
 	e.work = j.work
 	e.launch, e.clock, e.suspect, e.stamped = j.launch, d.clock, suspect, stamp
 	e.uses, e.staged, e.point = append(e.uses[:0], uses...), j.staged, j.point
+	d.unfinished++
+	d.staged += j.staged
 	s.staged += j.staged
 	for i := range uses {
-		uses[i].register(position{s, seq}, d.clock)
+		uses[i].registerLocked(at, e)
 		if uses[i].mode&allocates != 0 {
-			s.tracker.allocated = seq
+			s.markers.allocated = at.seq
 		}
 	}
 	if j.point != nil {
-		j.point.reach(s, seq, j, uses)
+		j.point.placeLocked(at, j, uses)
+		j.long.reserveLocked(uses)
 	}
-	d.watch(s)
+	d.pollSoonLocked(s)
 	return stamp
 }
 
-// issue calls the backend for the newest entry. The entry stays in the journal even
-// if that fails, since some of it may have been queued.
-func (s *core) issue(j *job, uses []Use, stamp bool, m *marker, issue func() error) (err error) {
-	d := s.dev
-	if !s.turn.unbound {
-		return s.issueBound(j, uses, stamp, m, issue)
-	}
-	d.mu.Unlock()
-	report.Guard(issue, func(failure error, exiting bool) {
-		o := outcome{err: failure, exiting: exiting}
-		o.place, o.stamp = s.trail(m, stamp)
-		d.mu.Lock()
-		err = s.commit(j, uses, m, &o)
-	})
-	return err
-}
-
-// issueBound is issue under Config.Bind. The lock is let go only once, since the
-// entry is in the journal already.
-func (s *core) issueBound(j *job, uses []Use, stamp bool, m *marker, issue func() error) (err error) {
+// callBackendBound is callBackend under Config.Bind.
+func (s *streamState) callBackendBound(c *calls, issue func() error) {
 	d := s.dev
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	s.turn.caller = whoami.Thread()
-	var unbind func()
-	var unprepared error
-	d.mu.Unlock()
 	if d.config.Bind != nil {
-		unprepared = report.Call(func() (err error) { unbind, err = d.config.Bind(); return err })
-	}
-	if unprepared != nil {
-		d.mu.Lock()
-		return s.commit(j, uses, m, &outcome{err: unprepared, untouched: true})
-	}
-	report.Guard(issue, func(failure error, exiting bool) {
-		o := outcome{err: failure, exiting: exiting}
-		o.place, o.stamp = s.trail(m, stamp)
-		d.restore(unbind)
-		d.mu.Lock()
-		err = s.commit(j, uses, m, &o)
-	})
-	return err
-}
-
-// outcome is what became of an entry's calls to the backend.
-type outcome struct {
-	err, place, stamp error
-	untouched         bool // none of them was made
-	exiting           bool // the issue function is ending its goroutine
-}
-
-func (s *core) commit(j *job, uses []Use, m *marker, o *outcome) error {
-	s.turn.caller = 0
-	s.issued++
-	e := s.journal.at(s.journal.len() - 1)
-	e.piece = j.piece
-	if m != nil {
-		s.keep(m, s.issued, o.place == nil && !o.untouched)
-	}
-	if o.err == nil && o.place == nil && o.stamp == nil && s.dev.dead == nil && s.lost == nil {
-		return nil
-	}
-	e.stamped = e.stamped && o.stamp == nil && !o.untouched
-	e.suspect = e.suspect && !o.untouched && (o.err == nil || j.work.Kind == Call)
-	err := s.issueFailed(o.err, o.place, o.stamp)
-	if o.exiting { // the caller will not get to do it
-		_ = s.fail(j, uses, err)
-	}
-	return err
-}
-
-// trail queues what follows a piece of work. It runs without the lock, but in the turn,
-// so issued does not change.
-func (s *core) trail(m *marker, stamp bool) (placeErr, stampErr error) {
-	if stamp { // first, so that the word is not written after the work is seen to end
-		stampErr = report.Call(func() error { return s.stamper.Stamp(uint32(s.issued + 1)) })
-	}
-	if m != nil {
-		placeErr = report.Call(m.Place)
-	}
-	return placeErr, stampErr
-}
-
-func (s *core) issueFailed(err, placeErr, stampErr error) error {
-	d := s.dev
-	for _, e := range [...]error{err, placeErr, stampErr} {
-		if d.isFatal(e) {
-			_ = d.poison(e) // returned below
+		var unbind func()
+		if c.work = d.try(func() (err error) { unbind, err = d.config.Bind(); return err }); c.work.failed() {
+			c.returned = true
+			return
 		}
+		defer d.restore(unbind)
 	}
-	if placeErr != nil {
-		s.complain(placeErr)
+	s.callBackend(c, issue)
+}
+
+// callBackend runs with only the queue lock, which keeps issued from changing.
+func (s *streamState) callBackend(c *calls, issue func() error) {
+	defer s.recordProgress(c)
+	c.touched = true
+	c.work = s.dev.try(issue)
+	c.returned = true
+}
+
+// recordProgress queues what follows a piece of work. The stamp comes first, so that the
+// word is not written after the work is seen to end.
+func (s *streamState) recordProgress(c *calls) {
+	if c.stamp {
+		err := report.Call(func() error { return s.stamper.Stamp(uint32(s.issued + 1)) })
+		c.stamping, c.stamped, c.noStamps = s.dev.sort(err), err == nil, errors.Is(err, errors.ErrUnsupported)
 	}
-	if stampErr != nil {
-		s.stampFailed(stampErr)
+	if c.marker != nil {
+		c.placing = s.dev.try(c.marker.Place)
+		c.placed = !c.placing.failed()
 	}
-	if d.dead != nil || s.lost != nil {
-		s.retire(s.issued)
+}
+
+// commitLocked files what became of the newest entry, and returns why its work failed.
+func (s *streamState) commitLocked(j *job, c *calls) error {
+	d := s.dev
+	s.issued++
+	e := s.entryLocked(s.issued)
+	e.piece, e.stamped = j.piece, c.stamped
+	if c.marker != nil {
+		s.fileMarkerLocked(c.marker, c.placed)
 	}
-	if d.dead != nil && (err == nil || d.isFatal(err)) {
+	if !c.returned {
+		c.work.own = report.Panic(nil)
+	}
+	if c.work.failed() {
+		// A Call may have queued some of its work before it failed.
+		e.failed, e.suspect = true, e.suspect && c.touched && j.work.Kind == Call
+	}
+	d.poisonLocked(c.work.fatal)
+	d.poisonLocked(c.stamping.fatal)
+	d.poisonLocked(c.placing.fatal)
+	if c.placing.own != nil {
+		s.reportPollErrorLocked(c.placing.own)
+	}
+	if c.stamp {
+		s.afterStampLocked(c)
+	}
+	if s.lost != nil || d.dead != nil && d.config.FatalStops {
+		s.endLocked(s.issued)
+	}
+	if c.work.own == nil && d.dead != nil {
 		return d.dead
 	}
-	return err
+	return c.work.own
 }

@@ -1,135 +1,202 @@
 package stream
 
 import (
-	"cmp"
-	"slices"
+	"container/heap"
+
+	"github.com/gpusink/gpusink/internal/report"
 )
 
-// unfinished is a piece of work or a callback, for the replay in failLate.
-type unfinished struct {
-	stream *core
-	clock  uint64
-	uses   []Use
-	point  *Point
-	entry  *entry // nil for a callback
+// Fail declares that the stream's unfinished work has failed, though the queue may
+// yet finish it without complaint. The failure goes to the sink, and everybody who is
+// waiting for that work returns with it. It marks the outputs of that work and all that was
+// computed from them. Then the stream's sources are aborted. The stream stays usable.
+func (s *Stream) Fail(cause error) {
+	if !s.valid() || cause == nil {
+		return
+	}
+	cause = report.Safe(cause)
+	o := s.state.dev.sort(cause)
+	c := s.lock()
+	defer s.unlock()
+	c.abortLocked(cause, o, c.liveSourcesLocked())
 }
 
-// taint is a mark, and when the work that left it was submitted.
-type taint struct {
-	mark  *WorkError
-	clock uint64
+// lateFailure is work that was accepted as good and has failed.
+//
+// Whatever was computed from that work is still unretired, since it follows that work. So
+// a replay of the unretired work, in the order it was submitted, finds every output that is
+// bad and every read of one. The replay takes in only the streams that bad data reaches.
+type lateFailure struct {
+	stream *streamState
+	upTo   uint64 // The stream's unretired work up to here has failed.
+	cause  error
+	urgent bool // The work may never end.
+
+	origin  *WorkError // This is the first piece that failed, which stands for them all.
+	items   replayItems
+	streams map[*streamState]*WorkError // These are in the replay, each with its first bad work so far.
+	bad     map[*part]*WorkError        // These hold bad data at this step of the replay.
+	useless map[*Data]*WorkError        // These can never hold good data again.
 }
 
-// failLate fails work that was accepted as good. Whatever was computed from it is
-// unfinished too, so replaying the device's unfinished work in the order it was
-// submitted finds every output that is bad, and every read of one.
-func (s *core) failLate(cause error) {
-	var first *WorkError
-	tainted := map[*part]taint{}
-	spoilt := map[*core]error{} // each other stream's first work that was computed from it
-	for _, u := range s.dev.unfinishedWork() {
-		var mark *WorkError
-		upstream, input := taintedInput(u.uses, tainted)
-		switch {
-		case u.stream == s && u.entry != nil:
-			mark = &WorkError{Work: s.describeEntry(u.entry), Err: cause}
-			if first == nil {
-				first = mark
-			}
-		case upstream != nil && u.entry != nil:
-			mark = &WorkError{Work: u.stream.describeEntry(u.entry), Err: input}
-		}
-		if u.point != nil {
-			u.point.tell(input)
-			if u.stream == s && u.point.seq > s.done {
-				u.point.tell(first)
-			}
-			if u.entry == nil || u.entry.work.Kind != Copy { // a read answers only for its data
-				u.point.tell(spoilt[u.stream])
-			}
-		}
-		if u.entry == nil {
-			continue
-		}
-		if wrote := u.propagate(mark, tainted, s.lost != nil && u.stream == s); wrote && u.stream != s {
-			u.stream.failed(mark)
-			if spoilt[u.stream] == nil {
-				spoilt[u.stream] = mark
-			}
-		}
-	}
-	for p, t := range tainted {
-		if p.cleanAt <= t.clock { // otherwise overwritten since, by work that has ended
-			p.mark = t.mark
-		}
-	}
-	if first != nil {
-		s.workFailed(first)
-	} else {
-		s.failed(cause)
-	}
-	s.interrupts++
-	s.progress.Broadcast()
+// failOldestLocked fails one piece of work that has ended.
+func (s *streamState) failOldestLocked(cause error) {
+	(&lateFailure{stream: s, upTo: s.done + 1, cause: cause}).replayLocked()
 }
 
-func (d *Device) unfinishedWork() []unfinished {
-	var all []unfinished
-	for s := range d.streams {
-		for i := range s.journal.len() {
-			e := s.journal.at(i)
-			all = append(all, unfinished{s, e.clock, e.uses, e.point, e})
-		}
-		for i := range s.callbacks.waiting.len() {
-			cb := *s.callbacks.waiting.at(i)
-			all = append(all, unfinished{s, cb.clock, cb.uses, &cb.Point, nil})
-		}
-	}
-	slices.SortFunc(all, func(a, b unfinished) int { return cmp.Compare(a.clock, b.clock) })
-	return all
+// failAllLocked fails the stream's unretired work, which may still be running.
+func (s *streamState) failAllLocked(cause error) {
+	(&lateFailure{stream: s, upTo: s.enteredLocked(), cause: cause, urgent: true}).replayLocked()
 }
 
-// taintedInput finds an input that holds bad data at this step of the replay.
-func taintedInput(uses []Use, tainted map[*part]taint) (mark *WorkError, input error) {
+func (f *lateFailure) replayLocked() {
+	s := f.stream
+	if s.journal.len() == 0 {
+		s.failedLocked(f.cause, culprit{work: s.done + 1})
+		return
+	}
+	f.streams, f.bad, f.useless = map[*streamState]*WorkError{}, map[*part]*WorkError{}, map[*Data]*WorkError{}
+	f.joinLocked(s, 0)
+	for len(f.items) > 0 {
+		if item := heap.Pop(&f.items).(replayItem); item.callback == nil {
+			f.replayWorkLocked(item.at)
+		} else {
+			item.callback.tellLocked(f.badInputLocked(item.callback.uses))
+			f.tellOfEarlierWorkLocked(&item.callback.Point)
+		}
+	}
+}
+
+// joinLocked adds a stream's work and callbacks after this clock to the replay.
+func (f *lateFailure) joinLocked(s *streamState, clock uint64) {
+	if _, joined := f.streams[s]; joined {
+		return
+	}
+	f.streams[s] = nil
+	for seq := s.enteredLocked(); seq > s.done && s.entryLocked(seq).clock > clock; seq-- {
+		heap.Push(&f.items, replayItem{clock: s.entryLocked(seq).clock, at: position{s, seq}})
+	}
+	waiting := &s.callbacks.waiting
+	for i := waiting.len() - 1; i >= 0 && (*waiting.at(i)).clock > clock; i-- {
+		heap.Push(&f.items, replayItem{clock: (*waiting.at(i)).clock, callback: *waiting.at(i)})
+	}
+}
+
+func (f *lateFailure) replayWorkLocked(at position) {
+	s, e := at.stream, at.stream.entryLocked(at.seq)
+	own := s == f.stream && at.seq <= f.upTo
+	input := f.badInputLocked(e.uses)
+	var mark, source *WorkError
+	switch {
+	case own:
+		mark = &WorkError{Work: s.describeLocked(e), Err: f.cause, origin: f.origin}
+		if source = mark; f.origin == nil {
+			f.origin = mark
+		}
+	case input != nil && e.point == nil && !e.failed:
+		// It points straight at the work that failed, so a long chain makes no long error.
+		mark, source = &WorkError{Work: s.describeLocked(e), Err: input, origin: f.origin}, input.Mark
+	}
+	if mark != nil && f.streams[s] == nil {
+		f.streams[s] = mark
+		s.workFailedLocked(mark, at.seq)
+		s.announceLocked(mark, at.seq, f.urgent)
+	}
+	if e.point != nil {
+		f.tellPointLocked(at, e, input, own)
+	}
+	if f.spreadLocked(e, mark, source, own) {
+		for _, follower := range e.followers {
+			f.joinLocked(follower, e.clock)
+		}
+	}
+	e.failed = e.failed || mark != nil
+}
+
+func (f *lateFailure) tellPointLocked(at position, e *entry, input *MarkedError, own bool) {
+	e.point.tellLocked(input)
+	if own || e.work.Kind != Copy { // A read answers only for its data.
+		f.tellOfEarlierWorkLocked(e.point)
+	}
+	if input != nil && f.streams[at.stream] == nil { // Its waiter has not been woken yet.
+		at.stream.announceLocked(nil, at.seq, f.urgent)
+	}
+}
+
+func (f *lateFailure) tellOfEarlierWorkLocked(p *Point) {
+	if first := f.streams[p.stream]; first != nil && p.status == nil {
+		p.status = first
+	}
+}
+
+// badInputLocked finds an input that holds bad data at this step of the replay.
+func (f *lateFailure) badInputLocked(uses []Use) *MarkedError {
 	for i := range uses {
 		u := &uses[i]
-		if u.data == nil || u.mode&reads == 0 {
+		if mark := f.useless[u.data]; mark != nil {
+			return &MarkedError{Data: u.data.name(), Mark: mark}
+		}
+		if u.mode&reads == 0 {
 			continue
 		}
-		parts := u.parts()
-		for k := range parts {
-			if t, ok := tainted[&parts[k]]; ok {
-				return t.mark, &MarkedError{Data: u.data.name(), Mark: t.mark}
+		for p := range u.partsLocked {
+			if mark := f.bad[p]; mark != nil {
+				return &MarkedError{Data: u.data.name(), Mark: mark}
 			}
 		}
 	}
-	return nil, nil
+	return nil
 }
 
-// propagate taints the outputs of work with a mark, and cleans what work with none
-// overwrites. Work that may never end ruins its outputs for good.
-func (u unfinished) propagate(mark *WorkError, tainted map[*part]taint, ruin bool) (wrote bool) {
-	for i := range u.uses {
-		use := &u.uses[i]
-		if use.data == nil || use.mode&writes == 0 {
+// spreadLocked replays an entry's writes, and reports whether any of its outputs is bad after them.
+// mark is nil if the entry is good. source is the failure that its readers are to name.
+func (f *lateFailure) spreadLocked(e *entry, mark, source *WorkError, own bool) (bad bool) {
+	for i := range e.uses {
+		u := &e.uses[i]
+		if !u.isOutput() {
 			continue
 		}
-		if ruin {
-			use.data.ruined = mark
+		// Work that may never end could write at any time. An allocation that failed left no memory.
+		if own && (f.stream.lost != nil || u.mode&allocates != 0 && !f.urgent) {
+			u.data.permanentMark, f.useless[u.data] = mark, mark
 		}
-		parts := use.parts()
-		for k := range parts {
-			p := &parts[k]
-			earlier, already := tainted[p]
+		bad = bad || f.useless[u.data] != nil
+		for p := range u.partsLocked {
 			switch {
-			case mark != nil && already && use.mode&reads != 0: // the first cause, but the latest write
-				tainted[p] = taint{earlier.mark, u.clock}
-			case mark != nil && use.mode&allocates == 0:
-				tainted[p] = taint{mark, u.clock}
-			case mark == nil && use.mode&overwrites != 0 && use.covers(p):
-				delete(tainted, p)
+			case u.isEmpty() || u.mode&allocates != 0:
+			case e.failed, mark == nil && u.replaces(p): // What follows a failed entry has been dealt with.
+				delete(f.bad, p)
+			case mark != nil:
+				if f.bad[p] == nil || u.mode&reads == 0 {
+					f.bad[p] = source
+				}
+				if p.mark == nil && p.cleanAt <= e.clock { // Otherwise later work has the last word.
+					p.mark = mark
+				}
 			}
+			bad = bad || f.bad[p] != nil
 		}
-		wrote = mark != nil
 	}
-	return wrote
+	return bad
+}
+
+// replayItem is a piece of work or a callback.
+type replayItem struct {
+	clock    uint64
+	at       position
+	callback *callback
+}
+
+// replayItems is a heap with the earliest on top.
+type replayItems []replayItem
+
+func (h *replayItems) Len() int           { return len(*h) }
+func (h *replayItems) Less(i, j int) bool { return (*h)[i].clock < (*h)[j].clock }
+func (h *replayItems) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *replayItems) Push(item any)      { *h = append(*h, item.(replayItem)) }
+
+func (h *replayItems) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
 }

@@ -1,15 +1,12 @@
 package stream
 
-import (
-	"context"
-	"errors"
-)
+import "context"
 
 // Point is a place in a stream that can be waited for without draining anything.
 type Point struct {
-	stream *core
-	seq    uint64 // 0 if it never got into the queue
-	status error  // guarded by the device's lock; the first reason stays
+	stream *streamState
+	seq    uint64 // It is 0 if the point never got into the queue.
+	status error  // The first reason stays.
 }
 
 // Point marks the end of the work queued so far, and of the writers of the data
@@ -19,55 +16,60 @@ func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
 	p := new(Point)
 	uses = readOnly(uses)
 	j := job{point: p, observes: true}
-	s.fill(&j.work, w, 0)
+	s.fill(&j.work, w)
 	if issue == nil {
 		j.work.Kind, issue = Bookkeeping, func() error { return nil }
 	}
 	c := s.lock()
 	if c == nil {
-		p.status = homeless(&j, uses)
+		p.status = failWithNoStream(&j, uses)
 		return p
 	}
 	defer s.unlock()
-	c.number(&j)
-	p.skipRuined(c.dev, uses)
-	if err := c.submit(c.ctx, &j, uses, issue); err != nil {
-		p.tell(c.fail(&j, uses, err))
+	c.numberLocked(&j)
+	p.skipUnallocatedLocked(c.dev, uses)
+	if err := c.submitUnlocks(c.ctx, &j, uses, issue); err != nil {
+		if err = c.failUnlocks(&j, uses, err); p.status == nil {
+			p.status = err
+		}
 		p.stream, p.seq = c, c.issued
 	}
 	return p
 }
 
-// skipRuined takes the data that was never allocated out of uses, and is told its mark.
-// There is nothing of it to hold or to wait for.
-func (p *Point) skipRuined(d *Device, uses []Use) {
+// skipUnallocatedLocked takes the data that is marked for good out of uses, and is told
+// its mark. There is nothing of it to hold or to wait for.
+func (p *Point) skipUnallocatedLocked(d *Device, uses []Use) {
 	for i := range uses {
-		if x := uses[i].data; x != nil && x.dev == d && x.ruined != nil && !x.sealed {
-			p.tell(uses[i].marked())
+		if x := uses[i].data; x != nil && x.dev == d && x.permanentMark != nil && !x.freeing {
+			p.tellLocked(&MarkedError{Data: x.name(), Mark: x.permanentMark})
 			uses[i] = Use{}
 		}
 	}
 }
 
-// reach fixes the point's place, and what it is told of the past.
-func (p *Point) reach(s *core, seq uint64, j *job, uses []Use) {
-	p.stream, p.seq = s, seq
-	if !j.observes { // a read answers only for its data
+// placeLocked fixes the point's place, and what it is told of the past.
+func (p *Point) placeLocked(at position, j *job, uses []Use) {
+	p.stream, p.seq = at.stream, at.seq
+	if !j.observes { // A read answers only for its data.
 		return
 	}
-	for i := range uses {
-		p.tell(uses[i].marked())
+	for i := 0; i < len(uses) && p.status == nil; i++ {
+		p.status = uses[i].markedLocked()
 	}
-	p.tell(s.undelivered)
-}
-
-func (p *Point) tell(err error) {
 	if p.status == nil {
-		p.status = err
+		p.status = at.stream.failures.undelivered
 	}
 }
 
-func (p *Point) verdict() error {
+// tellLocked ignores nil.
+func (p *Point) tellLocked(marked *MarkedError) {
+	if p.status == nil && marked != nil {
+		p.status = marked
+	}
+}
+
+func (p *Point) verdictLocked() error {
 	if dead := p.stream.dev.dead; dead != nil {
 		return dead
 	}
@@ -76,7 +78,8 @@ func (p *Point) verdict() error {
 
 // Wait waits until the point is reached, and returns its status: the device's
 // fatal error, a mark on data that it names, or a failure before it that was
-// undelivered when it was queued. It consumes nothing.
+// undelivered when it was queued. It consumes nothing. If [Stream.Fail] or a
+// [Source] fails the work that it is waiting for, it returns that at once.
 func (p *Point) Wait(ctx context.Context) error {
 	if p == nil || p.stream == nil {
 		return p.unplaced()
@@ -88,12 +91,13 @@ func (p *Point) Wait(ctx context.Context) error {
 	s.dev.mu.Lock()
 	defer s.dev.mu.Unlock()
 	if ctx.Err() != nil && s.dev.dead == nil {
-		return s.timeout(ctx)
+		return s.timeoutLocked(ctx.Err())
 	}
-	if err := s.await(ctx, p.seq); err != nil && !errors.Is(err, errInterrupted) {
+	l := s.listenLocked(p.seq)
+	if err := s.awaitUnlocks(ctx, p.seq, func() bool { return l.interruptedLocked() && p.status != nil }); err != nil {
 		return err
 	}
-	return p.verdict()
+	return p.verdictLocked()
 }
 
 // Poll is Wait without the waiting. Until the point is reached, it returns false
@@ -105,10 +109,10 @@ func (p *Point) Poll() (reached bool, status error) {
 	s := p.stream
 	s.dev.mu.Lock()
 	defer s.dev.mu.Unlock()
-	if !s.reached(p.seq) {
+	if !s.reachedUnlocks(p.seq) {
 		return false, nil
 	}
-	return true, p.verdict()
+	return true, p.verdictLocked()
 }
 
 func (p *Point) unplaced() error {
@@ -116,13 +120,4 @@ func (p *Point) unplaced() error {
 		return errNilPoint
 	}
 	return p.status
-}
-
-// reached polls once for the work up to seq.
-func (s *core) reached(seq uint64) bool {
-	if s.done < seq {
-		s.tracker.wanted = max(s.tracker.wanted, seq)
-		s.pollBound(func() { s.poll(true) })
-	}
-	return s.done >= seq || s.dev.dead != nil
 }

@@ -2,7 +2,7 @@ package stream
 
 // ring is a queue that grows on demand and reuses its slots.
 type ring[T any] struct {
-	slots   []T // its length is zero or a power of two
+	slots   []T // Its length is zero or a power of two.
 	head, n int
 }
 
@@ -16,13 +16,6 @@ func (r *ring[T]) push() *T {
 	if r.n == len(r.slots) {
 		r.grow()
 	}
-	return r.add()
-}
-
-func (r *ring[T]) hasRoom() bool { return r.n < len(r.slots) }
-
-// add is push for a ring that has room.
-func (r *ring[T]) add() *T {
 	r.n++
 	return r.at(r.n - 1)
 }
@@ -38,7 +31,9 @@ func (r *ring[T]) grow() {
 // pop removes the oldest slot, which the caller has cleared of pointers.
 func (r *ring[T]) pop() {
 	r.head = (r.head + 1) & (len(r.slots) - 1)
-	r.n--
+	if r.n--; r.n == 0 {
+		r.head = 0 // A queue that is seldom long then stays in a few cache lines.
+	}
 }
 
 // take removes and returns the oldest value.

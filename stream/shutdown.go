@@ -2,98 +2,148 @@ package stream
 
 import (
 	"context"
-	"errors"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 )
+
+// mostGenerations is how long a chain of callbacks that queue callbacks Shutdown waits for.
+const mostGenerations = 1000
 
 // Shutdown refuses new work, waits for all work and callbacks, closes every
 // stream, shuts down what the device manages, and returns all that was
-// undelivered. It leaves no goroutine behind.
+// undelivered. It leaves no goroutine behind. Other goroutines may go on calling
+// meanwhile: their work is refused, and does not hold it up.
 //
 // If ctx ends first, nothing in use has been released and nothing drained, and
 // Shutdown can be called again. If some work could not be followed to its end,
-// nothing managed is released, and the error says so. A callback or the handler
-// cannot call Shutdown, which would wait for it.
+// nothing managed is released, and the error says so. From code that it would wait
+// for, such as a callback, a release or the handler, it returns a [*MisuseError] and
+// changes nothing.
 func (d *Device) Shutdown(ctx context.Context) error {
 	if err := d.mayWait(ctx); err != nil {
 		return err
 	}
+	defer beginSync(ctx)()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.callingStream(callbackOf(ctx)) != nil || d.inHandler() {
-		return report.Errorf("shut down %s: called from a callback or the error handler, which would wait for itself", d.config.Name)
+	done, err := wait.Commit(d.foreignCodeLocked()...)
+	if err != nil {
+		return report.Errorf("shut down %s: %w", d.name(), errCycle)
 	}
-	for s := range d.streams {
-		if s.insideCall() {
-			return report.Errorf("shut down %s: %w", d.config.Name, errReentered)
-		}
-	}
+	defer done()
 	d.closed = true
-	if err := d.closeStreams(ctx); err != nil {
+	barriers, err := d.closeStreamsUnlocks(ctx)
+	if err != nil {
 		return err
 	}
-	var result error
+	var e SyncError
 	if d.abandoned > 0 {
-		result = report.Errorf("shut down %s: its resources are leaked, because %s may still be running",
-			d.config.Name, report.Count(d.abandoned, "operation"))
-	} else {
-		for _, r := range d.managed {
-			if err := d.awaitReleases(ctx, r.Shutdown); err != nil {
-				return err
-			}
+		e.Result = report.Errorf("shut down %s: its resources are leaked, because %s may still be running",
+			d.name(), report.Count(d.abandoned, "operation"))
+	}
+	for i := 0; e.Result == nil && i < len(d.managed); i++ {
+		if err := d.awaitReleasesUnlocks(ctx, d.managed[i].Shutdown); err != nil {
+			return err
 		}
 	}
-	if err := d.awaitHandler(ctx); err != nil {
+	endless, err := d.awaitLastCallbacksUnlocks(ctx)
+	if err != nil {
 		return err
 	}
-	err := d.conclude(result)
-	for s := range d.streams { // drained, so they can be forgotten
-		if !s.bequeathed {
-			s.bequeath()
+	if e.Result != nil && d.dead != nil { // The fatal error takes its place.
+		e.Deferred = append(e.Deferred, e.Result)
+	}
+	if endless {
+		e.Deferred = append(e.Deferred, misuse("shut down %s: its callbacks go on queuing callbacks, though their status says that it is closed", d.name()))
+	}
+	err = d.concludeLocked(e, barriers)
+	for s := range d.streams { // They are drained, so they can be forgotten.
+		if !s.failures.toDevice {
+			s.handErrorsToDeviceLocked()
 		}
-		delete(d.streams, s)
+		s.continueClosingLocked()
 	}
 	return err
 }
 
-func (d *Device) closeStreams(ctx context.Context) error {
-	streams := d.sortedStreams()
-	for _, s := range streams {
-		s.progress.Broadcast() // a submitter that is waiting for room gives up
+// foreignCodeLocked lists all that a shutdown waits for, and that could be waiting for its caller.
+func (d *Device) foreignCodeLocked() []wait.Target {
+	on := []wait.Target{d.holding.All(), d.handler.jobs.All()}
+	for s := range d.streams {
+		on = append(on, s.callbacks.jobs.All(), s.queue.heldBy())
 	}
-	if err := d.awaitStreams(ctx); err != nil {
-		return err
-	}
-	// What was being issued when the device closed is not covered by that wait.
-	for _, s := range streams {
-		for s.turn.taken || s.journal.len() > 0 || s.callbacks.queued > s.callbacks.finished {
-			var err error
-			if s.turn.taken {
-				err = s.awaitChange(ctx)
-			} else if err = s.await(ctx, s.issued); err == nil {
-				err = s.awaitCallbacks(ctx, s.callbacks.queued)
-			}
-			if err != nil && !errors.Is(err, errInterrupted) {
-				return d.orPoisoned(err)
-			}
-		}
-		s.close()
-		s.settle()
-	}
-	for d.watcher.nudge(); d.watcher.running || d.background > 0 || d.anyStanding(); {
-		if err := d.quiet.Wait(ctx, &d.mu); err != nil {
-			return d.orPoisoned(&TimeoutError{For: d.config.Name, Err: err})
+	for _, r := range d.managed {
+		if owner, ok := r.(wait.HasJobs); ok {
+			on = append(on, wait.JobsOf(owner).All())
 		}
 	}
-	return nil
+	return on
 }
 
-func (d *Device) anyStanding() bool {
-	for s := range d.streams {
-		if s.teardown != tornDown {
-			return true
+func (d *Device) closeStreamsUnlocks(ctx context.Context) ([]barrier, error) {
+	streams := d.sortedStreamsLocked()
+	for _, s := range streams {
+		s.progress.Broadcast() // A submitter that is waiting for room gives up.
+	}
+	barriers, err := d.awaitStreamsUnlocks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range streams {
+		s.closeLocked()
+		s.settleLocked()
+	}
+	for _, s := range streams {
+		if err := s.awaitLastWorkUnlocks(ctx); err != nil {
+			return nil, d.withFaultLocked(err)
 		}
 	}
-	return false
+	for d.poller.nudge(); d.poller.running || d.background > 0 || d.standing > 0; {
+		if err := d.quiet.Wait(ctx, &d.mu); err != nil {
+			return nil, d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
+		}
+	}
+	return barriers, nil
+}
+
+// awaitLastWorkUnlocks waits for what a barrier does not: work that was being issued when the
+// device closed, work that has failed and is still running, and work on a dead device.
+func (s *streamState) awaitLastWorkUnlocks(ctx context.Context) error {
+	for s.queue.taken() || s.journal.len() > 0 {
+		var err error
+		if seq := s.issued; s.queue.taken() {
+			err = s.awaitHolderUnlocks(ctx)
+		} else {
+			s.markers.want(seq)
+			err = s.parkUnlocks(ctx, seq, func() bool { return s.done >= seq })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return s.awaitCallbacksUnlocks(ctx, s.callbacks.beforeClose)
+}
+
+// awaitLastCallbacksUnlocks waits for the callbacks queued so far, as by a release, and for the
+// handler. It goes round again only for those that these queue, so that no other goroutine
+// can keep it here.
+func (d *Device) awaitLastCallbacksUnlocks(ctx context.Context) (endless bool, err error) {
+	for range mostGenerations {
+		chained := d.callbacks.chained
+		streams := d.sortedStreamsLocked()
+		queued := make([]uint64, len(streams))
+		for i, s := range streams {
+			queued[i] = s.callbacks.queued
+		}
+		for i, s := range streams {
+			if err := s.awaitCallbacksUnlocks(ctx, queued[i]); err != nil {
+				return false, d.withFaultLocked(err)
+			}
+		}
+		if err := d.awaitHandlerUnlocks(ctx); err != nil || d.callbacks.chained == chained {
+			return false, err
+		}
+	}
+	return true, nil
 }

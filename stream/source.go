@@ -1,7 +1,7 @@
 package stream
 
 import (
-	"cmp"
+	"context"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -12,9 +12,10 @@ import (
 type Source struct {
 	// Name says what it is, in its failure and in timeouts.
 	Name string
-	// Poll returns its failure, if any. It must not wait. It is called while the
-	// device has work in flight and by each synchronization point, under
-	// [Config.Bind], perhaps from several goroutines and shortly after stop.
+	// Poll returns its failure, if any. It is called while the device has work in flight,
+	// before the stream's work counts as good, and by each of the stream's synchronization
+	// points. So it should not wait: one that does holds up that stream, and work that uses
+	// its outputs. It runs under [Config.Bind] on a goroutine of ours, perhaps shortly after stop.
 	Poll func() error
 	// Abort, if set, makes the work that is waiting on the source end. It is called
 	// once, on a goroutine of its own, after that work's outputs are marked.
@@ -23,7 +24,22 @@ type Source struct {
 
 type source struct {
 	Source
-	stream *core
+	stopped bool
+}
+
+func (src *source) name() string { return report.Named("source", src.Name) }
+
+// sources is a stream's sources. They are asked in rounds, on a goroutine that nothing else
+// depends on, so that one which blocks or exits harms no other stream.
+type sources struct {
+	list []*source // Stopped ones stay for a while, so that stopping takes a constant time.
+	live int
+
+	running   bool
+	due       bool   // Another round is wanted.
+	begun     uint64 // This counts the rounds that have begun.
+	finished  uint64 // This is the number of the last round that asked every source.
+	askedUpTo uint64 // The work up to here had ended when that round began.
 }
 
 // Watch attaches a source until stop is called or the source fails. Its failure
@@ -34,83 +50,137 @@ func (s *Stream) Watch(src Source) (stop func(), err error) {
 		return nil, errNilStream
 	}
 	defer s.unlock()
-	src.Name = cmp.Or(src.Name, "a source")
+	watched := &source{Source: src}
 	if src.Poll == nil {
-		return nil, report.Errorf("watch %s: %w", src.Name, errNilFunc)
+		return nil, report.Errorf("watch %s: %w", watched.name(), errNilFunc)
 	}
-	if err := c.unusable(); err != nil {
+	if err := c.unusableLocked(); err != nil {
 		return nil, err
 	}
-	d, watched := c.dev, &source{src, c}
-	d.sources = append(slices.Clip(d.sources), watched)
+	c.sources.list = append(c.sources.list, watched)
+	c.sources.live++
+	c.dev.watching[c] = struct{}{}
 	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.unwatch(func(other *source) bool { return other == watched })
+		c.dev.mu.Lock()
+		defer c.dev.mu.Unlock()
+		c.unwatchLocked(watched)
+		c.retireLocked()
 	}, nil
 }
 
-// unwatch removes the matching sources and returns them.
-func (d *Device) unwatch(match func(*source) bool) (removed []*source) {
-	var kept []*source
-	for _, src := range d.sources {
-		if match(src) {
-			removed = append(removed, src)
-		} else {
-			kept = append(kept, src)
+func (s *streamState) liveSourcesLocked() []*source {
+	return slices.DeleteFunc(slices.Clone(s.sources.list), func(src *source) bool { return src.stopped })
+}
+
+func (s *streamState) unwatchLocked(src *source) {
+	if src.stopped {
+		return
+	}
+	ss := &s.sources
+	src.stopped = true
+	if ss.live--; ss.live == 0 {
+		delete(s.dev.watching, s)
+		s.progress.Broadcast()
+	}
+	if len(ss.list) > 2*ss.live {
+		ss.list = s.liveSourcesLocked() // A round may be reading the old list.
+	}
+}
+
+// askSourcesLocked makes sure that another round begins.
+func (s *streamState) askSourcesLocked() {
+	ss := &s.sources
+	if ss.live == 0 || s.dev.dead != nil {
+		return
+	}
+	if ss.due = true; !ss.running {
+		ss.running = true
+		s.dev.spawnLocked(func() { s.runRoundsUnlocks() })
+	}
+}
+
+func (s *streamState) runRoundsUnlocks() {
+	d, ss := s.dev, &s.sources
+	defer d.asking.Stop(d.asking.Enter())
+	defer func() {
+		if ss.running = false; ss.finished < ss.begun { // A Poll has ended this goroutine.
+			s.askSourcesLocked()
 		}
-	}
-	d.sources = kept
-	return removed
-}
-
-// Fail declares that the stream's unfinished work has failed, though the queue may
-// yet finish it without complaint. The failure goes to the sink and wakes the
-// waiters. It marks the outputs of that work and all that was computed from them.
-// Then the stream's sources are aborted. The stream stays usable.
-func (s *Stream) Fail(cause error) {
-	c := s.lock()
-	if c == nil {
-		return
-	}
-	defer s.unlock()
-	if cause != nil {
-		c.abort(cause, c.dev.unwatch(func(src *source) bool { return src.stream == c }))
-	}
-}
-
-// pollSources asks all the device's sources, since work on any stream may have
-// been computed from theirs. It runs under bound.
-func (d *Device) pollSources() {
-	if len(d.sources) == 0 {
-		return
-	}
-	d.busy()
-	defer d.idle()
-	for _, src := range d.sources {
-		if err := d.call(src.Poll); err != nil {
-			if failed := d.unwatch(func(other *source) bool { return other == src }); failed != nil {
-				src.stream.abort(report.Errorf("%s: %w", src.Name, err), failed)
+	}()
+	for ss.due {
+		ss.due = false
+		ss.begun++
+		ended, list := s.ended, ss.list
+		if err := d.boundUnlocks(func() {
+			for _, src := range list {
+				s.askSourceUnlocks(src)
+			}
+		}); err != nil && d.dead == nil { // Work that cannot be vouched for must not read clean.
+			for _, src := range list {
+				s.sourceFailedLocked(src, outcome{own: err})
 			}
 		}
+		ss.finished, ss.askedUpTo = ss.begun, ended
+		s.progress.Broadcast()
+		s.retireLocked()
 	}
 }
 
-func (s *core) abort(cause error, sources []*source) {
+func (s *streamState) askSourceUnlocks(src *source) {
+	if !src.stopped {
+		s.dev.guardUnlocks(src.Poll, func(o outcome) { s.sourceFailedLocked(src, o) })
+	}
+}
+
+func (s *streamState) sourceFailedLocked(src *source, o outcome) {
+	if !o.failed() || src.stopped {
+		return
+	}
+	if o.own != nil {
+		o.own = report.Errorf("%s: %w", src.name(), o.own)
+	}
+	cause := o.own
+	if s.dev.poisonLocked(o.fatal); o.fatal != nil {
+		cause = report.Errorf("%s: %w", src.name(), s.dev.dead)
+	}
+	s.abortLocked(cause, o, []*source{src})
+}
+
+// abortLocked fails the stream's unfinished work, and then aborts these sources with cause.
+// o is cause taken apart.
+func (s *streamState) abortLocked(cause error, o outcome, sources []*source) {
 	d := s.dev
-	if d.isFatal(cause) {
-		_ = d.poison(cause) // kept by the device
-	} else {
-		s.failLate(cause)
+	if d.poisonLocked(o.fatal); o.own != nil {
+		s.failAllLocked(o.own)
 	}
 	for _, src := range sources {
-		if src.Abort == nil {
+		if s.unwatchLocked(src); src.Abort == nil {
 			continue
 		}
-		d.spawn(func() {
-			if err := d.callBound(func() error { return src.Abort(cause) }); err != nil && !d.isFatal(err) {
-				s.record(report.Errorf("abort %s: %w", src.Name, err))
+		failed := func(o outcome) {
+			if d.poisonLocked(o.fatal); o.own != nil {
+				s.recordLocked(report.Errorf("abort %s: %w", src.name(), o.own))
+			}
+		}
+		d.spawnLocked(func() {
+			if err := d.boundUnlocks(func() { d.guardUnlocks(func() error { return src.Abort(cause) }, failed) }); !d.isDeadLocked(err) {
+				failed(outcome{own: err})
 			}
 		})
 	}
+	s.retireLocked()
+}
+
+// awaitRoundUnlocks waits until a round after the one with this number has asked every source.
+func (s *streamState) awaitRoundUnlocks(ctx context.Context, begun uint64) error {
+	ss := &s.sources
+	if ss.begun == begun {
+		s.askSourcesLocked()
+	}
+	for ss.finished <= begun && ss.live > 0 && s.dev.dead == nil {
+		if err := s.progress.Wait(ctx, &s.dev.mu, s.dev.asking.All()); err != nil {
+			return s.gaveUpLocked(err)
+		}
+	}
+	return nil
 }

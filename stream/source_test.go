@@ -2,6 +2,7 @@ package stream_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 
@@ -69,7 +70,7 @@ func TestASourceMarksBeforeItAborts(t *testing.T) {
 		})
 		err := a.Sync(brief(t))
 		assert.Equal(t, []string{"the peer"}, as[*stream.TimeoutError](t, err).Sources)
-		assert.ErrorContains(t, err, "waiting on the peer")
+		assert.ErrorContains(t, err, `waiting on source "the peer"`)
 
 		read := background(func() error {
 			b.launch("from x", nothing, x.In(), y.Out())
@@ -77,7 +78,7 @@ func TestASourceMarksBeforeItAborts(t *testing.T) {
 			return err
 		})
 		failure.Set(errBoom)
-		assert.ErrorContains(t, a.sync(), "the peer: boom")
+		assert.ErrorContains(t, a.sync(), `source "the peer": boom`)
 		err = receive(r, read)
 		assert.ErrorIs(t, err, errBoom)
 		assert.False(t, stream.ResultOK(err))
@@ -148,8 +149,9 @@ func TestASourcesPanicsAreErrors(t *testing.T) {
 	assert.ErrorContains(t, err, "function is nil")
 	_, err = s.Watch(stream.Source{Poll: panics, Abort: func(error) error { panic(errOther) }})
 	require.NoError(t, err)
-	assert.ErrorContains(t, s.sync(), "a source: panic: boom")
-	assert.ErrorContains(t, r.Shutdown(r.ctx), "abort a source: panic: other")
+	err = s.sync()
+	assert.ErrorContains(t, err, "source: panic: boom")
+	assert.ErrorContains(t, errors.Join(err, r.Shutdown(r.ctx)), "abort source: panic: other")
 }
 
 func TestAFatalSourcePoisonsAndStillAborts(t *testing.T) {

@@ -2,151 +2,175 @@ package stream
 
 import (
 	"context"
-	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/steps"
 )
 
-// stepper implements steps.Steps, on which package group is built.
+// stepper is a group's view of a stream, built on the stream's events.
 type stepper struct {
-	stream *core
+	stream *streamState
 	until  context.Context
-	notify func()
-	source *source         // gets a look in before work is retired and before a drain
-	own    context.Context // the stream's context before it was replaced
+	failed func(steps.State)
+	own    context.Context // This was the stream's context before it was replaced.
 	cancel context.CancelCauseFunc
 
-	// The rest is guarded by the device's lock.
-	current               int
-	work, callbacks       spans // of the steps before current
-	interrupts, delivered uint64
-	declared              error // what Stream.Fail was given
-	failure               steps.State
-	open, halted, stopped bool
+	current         int
+	work, callbacks spans
+	failure         steps.State
+	open, halted    bool
 }
 
-type stepsKey struct{}
+// spans is the steps before the current one that may have unfinished work, or callbacks.
+type spans struct{ ring[span] }
 
-// Follow starts dividing the stream's work. A stream has one Steps at a time.
-//
-// notify is called, perhaps more than once, when the stream has failed; it may
-// call State. Once until has ended, the stream fails with its cause, as by Fail,
-// before any more work is taken as good. The contexts of running callbacks then
-// end, and the rest of an open step is skipped.
-func (s *core) Follow(until context.Context, notify func()) (steps.Steps, error) {
-	d := s.dev
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err := s.unusable(); err != nil {
+type span struct {
+	step int
+	last uint64 // This is the number of its last piece.
+}
+
+// end closes a step, and forgets those that have finished. So there are never more than the stream has pieces.
+func (p *spans) end(step int, finished, queued uint64) {
+	for p.len() > 0 && p.at(0).last <= finished {
+		p.pop()
+	}
+	if queued > finished && (p.len() == 0 || p.at(p.len()-1).last < queued) {
+		*p.push() = span{step, queued}
+	}
+}
+
+// stepOf gives the step of an unfinished piece.
+func (p *spans) stepOf(number uint64, current int) int {
+	for i := range p.len() {
+		if p.at(i).last >= number {
+			return p.at(i).step
+		}
+	}
+	return current
+}
+
+// Follow implements steps.Follower.
+func (s *streamState) Follow(until context.Context, failed func(steps.State)) (steps.Steps, error) {
+	s.dev.mu.Lock()
+	defer s.dev.mu.Unlock()
+	if err := s.unusableLocked(); err != nil {
 		return nil, err
 	}
-	if s.ctx.Value(stepsKey{}) == s {
+	if s.observer != nil {
 		return nil, report.Errorf("%s is already a rank of a group", s.name())
 	}
-	t := &stepper{
-		stream: s, until: until, notify: notify, own: s.ctx, current: -1,
-		interrupts: s.interrupts, delivered: s.errs.Stats().Delivered,
+	t := &stepper{stream: s, until: until, failed: failed, own: s.ctx, current: -1}
+	s.observer = t
+	s.ctx, t.cancel = context.WithCancelCause(t.own)
+	if err := s.failures.undelivered; err != nil {
+		t.failedLocked(err, culprit{})
 	}
-	t.work.owner, t.callbacks.owner = t, t
-	s.ctx, t.cancel = context.WithCancelCause(t.claimed())
-	s.endless = false
-	t.source = &source{Source: Source{Name: "the other ranks of its group", Poll: t.polled, Abort: t.aborted}, stream: s}
-	d.sources = append(slices.Clip(d.sources), t.source)
 	return t, nil
 }
 
-func (t *stepper) claimed() context.Context { return context.WithValue(t.own, stepsKey{}, t.stream) }
-
-// locked runs fn with the lock held, unless t is stopped.
-func (t *stepper) locked(fn func(*core)) {
+// withLock runs fn with the lock held, unless t is stopped.
+func (t *stepper) withLock(fn func(*streamState)) {
 	t.stream.dev.mu.Lock()
 	defer t.stream.dev.mu.Unlock()
-	if !t.stopped {
+	if t.stream.observer == observer(t) {
 		fn(t.stream)
 	}
 }
 
 func (t *stepper) Begin(step int) {
-	t.locked(func(s *core) {
-		t.look()
-		t.seal()
-		t.current, t.open = step, true
-		if t.halted {
-			s.ctx = t.skipping()
+	t.withLock(func(s *streamState) {
+		t.work.end(t.current, s.done, s.enteredLocked())
+		t.callbacks.end(t.current, s.callbacks.finished, s.callbacks.queued)
+		if s.journal.len() > 0 {
+			s.markers.want(s.issued) // A marker goes between the steps even with blame off.
+		}
+		if t.current, t.open = step, true; t.halted {
+			ctx, cancel := context.WithCancelCause(t.own)
+			cancel(context.Cause(t.until))
+			s.ctx = ctx
 		}
 	})
 }
 
 func (t *stepper) End() {
-	t.locked(func(s *core) {
-		if t.open = false; t.halted {
-			s.ctx, s.ended = t.claimed(), nil
-			// Work that was being issued at the halt may have watched a source since. Left
-			// alone, its failure would come later, and mark the state as it is loaded again.
-			if late := s.dev.unwatch(func(src *source) bool { return src.stream == s }); late != nil {
-				s.abort(context.Cause(t.until), late)
-			}
+	t.withLock(func(s *streamState) {
+		if t.open = false; !t.halted {
+			return
+		}
+		s.ctx, s.ctxEnded = t.own, nil
+		// Work that was being issued at the halt may have watched a source since. Left
+		// alone, its failure would come later, and mark the state as it is loaded again.
+		if s.sources.live > 0 {
+			t.abortLocked()
 		}
 	})
 }
 
 func (t *stepper) State() (state steps.State) {
-	t.locked(func(s *core) {
-		t.look()
-		t.haltIfDue()
-		if state = t.failure; state.Err == nil {
-			state.Step = t.oldest()
+	t.withLock(func(s *streamState) {
+		t.haltIfDueLocked()
+		if state = t.failure; state.Err == nil && s.journal.len() > 0 {
+			state.Step = t.work.stepOf(s.done+1, t.current)
+		} else if state.Err == nil {
+			state.Step = t.callbacks.stepOf(s.callbacks.finished+1, t.current)
 		}
-		state.Busy, state.Fatal = t.busy(), s.dev.fatal.Err()
+		state.Busy, state.Fatal = t.busyLocked(), s.dev.fatal.Err()
 	})
 	return state
 }
 
-func (t *stepper) Poll() {
-	t.locked(func(s *core) {
-		d := s.dev
-		if d.watcher.running || d.unusable() != nil {
-			return
+func (t *stepper) AskSources() {
+	t.withLock(func(s *streamState) {
+		if s.dev.unfinished == 0 && !s.dev.closed {
+			s.askSourcesLocked()
 		}
-		s.pollBound(d.pollSources)
 	})
 }
 
 func (t *stepper) Stop() {
-	t.locked(func(s *core) {
-		t.stopped, s.ctx, s.ended = true, t.own, nil
-		s.dev.unwatch(func(src *source) bool { return src == t.source })
-		if !t.busy() && !s.turn.taken { // otherwise a callback or a wait may be using it
+	t.withLock(func(s *streamState) {
+		s.observer, s.ctx, s.ctxEnded = nil, t.own, nil
+		if !t.busyLocked() && !s.queue.taken() { // Otherwise a callback or a wait may be using it.
 			t.cancel(nil)
 		}
 	})
 }
 
-func (t *stepper) busy() bool {
+func (t *stepper) busyLocked() bool {
 	s := t.stream
 	return s.journal.len() > 0 || s.callbacks.queued > s.callbacks.finished
 }
 
-func (t *stepper) polled() error {
-	if t.State().Err != nil {
-		t.notify()
+func (t *stepper) queuedLocked()  { t.haltIfDueLocked() }
+func (t *stepper) endedLocked()   { t.haltIfDueLocked() }
+func (t *stepper) drainedLocked() { t.haltIfDueLocked() }
+
+func (t *stepper) failedLocked(err error, by culprit) {
+	if by.callback != 0 {
+		t.keepLocked(steps.State{Err: err, Step: t.callbacks.stepOf(by.callback, t.current)})
+	} else {
+		t.keepLocked(steps.State{Err: err, Step: t.work.stepOf(by.work, t.current)})
 	}
-	return nil
 }
 
-func (t *stepper) aborted(cause error) error {
-	t.locked(func(*core) { t.declared = cause })
-	return t.polled()
+func (t *stepper) poisonedLocked(dead *PoisonedError, suspect uint64) {
+	s := t.stream
+	state := steps.State{Err: dead, Fatal: dead, Step: t.work.stepOf(max(suspect, s.done+1), t.current), Suspect: !s.dev.blame}
+	if suspect != 0 { // A copy is no suspect beside another stream's launch.
+		state.Suspect = s.entryLocked(suspect).launch != 0 || dead.Suspects[0].Launch == 0
+	}
+	t.keepLocked(state)
 }
 
-func (t *stepper) skipping() context.Context {
-	ctx, cancel := context.WithCancelCause(t.claimed())
-	cancel(context.Cause(t.until))
-	return ctx
+// keepLocked keeps the stream's first failure.
+func (t *stepper) keepLocked(failure steps.State) {
+	if !t.halted && t.failure.Err == nil {
+		t.failure = failure
+		t.failed(failure)
+	}
 }
 
-func (t *stepper) haltIfDue() {
+func (t *stepper) haltIfDueLocked() {
 	if t.halted || t.until.Err() == nil {
 		return
 	}
@@ -154,11 +178,21 @@ func (t *stepper) haltIfDue() {
 	t.halted = true
 	t.cancel(cause)
 	if t.open {
-		s.ended = cause // skipped work names it, not a context that the user never made
+		s.ctxEnded = cause // Skipped work names this, and not a context that the user never made.
 	} else {
-		s.ctx, s.ended = t.claimed(), nil
+		s.ctx, s.ctxEnded = t.own, nil
 	}
 	if s.journal.len() > 0 || !s.closed && !s.dev.closed {
-		s.abort(cause, s.dev.unwatch(func(src *source) bool { return src.stream == s }))
+		t.abortLocked()
 	}
+}
+
+// abortLocked fails the stream with the group's failure. A dead device has said all that there is to say.
+func (t *stepper) abortLocked() {
+	s, cause := t.stream, context.Cause(t.until)
+	var o outcome
+	if s.dev.dead == nil {
+		o.own = cause
+	}
+	s.abortLocked(cause, o, s.liveSourcesLocked())
 }

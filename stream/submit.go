@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -21,124 +20,119 @@ import (
 // It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 	var j job
-	s.fill(&j.work, w, 0)
+	s.fill(&j.work, w)
 	c := s.lock()
 	if c == nil {
-		_ = homeless(&j, uses) // recorded where there is a device to record it
+		_ = failWithNoStream(&j, uses) // It is recorded if there is a device to record it.
 		return
 	}
 	defer s.unlock()
-	c.number(&j)
-	if err := c.submit(c.ctx, &j, uses, issue); err != nil {
-		_ = c.fail(&j, uses, err)
+	c.numberLocked(&j)
+	if err := c.submitUnlocks(c.ctx, &j, uses, issue); err != nil {
+		_ = c.failUnlocks(&j, uses, err)
 	}
 }
 
-// job is a submission in progress. Its uses are passed beside it: as a field they
+// job is a submission in progress. Its uses are passed beside it, since as a field they
 // would escape to the heap along with the strings.
 type job struct {
 	work   Work
 	launch uint64
 	staged int64
-	piece  *heldPiece // set by the issue function
+	piece  *heldPiece // The issue function sets it.
 	point  *Point
-	// observes is true for work that is told of marks instead of being skipped.
-	observes bool
-	// fence is true for a wait's own entry, which neither the end of the stream's
-	// context nor the start of a shutdown stops.
+	long   *longRead // It is set for a read that lets go of the queue lock between pieces.
+
+	hasQueue bool // It holds the stream's queue lock.
+	observes bool // It is told of marks instead of being skipped.
+	// A fence is a wait's own entry. Neither the end of the stream's context nor the start
+	// of a shutdown stops it.
 	fence bool
 }
 
-// fill completes a description. The default site is the caller of the exported
-// method, which is depth frames out from fill's own caller.
-func (s *Stream) fill(filled, w *Work, depth int) {
+// fill completes a description. The exported method must call it directly, since the
+// default site is that method's caller.
+func (s *Stream) fill(filled, w *Work) {
 	if w != nil {
 		*filled = *w
 	}
-	if filled.PC == 0 && s != nil && s.core != nil && s.core.dev.blame {
-		filled.PC = site.Caller(2 + depth + max(filled.CallerSkip, 0))
+	if filled.PC == 0 && s.valid() && s.state.dev.blame {
+		filled.PC = site.Caller(2 + max(filled.CallerSkip, 0))
 	}
 }
 
-func (s *core) number(j *job) {
+func (s *streamState) numberLocked(j *job) {
 	if j.work.Kind.launches() {
 		s.launches++
 		j.launch = s.launches
 	}
 }
 
-// homeless reports work for a nil stream to the device of its data, if it has any.
-func homeless(j *job, uses []Use) error {
-	for i := range uses {
-		if x := uses[i].data; x != nil {
-			err := &WorkError{Work: (&core{dev: x.dev}).describe(&j.work, 0, uses), Err: errNilStream}
-			spoil(nil, uses, err)
-			x.dev.Record(err)
-			return err
-		}
-	}
-	return errNilStream
-}
-
-func (s *core) submit(ctx context.Context, j *job, uses []Use, issue func() error) error {
+// submitUnlocks is a submission that makes one journal entry.
+func (s *streamState) submitUnlocks(ctx context.Context, j *job, uses []Use, issue func() error) error {
 	if issue == nil {
 		return errNilFunc
 	}
-	if err := s.begin(ctx, j); err != nil {
+	defer s.leaveQueueLocked(j)
+	if err := s.prepareUnlocks(ctx, j, uses); err != nil {
 		return err
 	}
-	defer s.endTurn()
-	return s.step(ctx, j, uses, issue)
+	return s.issueUnlocks(j, uses, issue)
 }
 
-// begin takes the turn, for a queue that may be touched.
-func (s *core) begin(ctx context.Context, j *job) error {
-	if err := s.shut(j); err != nil {
+// enterQueueUnlocks takes the queue lock for a job, and asks whether the queue may be touched.
+func (s *streamState) enterQueueUnlocks(ctx context.Context, j *job) error {
+	if err := s.shutLocked(j); err != nil {
 		return err
 	}
-	if err := s.takeTurn(ctx); err != nil {
+	if err := s.lockQueueUnlocks(ctx); err != nil {
 		return err
 	}
-	s.turn.unbound = j.work.Kind != Call && !j.fence
-	if s.admitter != nil {
-		if err := s.touch(s.admitter.Admit); err != nil {
-			s.endTurn()
+	j.hasQueue, s.queue.unbound = true, j.work.Kind != Call && !j.fence
+	return s.admitUnlocks()
+}
+
+func (s *streamState) leaveQueueLocked(j *job) {
+	if j.hasQueue {
+		j.hasQueue = false
+		s.unlockQueueLocked()
+	}
+}
+
+// shutLocked says why the stream takes no such job, if it does not.
+func (s *streamState) shutLocked(j *job) error {
+	if j.fence && s.dev.dead == nil && !s.closed {
+		return s.lost
+	}
+	return s.unusableLocked()
+}
+
+// refusalLocked says why the job must not run, if it must not.
+func (s *streamState) refusalLocked(j *job, uses []Use) error {
+	if s.observer != nil {
+		s.observer.queuedLocked()
+	}
+	if err := s.shutLocked(j); err != nil {
+		return err
+	}
+	for i := range uses {
+		if err := uses[i].checkLocked(s.dev); err != nil {
 			return err
 		}
 	}
+	if s.ctx.Err() != nil && !j.fence {
+		return errContextEnded
+	}
+	if j.long.begun() { // A read answers for the contents that its first piece was queued against.
+		return nil
+	}
+	for i := range uses {
+		u := &uses[i]
+		if mark := u.markLocked(); mark != nil && (!j.observes || u.data.permanentMark != nil) {
+			return &skip{u.data, mark}
+		}
+	}
 	return nil
-}
-
-// fail turns the reason that a job did not run into its error, marks its outputs
-// and records it. A poisoned device needs none of that: nothing reads clean there.
-func (s *core) fail(j *job, uses []Use, reason error) error {
-	if s.dev.dead != nil && reason == error(s.dev.dead) { //nolint:errorlint // identity
-		if slices.ContainsFunc(uses, func(u Use) bool { return u.data != nil && u.data.dev != s.dev }) {
-			spoil(s.dev, uses, s.workError(j, uses, reason)) // but it may on another
-		}
-		return reason
-	}
-	err := s.workError(j, uses, reason)
-	spoil(s.dev, uses, err)
-	s.workFailed(err)
-	return err
-}
-
-func (s *core) workError(j *job, uses []Use, reason error) *WorkError {
-	err := &WorkError{Work: s.describe(&j.work, j.launch, uses), Err: reason}
-	switch e := reason.(type) { //nolint:errorlint // only our own, unwrapped, mean a skip
-	case *skip:
-		err.Skipped, err.Err = true, e.mark.root()
-	case *TimeoutError:
-		if s.ctx.Err() != nil { // it ended a wait for room or for the turn
-			err.Skipped, err.Err = true, s.contextEnded()
-		}
-	default:
-		if reason == errContextEnded { //nolint:errorlint // identity
-			err.Skipped, err.Err = true, s.contextEnded()
-		}
-	}
-	return err
 }
 
 var errContextEnded = report.New("the stream's context ended")
@@ -151,33 +145,64 @@ type skip struct {
 
 func (e *skip) Error() string { return e.mark.Error() }
 
-func (s *core) contextEnded() error {
-	if s.ended == nil {
-		cause := s.ctx.Err()
-		if given := context.Cause(s.ctx); !errors.Is(given, cause) {
-			cause = report.Errorf("%w: %w", cause, given)
+// failUnlocks turns the reason that a job did not run into its error, marks its outputs
+// and records it.
+func (s *streamState) failUnlocks(j *job, uses []Use, reason error) error {
+	d := s.dev
+	// Nothing reads clean on a poisoned device, so only another device's data needs a mark.
+	if d.isDeadLocked(reason) {
+		if slices.ContainsFunc(uses, func(u Use) bool { return u.data != nil && u.data.dev != d }) {
+			err := s.workErrorLocked(j, uses, reason)
+			d.runUnlocks(func() { markOutputsElsewhere(d, uses, err) })
 		}
-		s.ended = report.Errorf("the stream's context ended: %w", cause)
+		return reason
 	}
-	return s.ended
-}
-
-// step makes one journal entry. It needs the turn.
-func (s *core) step(ctx context.Context, j *job, uses []Use, issue func() error) error {
-	m, err := s.prepare(ctx, j, uses)
-	if err == nil {
-		err = retain(uses)
-	}
-	if err != nil {
-		if m != nil {
-			s.keep(m, 0, false)
-		}
-		return err
-	}
-	stamp := s.enter(j, uses)
-	err = s.issue(j, uses, stamp, m, issue)
-	if stamp {
-		s.catchUp()
+	err := s.workErrorLocked(j, uses, reason)
+	elsewhere := d.markOutputsLocked(uses, err)
+	s.workFailedLocked(err, s.issued+1)
+	if elsewhere {
+		d.runUnlocks(func() { markOutputsElsewhere(d, uses, err) })
 	}
 	return err
+}
+
+// failWithNoStream reports work for a nil stream to the device of its data, if it has any.
+func failWithNoStream(j *job, uses []Use) error {
+	for i := range uses {
+		if x := uses[i].data; x != nil {
+			err := &WorkError{Work: (&streamState{dev: x.dev}).describe(&j.work, 0, uses), Err: errNilStream}
+			markOutputsElsewhere(nil, uses, err)
+			x.dev.Record(err)
+			return err
+		}
+	}
+	return errNilStream
+}
+
+func (s *streamState) workErrorLocked(j *job, uses []Use, reason error) *WorkError {
+	err := &WorkError{Work: s.describe(&j.work, j.launch, uses), Err: reason}
+	switch e := reason.(type) { //nolint:errorlint // Only our own errors, unwrapped, mean a skip.
+	case *skip:
+		err.Skipped, err.Err = true, e.mark.root()
+	case *TimeoutError:
+		if s.ctx.Err() != nil { // The context ended a wait for room or for the queue lock.
+			err.Skipped, err.Err = true, s.contextEndedLocked()
+		}
+	default:
+		if reason == errContextEnded { //nolint:errorlint // It is ours, and never wrapped.
+			err.Skipped, err.Err = true, s.contextEndedLocked()
+		}
+	}
+	return err
+}
+
+func (s *streamState) contextEndedLocked() error {
+	if s.ctxEnded == nil {
+		cause := s.ctx.Err()
+		if given := context.Cause(s.ctx); given != cause { //nolint:errorlint // No method of an error may run under the lock.
+			cause = report.Errorf("%w: %w", cause, given)
+		}
+		s.ctxEnded = report.Errorf("the stream's context ended: %w", cause)
+	}
+	return s.ctxEnded
 }

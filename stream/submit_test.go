@@ -19,7 +19,7 @@ func TestAFailedSubmitNamesItsLine(t *testing.T) {
 	_, _, line, _ := runtime.Caller(0)
 	s.Submit(&stream.Work{Kind: stream.Kernel, Op: "kernel", Name: "gather", Label: "layer 3"}, fails)
 	assert.EqualError(t, s.sync(),
-		fmt.Sprintf(`kernel "gather" [layer 3], launch 1 on stream "decode", from stream/submit_test.go:%d: boom`, line+1))
+		fmt.Sprintf(`kernel "gather" ["layer 3"], launch 1 on stream "decode", from stream/submit_test.go:%d: boom`, line+1))
 }
 
 func TestAnIssueFunctionMayPanicExitOrBeNil(t *testing.T) {

@@ -5,54 +5,78 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 )
 
 // Sync waits for the work and callbacks queued so far. Then it drains the
 // stream's failures, and the device's unless it has a handler, into a
 // [*SyncError], or returns nil. If ctx ends first, Sync returns a [*TimeoutError]
-// and drains nothing. If a watched [Source] fails, it stops waiting.
+// and drains nothing.
+//
+// If [Stream.Fail] or a [Source] fails the work that it is waiting for, it stops waiting.
+// Every Sync that was waiting for work that failed returns that failure: one drains it,
+// and the others have it as their Result.
 func (s *Stream) Sync(ctx context.Context) error {
-	c := s.lock()
-	if c == nil {
+	if !s.valid() {
 		return errNilStream
 	}
+	defer beginSync(ctx)()
+	c := s.lock()
 	defer s.unlock()
-	if err := c.mayWait(ctx); err != nil {
+	if err := c.mayWaitLocked(ctx); err != nil {
 		return err
 	}
-	idle, callbacks := c.exclusive && c.done == c.issued, c.callbacks.queued
-	refusal := c.fence(ctx)
-	if timedOut(refusal) {
+	idle, b := c.exclusive && c.done == c.issued, c.barrierLocked()
+	refusal := c.fenceUnlocks(ctx)
+	if waitEnded(refusal) {
 		return refusal
 	}
-	if err := c.awaitAll(ctx, c.issued, callbacks); err != nil {
+	b.seq = c.issued
+	if err := b.awaitUnlocks(ctx); err != nil {
 		return err
 	}
 	if idle {
-		if err := c.dev.probe(); err != nil {
-			c.record(err)
+		if err := c.dev.probeUnlocks(); err != nil {
+			c.recordLocked(err)
 		}
 	}
-	if c.closed { // its failures have gone to the device, so this call cannot vouch for it
+	if c.closed { // Its failures have gone to the device, so this call cannot vouch for it.
 		refusal = &ClosedError{What: c.name()}
 	}
 	if refusal == nil {
 		refusal = c.lost
-	} else if !c.dev.isFatal(refusal) {
+	} else {
 		refusal = report.Errorf("sync %s: %w", c.name(), refusal)
 	}
-	return c.conclude(refusal, false)
+	return c.concludeLocked(SyncError{Result: refusal}, b.failure)
 }
 
-// timedOut reports whether a wait of ours gave err.
+// beginSync starts a synchronization point, before the lock is taken. A goroutine that was given
+// a callback's context counts as that callback until end is called, so that no wait of
+// its own waits for it.
+func beginSync(ctx context.Context) (end func()) {
+	bubble.Deliver()
+	if ctx != nil {
+		if cb := callbackOf(ctx); cb != nil {
+			return cb.stream.callbacks.jobs.Join(cb.number)
+		}
+	}
+	return func() {}
+}
+
+// timedOut reports whether a context ended a wait of ours with err.
 func timedOut(err error) bool {
-	_, ok := err.(*TimeoutError) //nolint:errorlint // a wrapped one is somebody else's
+	_, ok := err.(*TimeoutError) //nolint:errorlint // A wrapped one is somebody else's.
 	return ok
 }
 
-// mayWait refuses a synchronization point before it starts.
-func (s *core) mayWait(ctx context.Context) error {
+// waitEnded is timedOut, or a wait that was refused.
+func waitEnded(err error) bool { return timedOut(err) || err == errCycle } //nolint:errorlint // A wrapped one is somebody else's.
+
+// mayWaitLocked refuses a synchronization point before it starts.
+func (s *streamState) mayWaitLocked(ctx context.Context) error {
 	switch {
 	case ctx == nil:
 		return errNilContext
@@ -61,50 +85,78 @@ func (s *core) mayWait(ctx context.Context) error {
 	case s.closed:
 		return &ClosedError{What: s.name()}
 	case ctx.Err() != nil:
-		return s.timeout(ctx)
+		return s.timeoutLocked(ctx.Err())
 	}
 	return nil
 }
 
-// awaitAll waits for the work up to seq and the first n callbacks.
-func (s *core) awaitAll(ctx context.Context, seq, n uint64) error {
-	err := s.await(ctx, seq)
-	if errors.Is(err, errInterrupted) {
+// fenceUnlocks gives work that was put in a shared queue directly an entry to be waited for by.
+func (s *streamState) fenceUnlocks(ctx context.Context) error {
+	if s.exclusive {
 		return nil
 	}
-	if err == nil {
-		err = s.awaitCallbacks(ctx, n)
+	j := job{work: Work{Kind: Bookkeeping, Op: "work queued directly"}, fence: true}
+	return s.submitUnlocks(ctx, &j, nil, func() error { return nil })
+}
+
+// barrier is what a synchronization point waits for on one stream.
+type barrier struct {
+	listener
+	stream    *streamState
+	callbacks uint64
+	rounds    uint64 // This many rounds of sources had begun, so they do not count.
+	hasFailed bool   // The caller has a failure of its own to return.
+}
+
+func (s *streamState) barrierLocked() barrier {
+	return barrier{listener: s.listenLocked(s.issued), stream: s, callbacks: s.callbacks.queued, rounds: s.sources.begun}
+}
+
+// awaitUnlocks waits for the work, the callbacks and the sources, unless the work fails in a
+// way that may keep it from ending.
+func (b *barrier) awaitUnlocks(ctx context.Context) error {
+	s := b.stream
+	err := s.awaitUnlocks(ctx, b.seq, func() bool { return b.interruptedLocked() && (b.failure != nil || b.hasFailed) })
+	if err == nil && (s.done >= b.seq || s.dev.dead != nil) {
+		if err = s.awaitCallbacksUnlocks(ctx, b.callbacks); err == nil {
+			err = s.awaitRoundUnlocks(ctx, b.rounds)
+		}
 	}
-	if err != nil && s.dev.dead != nil {
-		return report.Join([]error{s.dev.dead, err})
+	b.interruptedLocked()
+	return s.dev.withFaultLocked(err)
+}
+
+// withFaultLocked adds the device's fatal error, if any, to that of a wait that gave up.
+func (d *Device) withFaultLocked(err error) error {
+	if err != nil && d.dead != nil {
+		return report.Join([]error{d.dead, err})
 	}
 	return err
 }
 
-// probe looks for a fault when no poll of our own would have found it.
-func (d *Device) probe() error {
-	if d.config.Probe == nil || d.unusable() != nil {
+// probeUnlocks looks for a fault when no poll of our own would have found it.
+func (d *Device) probeUnlocks() error {
+	if d.config.Probe == nil || d.dead != nil || d.closed {
 		return nil
 	}
-	d.busy()
-	defer d.idle()
-	if err := d.callBound(d.config.Probe); err != nil && d.dead == nil {
-		return report.Errorf("probe %s: %w", d.config.Name, err)
+	defer d.letGoLocked(d.holdLocked())
+	if err := d.callBoundUnlocks(d.config.Probe); err != nil && d.dead == nil {
+		return report.Errorf("probe %s: %w", d.name(), err)
 	}
 	return nil
 }
 
-// conclude drains, once the wait is over.
-func (s *core) conclude(result error, read bool) error {
+// concludeLocked drains, once the wait is over. heard is a late failure of the work that was waited for.
+func (s *streamState) concludeLocked(e SyncError, heard *WorkError) error {
 	d := s.dev
-	if len(d.sources) > 0 {
-		s.pollBound(d.pollSources)
-	}
-	e := SyncError{Result: result, Work: s.drain(), read: read}
-	if d.dead != nil {
+	e.Work = s.drainLocked()
+	switch {
+	case d.dead != nil:
 		e.Result = d.dead
-	} else if result != nil {
-		e.Work = without(e.Work, result)
+	case e.Result != nil:
+		e.Work = withoutCauseOf(e.Result, e.Work)
+	default:
+		e.Result = missed(heard, rootsOf(e.Work))
 	}
 	if d.config.Handler == nil {
 		e.Deferred = report.Split(d.errs.Drain())
@@ -112,14 +164,39 @@ func (s *core) conclude(result error, read bool) error {
 	return e.orNil()
 }
 
-// without removes the failures that result itself delivers.
-func without(errs []error, result error) []error {
-	var told *WorkError
-	if !errors.As(result, &told) {
+// rootsOf gives the causes of the failures of work among these lists.
+func rootsOf(lists ...[]error) (roots map[error]bool) {
+	for _, err := range slices.Concat(lists...) {
+		if work, ok := err.(*WorkError); ok { //nolint:errorlint // It is as it was recorded.
+			if roots == nil {
+				roots = map[error]bool{}
+			}
+			roots[work.root()] = true
+		}
+	}
+	return roots
+}
+
+// missed gives a failure that was heard of, unless its cause is among those that were drained.
+func missed(heard *WorkError, drained map[error]bool) error {
+	if heard == nil || drained[heard.root()] {
+		return nil
+	}
+	return heard
+}
+
+// withoutCauseOf removes the failures that result itself delivers.
+func withoutCauseOf(result error, errs []error) []error {
+	if marked, ok := result.(*MarkedError); ok { //nolint:errorlint // It is our own.
+		result = marked.Mark
+	}
+	told, ok := result.(*WorkError) //nolint:errorlint // It is our own.
+	if !ok {
 		return errs
 	}
 	return slices.DeleteFunc(errs, func(err error) bool {
-		return err == error(told) || err == told.root() //nolint:errorlint // identity
+		work, ok := err.(*WorkError)                                                                                 //nolint:errorlint // It is as it was recorded.
+		return err == told.root() || ok && (work == told || work.origin != nil && error(work.origin) == told.root()) //nolint:errorlint // These are identities.
 	})
 }
 
@@ -127,7 +204,7 @@ func (e SyncError) orNil() error {
 	if e.Result == nil && len(e.Work) == 0 && len(e.Deferred) == 0 {
 		return nil
 	}
-	kept := e // so that a clean sync does not allocate
+	kept := e // Only this copy escapes, so a clean sync does not allocate.
 	return &kept
 }
 
@@ -143,16 +220,16 @@ func (s *Stream) Poll() (idle bool, err error) {
 	defer s.unlock()
 	// Work queued directly shows only behind a new marker. One at a time is enough,
 	// and a second would keep a loop of polls from ever seeing the stream idle.
-	if !c.exclusive && !c.full(0) && !c.turn.taken && c.tracker.polled != c.issued+1 && c.unusable() == nil {
-		if err := c.fence(context.Background()); err != nil {
+	if !c.exclusive && !c.fullLocked(0) && !c.queue.taken() && c.polls.fenced != c.issued+1 && c.unusableLocked() == nil {
+		if err := c.fenceUnlocks(context.Background()); err != nil {
 			return false, err
 		}
-		c.tracker.polled = c.issued + 1
+		c.polls.fenced = c.issued + 1
 	}
-	if idle = c.reached(c.issued) && c.callbacks.queued == c.callbacks.finished; idle {
-		c.tracker.polled = 0
+	if idle = c.reachedUnlocks(c.issued) && c.callbacks.queued == c.callbacks.finished; idle {
+		c.polls.fenced = 0
 	}
-	return idle, c.unusable()
+	return idle, c.unusableLocked()
 }
 
 // Sync is a barrier for the whole device. It waits for the work and callbacks of
@@ -162,24 +239,26 @@ func (d *Device) Sync(ctx context.Context) error {
 	if err := d.mayWait(ctx); err != nil {
 		return err
 	}
+	defer beginSync(ctx)()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
-		return d.unusable()
+		return d.unusableLocked()
 	}
-	if err := d.awaitStreams(ctx); err != nil {
+	barriers, err := d.awaitStreamsUnlocks(ctx)
+	if err != nil {
 		return err
 	}
-	result := d.probe()
+	result := d.probeUnlocks()
 	for _, r := range d.managed {
-		if err := d.awaitReleases(ctx, r.Flush); err != nil {
+		if err := d.awaitReleasesUnlocks(ctx, r.Flush); err != nil {
 			return err
 		}
 	}
-	if err := d.awaitHandler(ctx); err != nil {
+	if err := d.awaitHandlerUnlocks(ctx); err != nil {
 		return err
 	}
-	return d.conclude(result)
+	return d.concludeLocked(SyncError{Result: result}, barriers)
 }
 
 func (d *Device) mayWait(ctx context.Context) error {
@@ -192,62 +271,65 @@ func (d *Device) mayWait(ctx context.Context) error {
 	return nil
 }
 
-func (d *Device) awaitStreams(ctx context.Context) error {
+func (d *Device) awaitStreamsUnlocks(ctx context.Context) ([]barrier, error) {
 	if err := ctx.Err(); err != nil {
-		return d.orPoisoned(&TimeoutError{For: d.config.Name, Err: err})
+		return nil, d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
 	}
-	type target struct{ seq, callbacks uint64 }
-	streams := d.sortedStreams()
-	targets := make([]target, len(streams))
+	streams := d.sortedStreamsLocked()
+	barriers := make([]barrier, len(streams))
+	for i, s := range streams {
+		barriers[i] = s.barrierLocked()
+	}
 	for i, s := range streams {
 		// A queue that refuses a marker has only our own work waited for.
-		if err := s.fence(ctx); timedOut(err) {
-			return err
+		if err := s.fenceUnlocks(ctx); timedOut(err) {
+			return nil, err
 		}
-		targets[i] = target{s.issued, s.callbacks.queued}
-	}
-	for i, s := range streams {
-		if err := s.awaitAll(ctx, targets[i].seq, targets[i].callbacks); err != nil {
-			return err
+		if !s.exclusive {
+			barriers[i].seq = s.issued
 		}
 	}
-	return nil
+	for i := range barriers {
+		if err := barriers[i].awaitUnlocks(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return barriers, nil
 }
 
-func (d *Device) orPoisoned(err error) error {
-	if d.dead != nil {
-		return report.Join([]error{d.dead, err})
-	}
-	return err
+func (d *Device) awaitReleasesUnlocks(ctx context.Context, await func(context.Context) error) (err error) {
+	d.runUnlocks(func() {
+		switch err = report.Call(func() error { return await(ctx) }); {
+		case errors.Is(err, wait.ErrCycle):
+			err = report.Errorf("wait for the releases of %s: %w", d.name(), errCycle)
+		case err != nil && ctx.Err() != nil:
+			err = &TimeoutError{For: d.name(), Err: err}
+		}
+	})
+	return d.withFaultLocked(err)
 }
 
-func (d *Device) awaitReleases(ctx context.Context, wait func(context.Context) error) (err error) {
-	d.unlocked(func() { err = wait(ctx) })
-	if err == nil {
-		return nil
-	}
-	if ctx.Err() != nil {
-		err = &TimeoutError{For: d.config.Name, Err: err}
-	}
-	return d.orPoisoned(err)
-}
-
-func (d *Device) conclude(result error) error {
-	if len(d.sources) > 0 && result == nil {
-		result = d.bound(d.pollSources)
-	}
-	e := SyncError{Result: result, barrier: true}
-	if d.dead != nil {
-		e.Result = d.dead
-	}
-	for _, s := range d.sortedStreams() {
-		if !s.bequeathed {
-			e.Work = append(e.Work, s.drain()...)
+// concludeLocked drains everything, once the wait for these barriers is over.
+func (d *Device) concludeLocked(e SyncError, barriers []barrier) error {
+	e.barrier = true
+	for _, s := range d.sortedStreamsLocked() {
+		if !s.failures.toDevice {
+			e.Work = append(e.Work, s.drainLocked()...)
 		}
 	}
 	if d.config.Handler == nil {
-		e.Deferred = report.Split(d.errs.Drain())
+		e.Deferred = append(e.Deferred, report.Split(d.errs.Drain())...)
 	}
 	e.Deferred = append(e.Deferred, report.Split(d.handler.failed.Drain())...)
+	if d.dead != nil {
+		e.Result = d.dead
+	}
+	drained := rootsOf(e.Work, e.Deferred)
+	for i := 0; i < len(barriers) && e.Result == nil; i++ {
+		// What a closed stream leaves goes to the handler alone, unless it cut this wait short.
+		if b := &barriers[i]; b.interrupted || !b.stream.failures.toDevice || d.config.Handler == nil {
+			e.Result = missed(b.failure, drained)
+		}
+	}
 	return e.orNil()
 }

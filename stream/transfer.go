@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -29,7 +28,7 @@ type heldPiece struct {
 	offset, n int64
 }
 
-func (h *heldPiece) drop() {
+func (h *heldPiece) dropLocked() {
 	if h == nil {
 		return
 	}
@@ -38,62 +37,70 @@ func (h *heldPiece) drop() {
 	}
 }
 
-// Write is [Stream.Submit] for a copy of the caller's memory to the device. It
-// calls issue for each piece of at most 4 MiB, in order and at least once; issue
-// copies those bytes to staging memory and queues their transfer. No other work
-// comes between the pieces. With 32 MiB staged, Write waits.
-func (s *Stream) Write(w *Work, bytes int64, issue func(offset, n int64) (Piece, error), uses ...Use) {
-	var j job
-	s.fill(&j.work, w, 0)
-	j.work.Kind = Copy
-	c := s.lock()
-	if c == nil {
-		_ = homeless(&j, uses) // recorded where there is a device to record it
-		return
-	}
-	defer s.unlock()
-	if err := c.transfer(c.ctx, &j, uses, bytes, issue, nil); err != nil {
-		_ = c.fail(&j, uses, err)
-	}
-}
+// issuePiece queues the transfer of n bytes at an offset, through staging memory.
+type issuePiece = func(offset, n int64) (Piece, error)
 
-// transfer issues the pieces in one turn, and calls issued after each.
-func (s *core) transfer(ctx context.Context, j *job, uses []Use, bytes int64, issue func(offset, n int64) (Piece, error), issued func() error) error {
+func checkTransfer(bytes int64, issue issuePiece) error {
 	if issue == nil {
 		return errNilFunc
 	}
 	if bytes < 0 {
 		return misuse("its length is negative: %d", bytes)
 	}
-	if err := s.begin(ctx, j); err != nil {
+	return nil
+}
+
+// issuePieceUnlocks makes the journal entry for the piece at this offset, which it leaves
+// in the job. The job keeps the queue lock.
+func (s *streamState) issuePieceUnlocks(ctx context.Context, j *job, uses []Use, offset, bytes int64, issue issuePiece) error {
+	n, isRead := min(pieceBytes, bytes-offset), j.point != nil
+	j.staged, j.piece = n, nil
+	if err := s.prepareUnlocks(ctx, j, uses); err != nil {
 		return err
 	}
-	defer s.endTurn()
+	return s.issueUnlocks(j, uses, func() error {
+		piece, err := issue(offset, n)
+		if piece == nil && err == nil && isRead && n > 0 {
+			return report.New("its issue function returned no piece")
+		}
+		if piece != nil {
+			if j.piece = (&heldPiece{Piece: piece, holders: 1, seq: s.issued + 1, offset: offset, n: n}); isRead {
+				j.piece.holders++
+			}
+		}
+		return err
+	})
+}
+
+// Write is [Stream.Submit] for a copy of the caller's memory to the device. It
+// calls issue for each piece of at most 4 MiB, in order and at least once; issue
+// copies those bytes to staging memory and queues their transfer. No other work
+// comes between the pieces. With 32 MiB staged, Write waits.
+func (s *Stream) Write(w *Work, bytes int64, issue func(offset, n int64) (Piece, error), uses ...Use) {
+	var j job
+	s.fill(&j.work, w)
+	j.work.Kind = Copy
+	c := s.lock()
+	if c == nil {
+		_ = failWithNoStream(&j, uses) // It is recorded if there is a device to record it.
+		return
+	}
+	defer s.unlock()
+	if err := c.writeUnlocks(&j, uses, bytes, issue); err != nil {
+		_ = c.failUnlocks(&j, uses, err)
+	}
+}
+
+func (s *streamState) writeUnlocks(j *job, uses []Use, bytes int64, issue issuePiece) error {
+	if err := checkTransfer(bytes, issue); err != nil {
+		return err
+	}
+	defer s.leaveQueueLocked(j)
 	for offset := int64(0); ; offset += pieceBytes {
-		n := min(pieceBytes, bytes-offset)
-		j.staged, j.piece = n, nil
-		err := s.step(ctx, j, uses, func() error {
-			piece, err := issue(offset, n)
-			if piece == nil && err == nil && issued != nil && n > 0 {
-				return report.New("its issue function returned no piece")
-			}
-			if piece != nil {
-				j.piece = &heldPiece{Piece: piece, holders: 1, offset: offset, n: n}
-				if issued != nil {
-					j.piece.holders++
-				}
-			}
-			return err
-		})
-		if issued != nil {
-			if failed := issued(); err == nil {
-				err = failed
-			}
-		}
-		if err != nil || offset+n == bytes {
+		if err := s.issuePieceUnlocks(s.ctx, j, uses, offset, bytes, issue); err != nil || bytes-offset <= pieceBytes {
 			return err
 		}
-		if offset == 0 { // only the first piece may clear a mark
+		if offset == 0 { // Only the first piece may clear a mark.
 			uses = slices.Clone(uses)
 			for i := range uses {
 				uses[i].mode &^= overwrites
@@ -106,7 +113,8 @@ func (s *core) transfer(ctx context.Context, j *job, uses []Use, bytes int64, is
 // memory. It calls issue for each piece of at most 4 MiB, in order and at least
 // once, to queue a transfer into staging memory; and, once that has ended, deliver
 // to copy the piece out. Both run on this goroutine, so nothing touches the
-// caller's memory after Read has returned.
+// caller's memory after Read has returned. Other work may come between the pieces
+// of a read of over 16 MiB, but work that writes what it reads waits for its last.
 //
 // It then waits and drains as [Stream.Sync] does. [ResultOK] tells whether the
 // bytes are good: whether the data was unmarked when Read was queued, and the
@@ -116,92 +124,93 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 ) error {
 	uses = readOnly(uses)
 	j := job{point: new(Point)}
-	s.fill(&j.work, w, 0)
+	s.fill(&j.work, w)
 	j.work.Kind = Copy
-	c := s.lock()
-	if c == nil {
+	if !s.valid() {
 		return errNilStream
 	}
-	defer s.unlock()
 	if deliver == nil {
 		issue = nil
 	}
-	if err := c.mayWait(ctx); err != nil {
+	defer beginSync(ctx)()
+	c := s.lock()
+	defer s.unlock()
+	if err := c.mayWaitLocked(ctx); err != nil {
 		return err
 	}
-	callbacks := c.callbacks.queued
-	result := c.read(ctx, &j, uses, bytes, issue, deliver)
-	if timedOut(result) {
+	b := c.barrierLocked()
+	result := c.readUnlocks(ctx, &j, uses, bytes, issue, deliver)
+	if waitEnded(result) {
 		return result
 	}
-	target := j.point.seq
-	if target == 0 { // nothing was queued
-		target = c.issued
+	if b.seq = j.point.seq; b.seq == 0 { // Nothing was queued.
+		b.seq = c.issued
 	}
-	if errors.Is(result, errInterrupted) {
-		result = j.point.status
-	} else if err := c.awaitAll(ctx, target, callbacks); err != nil {
+	b.hasFailed = result != nil
+	if err := b.awaitUnlocks(ctx); err != nil {
 		return err
 	}
-	switch reason := result.(type) { //nolint:errorlint // our own
+	switch reason := result.(type) { //nolint:errorlint // These are our own.
 	case nil:
 		result = j.point.status
 	case *skip:
 		result = &MarkedError{Data: reason.data.name(), Mark: reason.mark}
 	case *WorkError, *MarkedError, *PoisonedError:
 	default:
-		result = c.workError(&j, uses, reason)
+		result = c.workErrorLocked(&j, uses, reason)
 	}
-	return c.conclude(result, true)
+	return c.concludeLocked(SyncError{Result: result, read: true}, nil)
 }
 
-func (s *core) read(ctx context.Context, j *job, uses []Use, bytes int64, issue func(offset, n int64) (Piece, error),
-	deliver func(offset, n int64, p Piece),
-) error {
-	var inFlight []*heldPiece
-	s.dev.busy() // deliver reads staging memory after the work has ended
-	defer s.dev.idle()
-	defer func() {
-		for _, h := range inFlight {
-			h.drop()
-		}
-	}()
-	// collect delivers pieces until no more than keep are left.
-	collect := func(keep int) error {
-		for len(inFlight) > keep {
-			h := inFlight[0]
-			if j.point.status != nil { // it failed before this wait began
-				return errInterrupted
-			}
-			if err := s.await(ctx, h.seq); err != nil {
-				return err
-			}
-			if err := j.point.verdict(); err != nil {
-				return err
-			}
-			if err := s.dev.call(func() error { deliver(h.offset, h.n, h.Piece); return nil }); err != nil {
-				return err
-			}
-			inFlight = inFlight[1:]
-			h.drop()
-		}
-		return nil
-	}
-	err := s.transfer(ctx, j, uses, bytes, issue, func() error {
-		if j.piece != nil {
-			j.piece.seq = s.issued
-			inFlight = append(inFlight, j.piece)
-		}
-		if len(inFlight) <= readAhead {
-			return nil
-		}
-		if err := s.cover(); err != nil {
-			return err
-		}
-		return collect(readAhead)
-	})
-	if err != nil {
+func (s *streamState) readUnlocks(ctx context.Context, j *job, uses []Use, bytes int64, issue issuePiece, deliver func(offset, n int64, p Piece)) error {
+	if err := checkTransfer(bytes, issue); err != nil {
 		return err
 	}
-	return collect(0)
+	if bytes > readAhead*pieceBytes {
+		if err := s.giveWayUnlocks(ctx, uses); err != nil {
+			return err
+		}
+		j.long = new(longRead)
+	}
+	var inFlight []*heldPiece
+	defer s.dev.letGoLocked(s.dev.holdLocked()) // deliver reads staging memory after the work has ended.
+	defer func() {
+		s.leaveQueueLocked(j)
+		j.long.endLocked()
+		for _, h := range inFlight {
+			h.dropLocked()
+		}
+	}()
+	for offset, last := int64(0), false; !last; offset += pieceBytes {
+		last = bytes-offset <= pieceBytes
+		err := s.issuePieceUnlocks(ctx, j, uses, offset, bytes, issue)
+		if j.piece != nil {
+			inFlight = append(inFlight, j.piece)
+		}
+		if err != nil {
+			return err
+		}
+		if last {
+			j.long.endLocked()
+		}
+		for len(inFlight) > readAhead || last && len(inFlight) > 0 {
+			s.leaveQueueLocked(j)
+			if err := s.deliverUnlocks(ctx, j.point, inFlight[0], deliver); err != nil {
+				return err
+			}
+			inFlight[0].dropLocked()
+			inFlight = inFlight[1:]
+		}
+	}
+	return nil
+}
+
+func (s *streamState) deliverUnlocks(ctx context.Context, p *Point, h *heldPiece, deliver func(offset, n int64, p Piece)) error {
+	if err := s.awaitUnlocks(ctx, h.seq, func() bool { return p.status != nil }); err != nil {
+		return err
+	}
+	if err := p.verdictLocked(); err != nil {
+		return err
+	}
+	return s.dev.callUnlocks(func() error { deliver(h.offset, h.n, h.Piece); return nil })
 }

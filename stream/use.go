@@ -1,10 +1,12 @@
 package stream
 
+import "slices"
+
 // Use is something that a piece of work needs: [Data] that it reads or writes, or
 // a [Resource] that it holds. The zero Use is ignored.
 type Use struct {
 	data       *Data
-	resource   Resource // when there is no data
+	resource   Resource // It is set only when there is no data.
 	start, end int64
 	mode       mode
 }
@@ -12,11 +14,11 @@ type Use struct {
 type mode uint8
 
 const (
-	reads      mode = 1 << iota // a mark skips the work
-	writes                      // failure marks the range
-	overwrites                  // success clears the mark of each part that the range covers
-	allocates                   // failure marks the data for good
-	invalid                     // made from nil data, or with a range outside it
+	reads      mode = 1 << iota // A mark skips the work.
+	writes                      // Failure marks the range.
+	overwrites                  // Success clears the mark of each part that the range covers.
+	allocates                   // Failure marks the data for good.
+	invalid                     // It was made from nil data, or with a range outside the data.
 )
 
 // In is a use that reads the data.
@@ -52,12 +54,23 @@ func (u Use) Range(offset, bytes int64) Use {
 // Hold is a use that keeps r from being released until the work ends.
 func Hold(r Resource) Use { return Use{resource: r} }
 
-func (u *Use) parts() []part { return u.data.overlapping(u.start, u.end) }
+// partsLocked yields the parts that the use touches. An empty range touches the part that it lies in.
+func (u *Use) partsLocked(yield func(*part) bool) {
+	if u.data == nil {
+		return
+	}
+	for p := u.data.parts.at(u.start); yield(p) && p.next != nil && p.end < u.end; {
+		p = p.next
+	}
+}
 
-func (u *Use) covers(p *part) bool { return u.start <= p.start && p.end <= u.end }
+// replaces reports whether the use leaves nothing of what the part held.
+func (u *Use) replaces(p *part) bool {
+	return u.mode&overwrites != 0 && u.start <= p.start && p.end <= u.end
+}
 
-// check finds the mistakes in a use on device d.
-func (u *Use) check(d *Device) error {
+// checkLocked finds the mistakes in a use on device d.
+func (u *Use) checkLocked(d *Device) error {
 	x := u.data
 	switch {
 	case x == nil && u.mode&invalid != 0:
@@ -67,10 +80,10 @@ func (u *Use) check(d *Device) error {
 	case u.mode&invalid != 0:
 		return misuse("its range is outside %s", x.name())
 	case x.dev != d && x.dev.config.Name == d.config.Name:
-		return misuse("%s belongs to another device than the stream: %s was opened twice", x.name(), d.config.Name)
+		return misuse("%s belongs to another device than the stream: %s was opened twice", x.name(), d.name())
 	case x.dev != d:
-		return misuse("%s belongs to another device (%s) than the stream (%s)", x.name(), x.dev.config.Name, d.config.Name)
-	case x.sealed:
+		return misuse("%s belongs to another device (%s) than the stream (%s)", x.name(), x.dev.name(), d.name())
+	case x.freeing:
 		return u.closed()
 	case x.onHost > 0:
 		return misuse("%s is being accessed by the host", x.name())
@@ -85,107 +98,50 @@ func (u *Use) closed() error {
 	return &ClosedError{What: "a resource that it holds"}
 }
 
-// mark gives the mark that stops this use, if any.
-func (u *Use) mark() *WorkError {
-	if u.data == nil {
-		return nil
-	}
-	if u.data.ruined != nil || u.mode&reads == 0 {
-		return u.data.ruined
-	}
-	parts := u.parts()
-	for i := range parts {
-		if parts[i].mark != nil {
-			return parts[i].mark
+// conflictsLocked yields the unretired work that this use must come after. That is the
+// last writer, and also the readers if this use writes.
+func (u *Use) conflictsLocked(yield func(position) bool) {
+	for p := range u.partsLocked {
+		if p.writer.pendingLocked() && !yield(p.writer) {
+			return
 		}
-	}
-	return nil
-}
-
-func (u *Use) marked() error {
-	if mark := u.mark(); mark != nil {
-		return &MarkedError{Data: u.data.name(), Mark: mark}
-	}
-	return nil
-}
-
-// find gives an unfinished use that conflicts with this one and satisfies match.
-func (u *Use) find(match func(position) bool) (position, bool) {
-	if u.data != nil {
-		parts := u.parts()
-		for i := range parts {
-			if at, ok := parts[i].find(u.mode&writes != 0, match); ok {
-				return at, true
+		if u.mode&writes == 0 {
+			continue
+		}
+		if p.reader.pendingLocked() && !yield(p.reader) {
+			return
+		}
+		if len(p.readers.seqs) == 0 {
+			continue
+		}
+		for s, seq := range p.readers.seqs {
+			if at := (position{s, seq}); at.pendingLocked() && !yield(at) {
+				return
 			}
 		}
 	}
-	return position{}, false
 }
 
-// register makes the work at a position the data's latest reader or writer. A
+// registerLocked makes entry e, at this position, the data's latest reader or writer. A
 // writer replaces all that came before, because it was ordered after them.
-func (u *Use) register(at position, clock uint64) {
-	if u.data == nil {
-		return
-	}
-	parts := u.parts()
-	for i := range parts {
-		parts[i].register(u, at, clock)
-	}
-}
-
-func (p *part) register(u *Use, at position, clock uint64) {
-	switch {
-	case u.mode&writes != 0:
-		p.writer, p.reader, p.readers = at, position{}, nil
-		if u.mode&overwrites != 0 && u.covers(p) {
-			p.mark, p.cleanAt = nil, clock
+func (u *Use) registerLocked(at position, e *entry) {
+	for p := range u.partsLocked {
+		if w := p.writer; w.stream != at.stream && w.stream != nil && w.seq > w.stream.done {
+			if n := len(e.follows); n == 0 || e.follows[n-1] != w {
+				e.follows = append(e.follows, w)
+			}
+			w.addFollowerLocked(at.stream)
 		}
-	case p.reader.stream == at.stream:
-		p.reader.seq = at.seq
-	default:
-		p.read(at)
-	}
-}
-
-// spoil marks what the use should have written. It needs the lock of the data's
-// own device. A part that the work would have read keeps its earlier mark.
-func (u *Use) spoil(mark *WorkError) {
-	if u.mode&allocates != 0 {
-		u.data.ruined = mark
-	}
-	if u.start == u.end && u.data.options.Bytes > 0 { // it would have written nothing
-		return
-	}
-	parts := u.parts()
-	for i := range parts {
-		if parts[i].mark == nil || u.mode&reads == 0 {
-			parts[i].mark = mark
-		}
-	}
-}
-
-// spoil marks the outputs among uses, whichever device they are on. held is the
-// device whose lock the caller has, or nil.
-func spoil(held *Device, uses []Use, mark *WorkError) {
-	stray := func(u *Use) bool { return u.data != nil && u.mode&writes != 0 && u.data.dev != held }
-	// All of held's come first: once its lock is let go, others may read them.
-	for i := range uses {
-		if u := &uses[i]; u.data != nil && u.mode&writes != 0 && !stray(u) {
-			u.spoil(mark)
-		}
-	}
-	for i := range uses {
-		u := &uses[i]
-		elsewhere := func() {
-			u.data.dev.mu.Lock()
-			defer u.data.dev.mu.Unlock()
-			u.spoil(mark)
-		}
-		if stray(u) && held != nil {
-			held.unlocked(elsewhere)
-		} else if stray(u) {
-			elsewhere()
+		switch {
+		case u.mode&writes != 0:
+			p.writer, p.reader, p.readers = at, position{}, lastWork{}
+			if u.replaces(p) {
+				p.mark, p.cleanAt = nil, e.clock
+			}
+		case p.reader.stream == at.stream || !p.reader.pendingLocked():
+			p.reader = at
+		default:
+			p.readers.addLocked(at)
 		}
 	}
 }
@@ -197,30 +153,39 @@ func (u *Use) held() Resource {
 	return u.resource
 }
 
-func (u *Use) retain() bool {
+func (u *Use) retainLocked() bool {
 	r := u.held()
-	return (u.data == nil || !u.data.sealed) && (r == nil || r.Retain())
+	return (u.data == nil || !u.data.freeing) && (r == nil || r.Retain())
 }
 
-func (u *Use) release() {
+func (u *Use) releaseLocked() {
 	if r := u.held(); r != nil {
 		r.Release()
 	}
 }
 
-// retain holds all of uses, or none.
-func retain(uses []Use) error {
+// retainLocked holds all of uses, or none.
+func retainLocked(uses []Use) error {
 	for i := range uses {
-		if !uses[i].retain() {
-			release(uses[:i])
+		if !uses[i].retainLocked() {
+			releaseLocked(uses[:i])
 			return uses[i].closed()
 		}
 	}
 	return nil
 }
 
-func release(uses []Use) {
+func releaseLocked(uses []Use) {
 	for i := range uses {
-		uses[i].release()
+		uses[i].releaseLocked()
 	}
+}
+
+// readOnly copies uses for work that only looks at their marks.
+func readOnly(uses []Use) []Use {
+	uses = slices.Clone(uses)
+	for i := range uses {
+		uses[i].mode = uses[i].mode&invalid | reads
+	}
+	return uses
 }

@@ -51,7 +51,7 @@ type Entry struct {
 	Site            string   // "model/attention.go:88"; empty when blame is off
 }
 
-func (s *core) describe(w *Work, launch uint64, uses []Use) Entry {
+func (s *streamState) describe(w *Work, launch uint64, uses []Use) Entry {
 	e := Entry{
 		Op: w.Op, Name: w.Name, Label: w.Label, Stream: s.label, Launch: launch,
 		Blocks: w.Blocks, Threads: w.Threads,
@@ -75,10 +75,10 @@ func (e Entry) String() string {
 	var b strings.Builder
 	b.WriteString(report.Named(e.Op, e.Name))
 	if e.Launch == 0 && len(e.Buffers) > 0 {
-		b.WriteString(" of " + strings.Join(e.Buffers, " and "))
+		b.WriteString(" of " + report.Names(e.Buffers, " and "))
 	}
 	if e.Label != "" {
-		fmt.Fprintf(&b, " [%s]", e.Label)
+		fmt.Fprintf(&b, " [%q]", e.Label)
 	}
 	if e.Launch != 0 {
 		fmt.Fprintf(&b, ", launch %d", e.Launch)
@@ -87,7 +87,7 @@ func (e Entry) String() string {
 		fmt.Fprintf(&b, " on stream %q", e.Stream)
 	}
 	if e.Site != "" {
-		b.WriteString(", from " + e.Site)
+		b.WriteString(", from " + report.Plain(e.Site))
 	}
 	return b.String()
 }
@@ -99,7 +99,7 @@ func (e Entry) details() string {
 		parts = append(parts, fmt.Sprintf("grid %s, block %s", dims(e.Blocks), dims(e.Threads)))
 	}
 	if e.Launch != 0 && len(e.Buffers) > 0 {
-		parts = append(parts, "using "+strings.Join(e.Buffers, ", "))
+		parts = append(parts, "using "+report.Names(e.Buffers, ", "))
 	}
 	return strings.Join(parts, ", ")
 }

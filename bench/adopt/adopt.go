@@ -27,7 +27,7 @@ type GPU struct {
 // locked thread that has ctx current.
 func New(ctx cu.CUContext, s cu.Stream) (*GPU, error) {
 	bind := func() (func(), error) { return func() { _, _ = cu.PopCurrentCtx() }, cu.PushCurrentCtx(ctx) }
-	dev, err := stream.NewDevice(stream.Config{Bind: bind, Fatal: func(err error) bool {
+	dev, err := stream.NewDevice(stream.Config{Bind: bind, Sticky: true, FatalStops: true, Fatal: func(err error) bool {
 		return slices.ContainsFunc(fatal, func(code error) bool { return errors.Is(err, code) })
 	}})
 	if err != nil {

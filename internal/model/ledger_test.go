@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/stretchr/testify/require"
 
@@ -111,6 +112,15 @@ func (w *world) drained(at moment, q *queue, err error) *cuda.SyncError {
 		if d, owed := w.debts[nameOf(link)]; owed && owned(d) {
 			delete(w.debts, nameOf(link))
 			w.inResults++
+		}
+	}
+	// A bad read also speaks for its stream's work that the same late failure spoiled.
+	if cause := planted(""); errors.As(found.Result, &cause) {
+		for name, d := range w.debts {
+			if owned(d) && strings.HasSuffix(name, " after "+string(cause)) {
+				delete(w.debts, name)
+				w.inResults++
+			}
 		}
 	}
 

@@ -70,7 +70,7 @@ func public(all []pkg) []pkg {
 func allowed() map[string][]string {
 	sink := []string{"go.uber.org/atomic", "internal/report"}
 	generic := slices.Concat(sink, []string{"sink", "golang.org/x/sys/", "internal/bubble", "internal/site", "internal/wait", "internal/whoami"})
-	stream := slices.Concat(generic, []string{"internal/inside", "internal/steps"})
+	stream := slices.Concat(generic, []string{"internal/steps"})
 	loader := []string{"github.com/ebitengine/purego", "github.com/ebitengine/purego/", "golang.org/x/sys/", "internal/dl", "internal/report"}
 	cuda := slices.Concat(stream, loader, []string{
 		"finalizer", "stream", "stream/group",

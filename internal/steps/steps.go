@@ -1,6 +1,32 @@
 // Package steps is what package group needs of package stream, and users do not.
 package steps
 
+import "context"
+
+// Follower is a stream, as a group sees it.
+type Follower interface {
+	// Follow starts dividing the stream's work into steps. A stream has one Steps at a time.
+	//
+	// failed is called once, with the stream's first failure. It runs under the device's lock,
+	// so it may only cancel a context or start a goroutine.
+	//
+	// Once until has ended, the stream fails with its cause, as by Stream.Fail, before any more
+	// work is queued, taken as good or drained. The contexts of running callbacks then end, and
+	// the rest of an open step is skipped.
+	Follow(until context.Context, failed func(State)) (Steps, error)
+}
+
+// Door is embedded in stream.Progress. It gives that type no exported method.
+type Door struct{ follower Follower }
+
+// NewDoor makes a Door to a stream.
+func NewDoor(f Follower) Door { return Door{f} }
+
+func (d Door) open() Follower { return d.follower }
+
+// Open gives the stream behind a type that embeds a Door, or nil.
+func Open[T interface{ open() Follower }](door T) Follower { return door.open() }
+
 // Steps divides a stream's work into numbered steps, and keeps the stream's first
 // failure with its step, whoever drains the sink.
 type Steps interface {
@@ -8,10 +34,10 @@ type Steps interface {
 	Begin(step int)
 	// End closes the open step, so that work is no longer skipped.
 	End()
-	// State calls no backend, and consumes nothing.
+	// State calls no backend, and consumes nothing. It halts the stream if until has ended.
 	State() State
-	// Poll asks the device's sources if no work in flight is having them asked.
-	Poll()
+	// AskSources has the stream's sources asked, which an idle device does not do by itself.
+	AskSources()
 	// Stop leaves the stream as it was found.
 	Stop()
 }
@@ -25,6 +51,6 @@ type State struct {
 	// Suspect is true if Err is a fault that this stream's work may have caused.
 	Suspect bool
 
-	Busy  bool  // it has unfinished work or callbacks
-	Fatal error // the device's *PoisonedError, even if Err came first
+	Busy  bool  // It has unfinished work or callbacks.
+	Fatal error // This is the device's *PoisonedError, even if Err came first.
 }

@@ -27,10 +27,11 @@ type Error struct {
 	Suspects []int
 	Err      error
 
-	fault bool // it is a rank's device that is poisoned
+	fault bool // It is a rank's device that is poisoned.
 }
 
 func (e *Error) Error() string {
+	e = report.OrZero(e)
 	step := fmt.Sprintf("at step %d", e.Step)
 	if e.Step < 0 {
 		step = "before the first step"
@@ -40,7 +41,7 @@ func (e *Error) Error() string {
 	if e.fault {
 		remedy = "the group cannot be reset; " + report.See("group-failed")
 	}
-	switch timeout, timedOut := e.Err.(*TimeoutError); { //nolint:errorlint // only this group's own
+	switch timeout, timedOut := e.Err.(*TimeoutError); { //nolint:errorlint // Only this group's own counts.
 	case timedOut:
 		return fmt.Sprintf("group: %s: %s\n  load the state again, then call Reset; %s", what, timeout.describe(), report.See("group-timeout"))
 	case !e.fault:
@@ -51,18 +52,24 @@ func (e *Error) Error() string {
 	default:
 		what = fmt.Sprintf("%s share a device that failed %s or later, and any of them may have caused it", ranks(e.Suspects), step)
 	}
-	return fmt.Sprintf("group: %s: %v\n  %s", what, e.Err, remedy)
+	return report.Fit(e, fmt.Sprintf("group: %s: %v\n  %s", what, e.Err, remedy))
 }
 
 // errFailed keeps stream.ResultOK false even when the cause was only news to the
 // call that returned it.
 var errFailed = report.New("the group failed")
 
-func (e *Error) Unwrap() []error { return []error{e.Err, errFailed} }
+func (e *Error) Unwrap() []error {
+	if e == nil || e.Err == nil {
+		return []error{errFailed}
+	}
+	return []error{e.Err, errFailed}
+}
 
 // LogValue implements [slog.LogValuer].
 func (e *Error) LogValue() slog.Value {
-	return report.Log(e, slog.Int("rank", e.Rank), slog.Int("step", e.Step), slog.Any("suspects", e.Suspects), slog.Any("cause", e.Err))
+	e = report.OrZero(e)
+	return report.Log(e, slog.Int("rank", e.Rank), slog.Int("step", e.Step), slog.Any("cause", e.Err), slog.Any("suspects", e.Suspects))
 }
 
 // TimeoutError is a group's wait that reached its deadline or was cancelled.
@@ -70,7 +77,7 @@ type TimeoutError struct {
 	Busy []int // the ranks that had not finished
 	Err  error // the context's
 
-	limit time.Duration // 0 if the deadline was the context's
+	limit time.Duration // It is 0 if the deadline was the context's.
 }
 
 func (e *TimeoutError) Error() string {
@@ -78,7 +85,8 @@ func (e *TimeoutError) Error() string {
 }
 
 func (e *TimeoutError) describe() string {
-	text := e.Err.Error()
+	e = report.OrZero(e)
+	text := report.Text(e.Err)
 	if len(e.Busy) > 0 {
 		text += " with " + ranks(e.Busy) + " still busy"
 	}
@@ -91,10 +99,12 @@ func (e *TimeoutError) describe() string {
 	return fmt.Sprintf("%s (after %v; set %s or the context's deadline to wait longer)", text, e.limit, timeoutVariable)
 }
 
-func (e *TimeoutError) Unwrap() error { return e.Err }
+func (e *TimeoutError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
-func (e *TimeoutError) LogValue() slog.Value { return report.Log(e, slog.Any("busy", e.Busy)) }
+func (e *TimeoutError) LogValue() slog.Value {
+	return report.Log(e, slog.Any("busy", report.OrZero(e).Busy))
+}
 
 // PlacementError is a rank that has nowhere to run.
 type PlacementError struct {
@@ -104,25 +114,33 @@ type PlacementError struct {
 }
 
 func (e *PlacementError) Error() string {
+	e = report.OrZero(e)
 	text := fmt.Sprintf("group: place rank %d: %v", e.Rank, e.Err)
 	for ordinal, name := range e.Devices {
-		text += fmt.Sprintf("\n  device %d is %s", ordinal, name)
+		text += fmt.Sprintf("\n  device %d is %s", ordinal, report.Plain(name))
 	}
-	return text + "\n  " + report.See("placement")
+	return report.Fit(e, text+"\n  "+report.See("placement"))
 }
 
-func (e *PlacementError) Unwrap() error { return e.Err }
+func (e *PlacementError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *PlacementError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Int("rank", e.Rank), slog.Any("devices", e.Devices), slog.Any("cause", e.Err))
 }
 
+// mostRanks is how many ranks an error's text lists.
+const mostRanks = 32
+
 // ranks gives "rank 1" or "ranks 0, 1 and 3".
 func ranks(list []int) string {
-	names := make([]string, len(list))
-	for i, rank := range list {
-		names[i] = strconv.Itoa(rank)
+	var names []string
+	for _, rank := range list[:min(len(list), mostRanks)] {
+		names = append(names, strconv.Itoa(rank))
+	}
+	if more := len(list) - len(names); more > 0 {
+		names = append(names, strconv.Itoa(more)+" more")
 	}
 	last := len(names) - 1
 	if last == 0 {

@@ -49,7 +49,7 @@ var ways = map[string]way{
 		_ = r.ranks[rank].s.Sync(r.ctx)
 		return nil
 	}},
-	"source":   {text: "the link: the cause", queue: stalls, strike: func(_ *rig, k *rank) { k.broken.Store(true) }},
+	"source":   {text: `source "the link": the cause`, queue: stalls, strike: func(_ *rig, k *rank) { k.broken.Store(true) }},
 	"declared": {text: "the cause", queue: stalls, strike: func(_ *rig, k *rank) { k.s.Fail(errCause) }},
 	"drained": {text: "the cause", queue: stalls, strike: func(r *rig, k *rank) {
 		k.s.Fail(errCause)

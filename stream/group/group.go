@@ -11,13 +11,16 @@ package group
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -32,13 +35,13 @@ type Member interface {
 type Group[S Member] struct {
 	members []S
 	limit   time.Duration
-	turn    chan struct{}
+	turn    turn
 	state   *state
 }
 
 // state is what the cleanup of a Group needs, with no path back to it.
 type state struct {
-	mu     sync.Mutex // orders Close and the start of a run
+	mu     sync.Mutex // It orders Close and the start of a run.
 	closed atomic.Bool
 	run    atomic.Pointer[run]
 }
@@ -46,6 +49,7 @@ type state struct {
 var (
 	errNilGroup   = report.New("group: the group is nil or was not made by New")
 	errNilContext = report.New("group: the context is nil")
+	errCycle      = &stream.MisuseError{Reason: "group: it would wait for itself: the caller is a step, or a callback that the group is waiting for"}
 	errClosed     = &stream.ClosedError{What: "the group"}
 )
 
@@ -60,47 +64,44 @@ func New[S Member](members ...S) (*Group[S], error) {
 	if len(members) == 0 {
 		return nil, &PlacementError{Err: report.New("the list of streams is empty")}
 	}
-	g := &Group[S]{members: slices.Clone(members), limit: limit, turn: make(chan struct{}, 1), state: new(state)}
+	g := &Group[S]{members: slices.Clone(members), limit: limit, state: new(state)}
 	r, err := start(g.members)
 	if err != nil {
 		return nil, err
 	}
 	g.state.run.Store(r)
-	runtime.AddCleanup(g, (*state).close, g.state)
+	runtime.AddCleanup(g, bubble.Cleanup((*state).close), g.state)
 	return g, nil
 }
 
 func (g *Group[S]) valid() bool { return g != nil && g.state != nil }
 
 // enter takes the turn, which leave gives back.
-func (g *Group[S]) enter(ctx context.Context) (*run, wait, error) {
+func (g *Group[S]) enter(ctx context.Context) (*run, deadline, error) {
 	switch {
 	case !g.valid():
-		return nil, wait{}, errNilGroup
+		return nil, deadline{}, errNilGroup
 	case ctx == nil:
-		return nil, wait{}, errNilContext
+		return nil, deadline{}, errNilContext
 	}
-	w := newWait(ctx, g.limit)
-	select {
-	case g.turn <- struct{}{}:
-	default:
-		select {
-		case g.turn <- struct{}{}:
-		case <-w.Done():
-			defer w.cancel()
-			return nil, wait{}, w.timeout(g.state.run.Load().busy())
+	w := newDeadline(ctx, g.limit)
+	if err := g.turn.take(w); err != nil {
+		defer w.cancel()
+		if errors.Is(err, wait.ErrCycle) {
+			return nil, deadline{}, errCycle
 		}
+		return nil, deadline{}, w.timeout(g.state.run.Load().busy())
 	}
 	if g.state.closed.Load() {
 		g.leave(w)
-		return nil, wait{}, errClosed
+		return nil, deadline{}, errClosed
 	}
 	return g.state.run.Load(), w, nil
 }
 
-func (g *Group[S]) leave(w wait) {
+func (g *Group[S]) leave(w deadline) {
 	w.cancel()
-	<-g.turn
+	g.turn.giveBack()
 }
 
 // Step queues the step with this number, which is the caller's to choose and not
@@ -111,7 +112,7 @@ func (g *Group[S]) leave(w wait) {
 // An error or a panic from fn fails the group. So does the deadline, which is ctx's
 // or else the [Timeout], and the end of ctx. Once the group has failed, fn's context
 // ends, a wait for room in a full stream ends, and the rest of the step's work is
-// skipped. fn must not call Step, Sync or Reset.
+// skipped. If fn calls Step, Sync or Reset, that call fails with a *stream.MisuseError.
 func (g *Group[S]) Step(ctx context.Context, step int, fn func(ctx context.Context, rank int, s S) error) error {
 	r, w, err := g.enter(ctx)
 	if err != nil {

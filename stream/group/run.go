@@ -7,26 +7,26 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/inside"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/steps"
+	"github.com/gpusink/gpusink/internal/wait"
 )
 
-// tick is how often a busy group looks at the ranks whose own devices are idle,
-// and so are not being watched.
+// tick is how often a busy group asks the sources of ranks whose own devices are idle.
 const tick = 5 * time.Millisecond
 
 // run is a group from New or Reset up to its first failure. The streams refer to
 // it, so it must not refer to their handles.
 type run struct {
-	failed context.Context // ends with the failure as its cause
-	cancel context.CancelCauseFunc
+	// failed ends with the failure as its cause. Each rank looks at it before it takes more
+	// work, so state that is loaded after anybody has seen the failure is not marked too.
+	failed  context.Context
+	cancel  context.CancelCauseFunc
+	faulted atomic.Bool // A rank's device is poisoned, and the rank to blame is still to be chosen.
 
-	// mu is held while the failure spreads, so whoever sees it set finds every rank
-	// halted, and can load its state without having that marked too.
 	mu       sync.Mutex
-	ranks    []steps.Steps // fixed once start returns
-	failure  *Error
+	ranks    []steps.Steps // This is fixed once start returns.
+	failure  *Error        // It is set once every rank is halted.
 	stopped  bool
 	watching bool
 	stepping bool
@@ -39,12 +39,12 @@ func start[S Member](members []S) (*run, error) {
 	defer r.mu.Unlock()
 	for rank, member := range members {
 		var followed steps.Steps
-		err := report.Call(func() (err error) { // a nil interface panics
-			s := inside.Of(member.Progress())
+		err := report.Call(func() (err error) { // A nil interface panics.
+			s := steps.Open(member.Progress())
 			if s == nil {
 				return report.New("the stream is nil or was not made by a device")
 			}
-			followed, err = s.Follow(r.failed, func() { r.fail(rank, -1, nil) })
+			followed, err = s.Follow(r.failed, func(state steps.State) { r.rankFailed(rank, state) })
 			return err
 		})
 		if err != nil {
@@ -69,51 +69,67 @@ func (r *run) stopLocked() {
 	}
 }
 
-// fail fails the group, unless it has failed already. What the rank's stream knows
-// comes before the given step and cause, which may be only an echo of it.
-func (r *run) fail(rank, step int, cause error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.failure != nil || r.stopped {
+// rankFailed runs under the lock of the rank's device, so it leaves the other ranks to a goroutine.
+func (r *run) rankFailed(rank int, state steps.State) {
+	if r.faulted.Load() || r.failed.Err() != nil {
 		return
 	}
-	r.failure = &Error{Rank: rank, Step: step, Err: cause}
-	if state := r.ranks[rank].State(); state.Err != nil {
-		r.failure.Step, r.failure.Err = state.Step, state.Err
-		if state.Err == state.Fatal { //nolint:errorlint // identity
-			r.blame(state.Fatal)
-		}
+	if state.Fatal != nil {
+		r.faulted.Store(true)
+	} else {
+		r.cancel(&Error{Rank: rank, Step: state.Step, Err: state.Err})
 	}
-	r.cancel(r.failure)
-	for _, steps := range r.ranks {
-		steps.State() // halts it
+	go r.check()
+}
+
+// fail fails the group, unless it has failed already. What a rank's stream knows
+// comes before the given step and cause, which may be only an echo of it.
+func (r *run) fail(rank, step int, cause error) {
+	if r.check() == nil {
+		r.cancel(&Error{Rank: rank, Step: step, Err: cause})
+		r.check()
 	}
 }
 
-// blame chooses among the ranks that share a dead device.
-func (r *run) blame(fault error) {
-	e := r.failure
-	e.fault = true
+// check gives the group's failure, once it has halted every rank.
+func (r *run) check() *Error {
+	if !r.faulted.Load() && r.failed.Err() == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.failure != nil || r.stopped {
+		return r.failure
+	}
+	if r.failed.Err() == nil {
+		r.cancel(r.blame())
+	}
+	for _, steps := range r.ranks {
+		steps.State() // This halts it.
+	}
+	r.failure = context.Cause(r.failed).(*Error) //nolint:errorlint // Nothing else cancels it.
+	return r.failure
+}
+
+// blame chooses among the ranks that share the first dead device.
+func (r *run) blame() *Error {
+	var e *Error
 	for rank, steps := range r.ranks {
-		if state := steps.State(); state.Suspect && state.Err == fault { //nolint:errorlint // identity
+		state := steps.State()
+		if state.Fatal == nil || state.Err != state.Fatal { //nolint:errorlint // A device has only one.
+			continue
+		}
+		if e == nil {
+			e = &Error{Rank: rank, Step: state.Step, Err: state.Fatal, fault: true}
+		}
+		if state.Suspect && state.Err == e.Err { //nolint:errorlint // A device has only one.
 			if len(e.Suspects) == 0 || state.Step < e.Step {
 				e.Rank, e.Step = rank, state.Step
 			}
 			e.Suspects = append(e.Suspects, rank)
 		}
 	}
-}
-
-// check looks at every rank, and gives the group's failure.
-func (r *run) check() *Error {
-	for rank, steps := range r.ranks {
-		if steps.State().Err != nil {
-			r.fail(rank, -1, nil)
-		}
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.failure
+	return e
 }
 
 func (r *run) busy() (busy []int) {
@@ -125,14 +141,14 @@ func (r *run) busy() (busy []int) {
 	return busy
 }
 
-// poisoned gives the fatal error of the first rank that has one.
-func (r *run) poisoned() (rank int, fatal error) {
+// poisoned refuses a reset if any rank has a fatal error.
+func (r *run) poisoned() error {
 	for rank, steps := range r.ranks {
 		if fatal := steps.State().Fatal; fatal != nil {
-			return rank, fatal
+			return report.Errorf("a fatal device error cannot be reset, and rank %d has one: %w", rank, fatal)
 		}
 	}
-	return 0, nil
+	return nil
 }
 
 // watch makes sure that failures are looked for until the group is idle.
@@ -150,17 +166,16 @@ func (r *run) monitor() {
 	for again := true; again; {
 		time.Sleep(tick)
 		for _, steps := range r.ranks {
-			steps.Poll()
+			steps.AskSources()
 		}
 		r.mu.Lock()
 		again = r.failure == nil && !r.stopped && (r.stepping || len(r.busy()) > 0)
 		r.watching = again
 		r.mu.Unlock()
-		_ = r.check() // kept for the next call
 	}
 }
 
-func (r *run) step(w wait, step int, fn func(context.Context, int) error) error {
+func (r *run) step(w deadline, step int, fn func(context.Context, int) error) error {
 	for _, steps := range r.ranks {
 		steps.Begin(step)
 	}
@@ -173,9 +188,15 @@ func (r *run) step(w wait, step int, fn func(context.Context, int) error) error 
 	defer cancel(nil)
 	returned := make([]atomic.Bool, len(r.ranks))
 	done := make(chan error, len(r.ranks))
+	var running wait.Jobs
+	waited, _ := wait.Commit(running.All()) // Nothing is running yet, so this closes no cycle.
+	defer waited()
 	for rank := range r.ranks {
-		go report.Guard(func() error { return fn(ctx, rank) }, func(err error, _ bool) {
-			if err != nil || r.ranks[rank].State().Err != nil {
+		go report.Guard(func() error {
+			defer running.Stop(running.Enter())
+			return fn(ctx, rank)
+		}, func(err error, _ bool) {
+			if err != nil {
 				r.fail(rank, step, err)
 			}
 			returned[rank].Store(true)
@@ -187,7 +208,10 @@ func (r *run) step(w wait, step int, fn func(context.Context, int) error) error 
 		select {
 		case err := <-done:
 			// An answer to the end of fn's context is no news.
-			if left--; err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
+			if left--; ctx.Err() != nil {
+				err = report.Without(err, func(err error) bool { return errors.Is(err, context.Canceled) })
+			}
+			if err != nil {
 				found.work = append(found.work, err)
 			}
 		case <-failed:
@@ -202,7 +226,7 @@ func (r *run) step(w wait, step int, fn func(context.Context, int) error) error 
 	for _, steps := range r.ranks {
 		steps.End()
 	}
-	if failure == nil { // so fn failed, if at all, on a closed group
+	if failure == nil { // So fn failed, if at all, on a closed group.
 		return found.besides(nil)
 	}
 	found.dropEchoes(failure)
@@ -210,7 +234,7 @@ func (r *run) step(w wait, step int, fn func(context.Context, int) error) error 
 }
 
 // expire fails the group at the rank that is furthest behind, if any is busy.
-func (r *run) expire(w wait, queuing func(rank int) bool) {
+func (r *run) expire(w deadline, queuing func(rank int) bool) {
 	if r.check() != nil {
 		return
 	}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -34,7 +35,7 @@ func (g *Group[S]) Sync(ctx context.Context) error {
 	var found drained
 	var timeout error
 	for rank, member := range g.members {
-		err := member.Sync(waiting)
+		err := syncRank(waiting, member)
 		if gaveUp(err) {
 			if errors.Is(w.Err(), context.DeadlineExceeded) {
 				r.expire(w, func(int) bool { return false })
@@ -88,30 +89,30 @@ func (g *Group[S]) Reset(ctx context.Context) error {
 }
 
 // settle waits until every rank is idle and drained.
-func (g *Group[S]) settle(r *run, w wait, found *drained) error {
-	dead := func() error {
-		rank, fatal := r.poisoned()
-		if fatal == nil {
-			return nil
-		}
-		return report.Errorf("a fatal device error cannot be reset, and rank %d has one: %w", rank, fatal)
+func (g *Group[S]) settle(r *run, w deadline, found *drained) error {
+	if err := r.poisoned(); err != nil {
+		return err
 	}
 	for rank, member := range g.members {
-		for busy := true; busy; busy = r.ranks[rank].State().Busy { // a failure cuts a Sync short
-			if err := dead(); err != nil {
-				return err
-			}
-			err := member.Sync(w)
+		for busy := true; busy; busy = r.ranks[rank].State().Busy { // A failure cuts a Sync short.
+			err := syncRank(w, member)
 			if gaveUp(err) {
 				return w.timeout(r.busy())
 			}
 			_ = found.add(err)
-			if result := resultOf(err); result != nil && dead() == nil {
-				return report.Errorf("rank %d: %w", rank, result)
+			switch result := resultOf(err); result.(type) { //nolint:errorlint // Only the outermost counts.
+			case nil, *stream.WorkError: // Another call has drained that.
+			default:
+				return cmp.Or(r.poisoned(), report.Errorf("rank %d: %w", rank, result))
 			}
 		}
 	}
-	return dead()
+	return r.poisoned()
+}
+
+// syncRank guards against a Member of the user's own.
+func syncRank(ctx context.Context, member Member) error {
+	return report.Call(func() error { return member.Sync(ctx) })
 }
 
 // restart replaces a run. If that fails, the old one still has the failure.
@@ -130,13 +131,13 @@ func (g *Group[S]) restart(old *run) error {
 }
 
 func gaveUp(err error) bool {
-	_, timedOut := err.(*stream.TimeoutError) //nolint:errorlint // a drained one is a failure of work
+	_, timedOut := err.(*stream.TimeoutError) //nolint:errorlint // A drained one is a failure of work.
 	return timedOut
 }
 
 // resultOf gives the reason that a stream's Sync could not do its job.
 func resultOf(err error) error {
-	if synced, ok := err.(*stream.SyncError); ok { //nolint:errorlint // only the outermost
+	if synced, ok := err.(*stream.SyncError); ok { //nolint:errorlint // Only the outermost counts.
 		return synced.Result
 	}
 	return err
@@ -148,7 +149,7 @@ type drained struct{ work, deferred []error }
 // add keeps what a Sync drained, and gives what of it fails the rank.
 func (d *drained) add(err error) (cause error) {
 	cause = resultOf(err)
-	if synced, ok := err.(*stream.SyncError); ok { //nolint:errorlint // only the outermost
+	if synced, ok := err.(*stream.SyncError); ok { //nolint:errorlint // Only the outermost counts.
 		d.work, d.deferred = append(d.work, synced.Work...), append(d.deferred, synced.Deferred...)
 		if cause == nil && len(synced.Work) > 0 {
 			cause = synced.Work[0]
@@ -157,13 +158,25 @@ func (d *drained) add(err error) (cause error) {
 	return cause
 }
 
+// dropEchoes removes what only repeats the group's failure. A user's own error that is
+// joined to such an echo stays.
 func (d *drained) dropEchoes(failure *Error) {
-	known := causes(nil, failure)
+	known := map[error]bool{}
+	for _, cause := range causes(nil, failure) {
+		known[cause] = true
+	}
 	anonymous := len(causes(nil, failure.Err)) == 0
-	d.work = slices.DeleteFunc(d.work, func(err error) bool {
+	echoes := func(err error) bool {
 		return anonymous && errors.Is(err, failure.Err) ||
-			slices.ContainsFunc(causes(nil, err), func(cause error) bool { return slices.Contains(known, cause) })
-	})
+			slices.ContainsFunc(causes(nil, err), func(cause error) bool { return known[cause] })
+	}
+	var kept []error
+	for _, err := range d.work {
+		if rest := report.Without(err, echoes); rest != nil && rest != errFailed { //nolint:errorlint // It is ours.
+			kept = append(kept, rest)
+		}
+	}
+	d.work = kept
 }
 
 // besides gives result, with all that was drained.
@@ -181,13 +194,13 @@ func (d *drained) besides(result error) error {
 // causes lists the errors in a tree that have an identity. errors.Is would not do:
 // it also matches an unrelated failure that has the same code.
 func causes(list []error, err error) []error {
-	if err == nil || err == errFailed || err == context.Canceled { //nolint:errorlint // shared by unrelated failures
+	if err == nil || err == errFailed || err == context.Canceled { //nolint:errorlint // Unrelated failures share these.
 		return list
 	}
 	if reflect.TypeOf(err).Kind() == reflect.Pointer {
 		list = append(list, err)
 	}
-	switch e := err.(type) { //nolint:errorlint // one level at a time
+	switch e := err.(type) { //nolint:errorlint // This goes one level at a time.
 	case interface{ Unwrap() error }:
 		return causes(list, e.Unwrap())
 	case interface{ Unwrap() []error }:

@@ -33,22 +33,22 @@ func Timeout() (time.Duration, error) {
 	return limit, nil
 }
 
-// wait is the context of one call, with the deadline that applies to it.
-type wait struct {
+// deadline is the context of one call, which ends when that call has waited too long.
+type deadline struct {
 	context.Context
 	cancel context.CancelFunc
-	limit  time.Duration // 0 if the deadline is the caller's
+	limit  time.Duration // It is 0 if the deadline is the caller's.
 }
 
-func newWait(ctx context.Context, limit time.Duration) wait {
+func newDeadline(ctx context.Context, limit time.Duration) deadline {
 	if _, has := ctx.Deadline(); has {
 		ctx, cancel := context.WithCancel(ctx)
-		return wait{ctx, cancel, 0}
+		return deadline{ctx, cancel, 0}
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
-	return wait{ctx, cancel, limit}
+	return deadline{ctx, cancel, limit}
 }
 
-func (w wait) timeout(busy []int) *TimeoutError {
+func (w deadline) timeout(busy []int) *TimeoutError {
 	return &TimeoutError{Busy: busy, Err: w.Err(), limit: w.limit}
 }

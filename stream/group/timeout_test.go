@@ -80,8 +80,14 @@ func TestCancellingASyncLeavesTheGroupSound(t *testing.T) {
 	assert.NoError(t, r.g.Sync(r.ctx))
 }
 
-func TestASyncFromInsideAStepTimesOut(t *testing.T) {
+func TestACallFromInsideAStepIsRefused(t *testing.T) {
 	r := newRig(t, []int{0})
-	err := r.step(0, func(int) error { return r.g.Sync(r.soon()) })
-	assert.ErrorIs(t, failedAt(t, err, 0, 0), context.DeadlineExceeded)
+	var misuse *cuda.MisuseError
+	require.NoError(t, r.step(0, func(int) error {
+		assert.ErrorAs(t, r.g.Sync(r.ctx), &misuse)
+		assert.ErrorAs(t, r.g.Reset(r.ctx), &misuse)
+		assert.ErrorAs(t, r.step(1, func(int) error { return errCause }), &misuse)
+		return nil
+	}))
+	assert.NoError(t, r.g.Sync(r.ctx), "a refused call changes nothing")
 }

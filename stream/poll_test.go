@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,7 +27,7 @@ func TestOneFailureToFollowIsReportedAndHarmsNothing(t *testing.T) {
 				before := r.Stats().Errors.Recorded
 				s.launch("set", func() { x.value = 1 }, x.Out())
 				err := s.sync()
-				// If the watcher's poll is the one that fails, Sync may return before it is recorded.
+				// If the poller's poll is the one that fails, Sync may return before it is recorded.
 				r.until(func() bool { return r.Stats().Errors.Recorded > before }, name)
 				err = errors.Join(err, s.sync())
 				assert.ErrorIs(t, err, errBoom, name)
@@ -42,7 +43,7 @@ func TestOneFailureToFollowIsReportedAndHarmsNothing(t *testing.T) {
 func TestEndlessFailuresLeakAndSaySo(t *testing.T) {
 	for name, calls := range tracking {
 		t.Run(name, func(t *testing.T) {
-			everyMode(t, func(t *testing.T, r *rig) {
+			everyModeInABubble(t, func(t *testing.T, r *rig) {
 				s, x, managed := r.lane("s"), r.cell("x"), new(releaser)
 				r.Manage(managed)
 				r.on(fails, calls...)
@@ -67,7 +68,7 @@ func TestEndlessFailuresLeakAndSaySo(t *testing.T) {
 func TestEndlessFailuresDoNotHangAFullStream(t *testing.T) {
 	for name, calls := range tracking {
 		t.Run(name, func(t *testing.T) {
-			everyMode(t, func(t *testing.T, r *rig) {
+			everyModeInABubble(t, func(t *testing.T, r *rig) {
 				s := r.laneWith(stream.Options{Context: r.ctx})
 				r.on(fails, calls...)
 				s.block()
@@ -82,7 +83,7 @@ func TestEndlessFailuresDoNotHangAFullStream(t *testing.T) {
 
 func TestIdleAndMarkersStandInForEachOther(t *testing.T) {
 	for _, broken := range []string{"Idle", "Place"} {
-		inModes(t, func(m mode) bool { return m.full && m.exclusive }, func(t *testing.T, r *rig) {
+		inModes(t, func(m mode) bool { return m.full && m.exclusive && m.sticky }, func(t *testing.T, r *rig) {
 			s, x := r.lane("s"), r.cell("x")
 			r.on(fails, broken)
 			for range 300 {
@@ -140,14 +141,16 @@ func TestPollsAndTeardownAreBound(t *testing.T) {
 
 func TestABindThatAlwaysFailsDoesNotHang(t *testing.T) {
 	for _, bind := range []func() error{fails, panics} {
-		r := newRig(t, basic, stream.Config{Bind: func() (func(), error) { return nil, bind() }})
-		s := r.lane("s")
-		s.launch("k", nothing)
-		assert.ErrorContains(t, s.sync(), "leaked")
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, basic, stream.Config{Bind: func() (func(), error) { return nil, bind() }})
+			s := r.lane("s")
+			s.launch("k", nothing)
+			assert.ErrorContains(t, s.sync(), "leaked")
+		})
 	}
 }
 
-// It would end the process from the watcher's goroutine.
+// It would end the process from the poller's goroutine.
 func TestAPanicInUnbindIsAnError(t *testing.T) {
 	isolate.Run(t, func() {
 		r := newRig(t, basic, stream.Config{Bind: func() (func(), error) { return func() { panic(errBoom) }, nil }})
@@ -167,7 +170,7 @@ func TestAPanicInOneCloseSkipsNoOther(t *testing.T) {
 	assert.Equal(t, 1, r.count("Close"))
 }
 
-func TestAWatcherOfManyStreamsServesWaitersAndNoticesAFault(t *testing.T) {
+func TestAPollerOfManyStreamsServesWaitersAndNoticesAFault(t *testing.T) {
 	const streams = 300
 	r := newRig(t, complete, stream.Config{})
 	running, _ := r.gate()

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -13,9 +11,8 @@ import (
 
 const (
 	blameVariable = "GPUSINK_BLAME"
-	// stampEvery bounds a stream's suspects. A stamp after every launch would cost
-	// a 20 µs kernel 9%; after every 16th, 0.6%.
-	stampEvery = 16
+	// verdictBytes leaves room for the cause, the remedy and a caller's own words.
+	verdictBytes = 2400
 )
 
 func blameFromEnvironment() (bool, error) {
@@ -48,11 +45,12 @@ type PoisonedError struct {
 }
 
 func (e *PoisonedError) Error() string {
-	lines := append([]string{fmt.Sprintf("%s is poisoned: %v", e.Device, e.Err)}, e.verdict()...)
+	e = report.OrZero(e)
+	lines := append([]string{fmt.Sprintf("%s is poisoned: %v", report.Plain(e.Device), e.Err)}, report.First(e.verdict(), verdictBytes)...)
 	if e.remedy != "" {
 		lines = append(lines, e.remedy)
 	}
-	return strings.Join(lines, "\n  ")
+	return report.Fit(e, strings.Join(lines, "\n  "))
 }
 
 func (e *PoisonedError) verdict() []string {
@@ -112,49 +110,11 @@ func (e Entry) repeatedBy(later Entry, distance int) bool {
 		later.Name == e.Name && later.Label == e.Label && later.Site == e.Site
 }
 
-func (e *PoisonedError) Unwrap() error { return e.Err }
+func (e *PoisonedError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *PoisonedError) LogValue() slog.Value {
-	suspects := make([]slog.Attr, len(e.Suspects))
-	for i, s := range e.Suspects {
-		suspects[i] = slog.Any(strconv.Itoa(i), s)
-	}
+	e = report.OrZero(e)
 	return report.Log(e, slog.String("device", e.Device), slog.Any("cause", e.Err), slog.Bool("likely", e.Likely),
-		slog.Attr{Key: "suspects", Value: slog.GroupValue(suspects...)})
-}
-
-// accuse fills in the suspects. Streams with launches come before those with
-// only copies.
-func (d *Device) accuse(e *PoisonedError) {
-	var copiesOnly []Entry
-	launching := 0
-	for _, s := range d.sortedStreams() {
-		if suspects := s.suspects(); len(suspects) > 0 && suspects[0].Launch != 0 {
-			e.Suspects = append(e.Suspects, suspects...)
-			launching++
-		} else {
-			copiesOnly = append(copiesOnly, suspects...)
-		}
-	}
-	e.Suspects, e.Likely = append(e.Suspects, copiesOnly...), launching == 1
-}
-
-// suspects gives the work from the last confirmed position up to the next stamp,
-// which the stream did not reach. Launches come first, in order.
-func (s *core) suspects() []Entry {
-	first, failed := s.stampedEntries()
-	var launches, copies []Entry
-	for i := first; i < s.journal.len(); i++ {
-		e := s.journal.at(i)
-		if e.suspect && e.work.Kind.launches() {
-			launches = append(launches, s.describeEntry(e))
-		} else if e.suspect {
-			copies = append(copies, s.describeEntry(e))
-		}
-		if e.stamped && failed == nil {
-			break
-		}
-	}
-	return slices.Concat(launches, copies)
+		report.List("suspects", e.Suspects))
 }

@@ -1,0 +1,181 @@
+package stream
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+// outcome is an error from foreign code, taken apart without the lock. Both parts are nil
+// if the code succeeded.
+type outcome struct {
+	fatal error // This is the cause that kills the device.
+	own   error // This is the rest, which has to be delivered whether or not the device dies.
+}
+
+func (o outcome) failed() bool { return o.fatal != nil || o.own != nil }
+
+// sort takes an error that has been through report.Safe.
+func (d *Device) sort(err error) outcome {
+	if err == nil {
+		return outcome{}
+	}
+	o := outcome{own: err}
+	if failed := report.Call(func() error {
+		if d.isFatal(err) {
+			o = outcome{fatal: d.fatalCause(err), own: report.Without(err, d.isFatal)}
+		}
+		return nil
+	}); failed != nil {
+		o.own = report.Errorf("%w (Config.Fatal could not judge this: %w)", err, failed)
+	}
+	return o
+}
+
+func (d *Device) isFatal(err error) bool {
+	if err == nil {
+		return false
+	}
+	// Another device's death is an ordinary failure here, whatever Config.Fatal makes of its cause.
+	if _, poisoned := err.(*PoisonedError); poisoned { //nolint:errorlint // This goes one level at a time.
+		return err == d.fatal.Err() //nolint:errorlint // A device has only one.
+	}
+	if errors.As(err, new(*PoisonedError)) {
+		return slices.ContainsFunc(report.Causes(err), d.isFatal)
+	}
+	return d.config.Fatal != nil && d.config.Fatal(err)
+}
+
+// fatalCause drops the context around a fault, since the call that saw it first did not cause it.
+func (d *Device) fatalCause(err error) error {
+	causes := report.Causes(err)
+	if i := slices.IndexFunc(causes, d.isFatal); i >= 0 {
+		return d.fatalCause(causes[i])
+	}
+	return err
+}
+
+// Check is for an error that has a caller. If err is fatal, Check poisons the
+// device and returns its [*PoisonedError], joined to any other failure that err
+// held. Otherwise it returns err.
+func (d *Device) Check(err error) error {
+	if !d.valid() {
+		return err
+	}
+	o := d.sort(report.Safe(err))
+	if o.fatal == nil {
+		return o.own
+	}
+	if d.poison(o.fatal); o.own == nil {
+		return d.fatal.Err()
+	}
+	return report.Join([]error{d.fatal.Err(), o.own})
+}
+
+// Record takes a failure with no owner, for the next synchronization point or
+// the handler. A fatal error poisons the device instead, and its echoes are
+// dropped. Record never waits for the device, so it is safe in a finalizer and
+// on a driver's thread.
+func (d *Device) Record(err error) {
+	if !d.valid() {
+		return
+	}
+	o := d.sort(report.Safe(err))
+	if o.fatal != nil {
+		d.poison(o.fatal)
+	}
+	if o.own == nil || d.config.Handler == nil {
+		d.errs.Record(o.own)
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.recordUnownedLocked(o.own)
+}
+
+func (d *Device) poison(cause error) {
+	if d.fatal.Err() == nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.poisonLocked(cause)
+	}
+}
+
+// poisonLocked keeps the first fatal error with its suspects, and ends every wait for
+// work. With a nil cause it does nothing.
+func (d *Device) poisonLocked(cause error) {
+	if cause == nil || d.dead != nil {
+		return
+	}
+	dead := &PoisonedError{Device: d.config.Name, Err: cause, blame: d.blame, remedy: d.config.Remedy}
+	streams := d.sortedStreamsLocked()
+	suspects := d.findSuspectsLocked(streams, dead)
+	d.dead = dead
+	d.fatal.Set(dead)
+	for i, s := range streams {
+		if s.observer != nil {
+			s.observer.poisonedLocked(dead, suspects[i])
+		}
+	}
+	for _, s := range streams {
+		if s.polls.since = time.Now(); d.config.FatalStops {
+			s.endLocked(s.issued)
+		}
+		s.retireLocked()
+		s.wakeAllLocked()
+	}
+	d.poller.nudge()
+}
+
+// isDeadLocked reports whether err is the device's own PoisonedError, with nothing around it.
+func (d *Device) isDeadLocked(err error) bool {
+	return d.dead != nil && err == error(d.dead) //nolint:errorlint // A device has only one.
+}
+
+// findSuspectsLocked fills in the error's suspects, where streams with launches come
+// before those with only copies. It gives the number of each stream's first suspect, or 0.
+func (d *Device) findSuspectsLocked(streams []*streamState, e *PoisonedError) (first []uint64) {
+	first = make([]uint64, len(streams))
+	if !d.blame {
+		return first
+	}
+	var copiesOnly []Entry
+	launching := 0
+	for i, s := range streams {
+		var suspects []Entry
+		for _, seq := range s.suspectsLocked() {
+			if suspects = append(suspects, s.describeLocked(s.entryLocked(seq))); first[i] == 0 {
+				first[i] = seq
+			}
+		}
+		if len(suspects) > 0 && suspects[0].Launch != 0 {
+			e.Suspects = append(e.Suspects, suspects...)
+			launching++
+		} else {
+			copiesOnly = append(copiesOnly, suspects...)
+		}
+	}
+	e.Suspects, e.Likely = append(e.Suspects, copiesOnly...), launching == 1
+	return first
+}
+
+// suspectsLocked gives the work from the last position known to have ended up to the next
+// stamp, which the stream did not reach. Launches come first, in order.
+func (s *streamState) suspectsLocked() []uint64 {
+	stamped, readable := s.stampedLocked()
+	var launches, copies []uint64
+	for seq := max(stamped, s.ended) + 1; seq <= s.enteredLocked(); seq++ {
+		e := s.entryLocked(seq)
+		if e.suspect && e.work.Kind.launches() {
+			launches = append(launches, seq)
+		} else if e.suspect {
+			copies = append(copies, seq)
+		}
+		if e.stamped && readable {
+			break
+		}
+	}
+	return slices.Concat(launches, copies)
+}
