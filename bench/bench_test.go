@@ -2,6 +2,9 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -83,4 +86,20 @@ func TestScore(t *testing.T) {
 	s.add(finding{Guilty: -1}, nil)
 	s.add(finding{}, errors.New("crashed"))
 	assert.Equal(t, score{trials: 4, first: 1, among: 2, failed: 1, mostSuspects: 2}, s)
+}
+
+func TestABaselineIsAnEarlierTable(t *testing.T) {
+	earlier := versus{figure{time: 1000}, figure{time: 1100}, figure{time: 1200}}
+	path := filepath.Join(t.TempDir(), "table")
+	require.NoError(t, os.WriteFile(path, fmt.Appendln(nil, heading, "\n", earlier.row("case"), "\n", earlier.row("case off")), 0o600))
+	base, err := readBaseline(path)
+	require.NoError(t, err)
+	for ours, want := range map[time.Duration]string{1290: met, 1310: missed} {
+		assert.Equal(t, want, versus{c: figure{time: 1000}, ours: figure{time: ours}}.against(base, "case", 0.10).verdict)
+	}
+	assert.Empty(t, earlier.against(base, "new case", 0.10).verdict)
+
+	require.NoError(t, os.WriteFile(path, []byte("no table\n"), 0o600))
+	_, err = readBaseline(path)
+	assert.ErrorContains(t, err, "has no row")
 }

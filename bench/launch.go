@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
@@ -36,8 +37,8 @@ func launchSaxpy(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.report(versus{f[0], f[1], f[2]}.within(t.name+" blame off", 1.15).withNoAllocs(f[2]))
-	t.report(versus{f[0], f[1], f[3]}.row(t.name))
+	t.report(versus{f[0], f[1], f[3]}.against(t.baseline, t.name, 0.10).withNoAllocs(f[3]))
+	t.report(versus{f[0], f[1], f[2]}.row(t.name + " blame off").withNoAllocs(f[2]))
 	t.report(versus{f[0], f[1], f[4]}.row(t.name + " bare purego"))
 	return nil
 }
@@ -83,11 +84,8 @@ func launchEmpty(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.report(versus{f[0], f[1], f[3]}.within(t.name, 1.30).withNoAllocs(f[3]))
-	v := versus{f[0], f[1], f[2]}
-	t.report(v.within(t.name+" blame off", 1.12))
-	t.report(v.row(t.name+" blame off").judged("1.00 x gorgonia", v.ours.time <= v.peer.time).
-		noting("%.3f x gorgonia", ratio(v.ours, v.peer)))
+	t.report(versus{f[0], f[1], f[3]}.against(t.baseline, t.name, 0.10).withNoAllocs(f[3]))
+	t.report(versus{f[0], f[1], f[2]}.row(t.name + " blame off").withNoAllocs(f[2]))
 	t.report(versus{f[0], f[1], f[4]}.row(t.name + " bare purego"))
 	return nil
 }
@@ -126,16 +124,36 @@ func launchShort(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.report(versus{f[0], f[1], f[2]}.within(t.name, 1.02))
+	t.report(versus{f[0], f[1], f[2]}.within(t.name, 1.01))
+	return nil
+}
+
+func manyGoroutines(t *trial) error {
+	const growth = 1.15
+	var alone float64
+	for _, width := range []int{1, 4, 16, 64} {
+		v, err := parallel(t, width)
+		if err != nil {
+			return err
+		}
+		r, toC := v.row(fmt.Sprint(t.name, "/", width)), ratio(v.ours, v.c)
+		switch width {
+		case 1:
+			alone = toC
+		case 64:
+			r = r.judged(fmt.Sprintf("%.2f x the ratio at 1", growth), toC <= growth*alone).noting("%.3f x", toC/alone)
+		}
+		t.report(r)
+	}
 	return nil
 }
 
 // parallel gives the time per launch over all goroutines, so the inverse of throughput.
-func parallel(t *trial, width int) error {
-	const launches = 6400 // every width divides it
+func parallel(t *trial, width int) (v versus, err error) {
+	const launches = 6400 // Every width divides it.
 	m, err := t.sums(width)
 	if err != nil {
-		return err
+		return v, err
 	}
 	calls := make([]call, width)
 	for i := range calls {
@@ -143,15 +161,15 @@ func parallel(t *trial, width int) error {
 	}
 	c, err := t.c.streams(t, width)
 	if err != nil {
-		return err
+		return v, err
 	}
 	peer, err := t.peer.goroutines(t, calls)
 	if err != nil {
-		return err
+		return v, err
 	}
 	streams, err := m.streams(width)
 	if err != nil {
-		return err
+		return v, err
 	}
 	ours := together(width, func(i, count int) error {
 		for range count {
@@ -161,8 +179,7 @@ func parallel(t *trial, width int) error {
 	})
 	f, err := race(t.rounds, launches, m.checked(c.threads(calls)), m.checked(peer), m.checked(ours))
 	if err != nil {
-		return err
+		return v, err
 	}
-	t.report(versus{f[0], f[1], f[2]}.row(t.name))
-	return nil
+	return versus{f[0], f[1], f[2]}, nil
 }

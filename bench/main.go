@@ -24,6 +24,7 @@ var (
 	pattern    = flag.String("run", "", "run only the cases whose names match this `regexp`")
 	rounds     = flag.Int("rounds", 9, "rounds to take the median of; slow cases do a third as many, and close ones five times")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile of the table's cases to this `file`")
+	earlier    = flag.String("baseline", "", "judge the shortest launches against an earlier build's table in this `file`, from the same host")
 	blame      = flag.Bool("blame", false, "run the trial of blame's accuracy instead of the table")
 	seed       = flag.Uint64("seed", 1, "with -blame: picks the places of the faults")
 	jobs       = flag.Int("jobs", 1, "with -blame: processes to run at once")
@@ -90,6 +91,10 @@ func choose(pattern string) ([]benchmark, error) {
 // table prints each row as it comes, so that a crash loses only what follows.
 func table(chosen []benchmark) error {
 	start := time.Now()
+	base, err := readBaseline(*earlier)
+	if err != nil {
+		return err
+	}
 	dev, err := cuda.Open(0) // first, because its errors explain a missing GPU
 	if err != nil {
 		return err
@@ -111,7 +116,7 @@ func table(chosen []benchmark) error {
 	var failed int
 	verdicts := make(chan string, 1024) // a case that was given up on may still report
 	for _, b := range chosen {
-		t := &trial{name: b.name, rounds: *rounds, c: c, peer: p, report: func(r row) {
+		t := &trial{name: b.name, rounds: *rounds, baseline: base, c: c, peer: p, report: func(r row) {
 			fmt.Println(r)
 			verdicts <- r.verdict
 		}}

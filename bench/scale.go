@@ -55,7 +55,10 @@ func manyStreams(t *trial) error {
 			one = v
 			t.report(v.row(name).noting("heap %s", size(grown)))
 		} else {
-			t.report(scaled(name, v, one.ours).noting("heap %s; C %.3f x its own", size(grown), ratio(v.c, one.c)))
+			const limit = 1.10
+			ours, c := ratio(v.ours, one.ours), ratio(v.c, one.c)
+			t.report(v.row(name).judged(fmt.Sprintf("%.2f x C's growth", limit), ours <= limit*c).
+				noting("heap %s; grew %.3f x, C %.3f x", size(grown), ours, c))
 		}
 	}
 	return nil

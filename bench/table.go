@@ -7,7 +7,7 @@ import (
 )
 
 // noAllocs is the most allocations per operation that count as none. A run also
-// holds its closing sync and the watcher, which allocate now and then.
+// holds its closing sync and the poller, which allocate now and then.
 const noAllocs = 0.01
 
 // row is a line of the table. What was not measured is empty.

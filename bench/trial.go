@@ -31,10 +31,7 @@ var benchmarks = []benchmark{
 	{"alloc/4MiB", allocate},
 	{"copy/4KiB", func(t *trial) error { return copies(t, 4<<10) }},
 	{"copy/256MiB", func(t *trial) error { return copies(t, 256<<20) }},
-	{"parallel/1", func(t *trial) error { return parallel(t, 1) }},
-	{"parallel/4", func(t *trial) error { return parallel(t, 4) }},
-	{"parallel/16", func(t *trial) error { return parallel(t, 16) }},
-	{"parallel/64", func(t *trial) error { return parallel(t, 64) }},
+	{"parallel", manyGoroutines},
 	{"collect", collectUnderKernel},
 	{"notice", noticeFault},
 	{"scale/launches", manyLaunches},
@@ -47,6 +44,7 @@ type trial struct {
 	ctx      context.Context
 	name     string
 	rounds   int
+	baseline baseline
 	c        *native
 	peer     *peer
 	report   func(row)
