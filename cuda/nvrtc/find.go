@@ -22,7 +22,7 @@ func (r *request) findLibrary() (*library, arch, error) {
 	if only := os.Getenv(libraryVariable); only != "" {
 		paths, missing.pinned = []string{only}, true
 	}
-	for _, path := range paths {
+	for path := range dl.Search(paths) {
 		lib, err := load(path)
 		if err != nil {
 			reason := err.Error()

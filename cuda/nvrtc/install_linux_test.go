@@ -6,12 +6,14 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpusink/gpusink/internal/badlib"
 	"github.com/gpusink/gpusink/internal/isolate"
 )
 
@@ -124,5 +126,23 @@ func TestProcessIsLeftAsItWas(t *testing.T) {
 			require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_STACK, &after))
 			assert.Equal(t, before, after)
 		}
+	})
+}
+
+func TestABadFileDoesNotHideNVRTC(t *testing.T) {
+	const name = "libnvrtc.so.13"
+	stub := ""
+	for fn := range strings.FieldsSeq(`Version GetNumSupportedArchs GetSupportedArchs CreateProgram CompileProgram DestroyProgram
+		GetProgramLogSize GetProgramLog GetPTXSize GetPTX GetCUBINSize GetCUBIN AddNameExpression GetLoweredName`) {
+		stub += "int nvrtc" + fn + "(void) { return 11; }\n"
+	}
+	dir := t.TempDir()
+	require.NoError(t, os.Symlink(realLibraryPath(t), filepath.Join(dir, name)))
+	badlib.Each(t, name, stub, dir, func(t *testing.T, _, good string) {
+		clearEnvironment(t)
+		assert.Len(t, mustCompile(t, ampere, Program{Source: saxpy}).Kernels, 1)
+		lib, _, err := (&request{device: ampere}).findLibrary()
+		require.NoError(t, err)
+		badlib.Same(t, good, lib.path)
 	})
 }

@@ -5,6 +5,7 @@ package dl
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -58,14 +59,30 @@ func Open(name string) (*Library, error) {
 	return &Library{handle, resolve(path)}, nil
 }
 
-// OpenFirst opens the first candidate that loads and that accept, unless it is
-// nil, takes. A refused library is closed. The attempts are the candidates
-// passed over. If that is all of them, the error is the most telling one:
+// Search yields what to Open, in order, for each candidate. Linux's loader stops at
+// the first file that has a bare name, good or not, so each such file follows the
+// name. The name itself is left out if one of them could hang or kill the loader,
+// unless it stands for a library that is already loaded.
+func Search(candidates []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, candidate := range candidates {
+			for _, name := range search(candidate) {
+				if !yield(name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// OpenFirst opens the first library of Search that loads and that accept, unless it
+// is nil, takes. A refused library is closed. The attempts are those passed over.
+// If that is all of them, the error is the most telling one:
 // accept's first, else the first ErrNotLibrary, else the first ErrNotFound.
 func OpenFirst(candidates []string, accept func(*Library) error) (*Library, []Attempt, error) {
 	var attempts []Attempt
 	var refused, broken, missing error
-	for _, name := range candidates {
+	for name := range Search(candidates) {
 		lib, err := Open(name)
 		var failed *Error
 		switch {

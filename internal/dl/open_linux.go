@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 
@@ -53,7 +52,7 @@ func loadedPath(handle uintptr, name string) string {
 		return name
 	}
 	entry := Bytes(uintptr(f.Word(0)), 16)
-	return String(uintptr(binary.NativeEndian.Uint64(entry[8:])))
+	return String(word(entry[8:]))
 }
 
 // diagnose works out from the loader's message whether a file was there. The
@@ -76,18 +75,14 @@ func diagnose(name, message string) *Error {
 	return e
 }
 
-// locate finds name in the places that the user chose.
+// locate finds the first file that name could mean.
 func locate(name string) (string, bool) {
-	dirs := filepath.SplitList(os.Getenv("LD_LIBRARY_PATH"))
 	if strings.Contains(name, "/") {
 		_, err := os.Stat(name)
 		return name, err == nil
 	}
-	for _, dir := range dirs {
-		path := filepath.Join(dir, name)
-		if _, err := os.Stat(path); err == nil {
-			return path, true
-		}
+	if files := filesNamed(name); len(files) > 0 {
+		return files[0], true
 	}
 	return "", false
 }

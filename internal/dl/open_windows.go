@@ -41,6 +41,8 @@ func open(name string) (handle uintptr, path string, err error) {
 	return uintptr(module), path, nil
 }
 
+func search(name string) []string { return []string{name} }
+
 func lookup(handle uintptr, name string) uintptr {
 	addr, _ := windows.GetProcAddress(windows.Handle(handle), name) // zero says it all
 	return addr

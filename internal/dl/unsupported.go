@@ -5,6 +5,7 @@ package dl
 // No library opens here, so there is never a symbol to find or to call.
 
 func open(string) (uintptr, string, error) { return 0, "", ErrUnsupported }
+func search(name string) []string          { return []string{name} }
 func lookup(uintptr, string) uintptr       { return 0 }
 func unload(uintptr)                       {}
 
