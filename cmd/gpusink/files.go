@@ -9,6 +9,8 @@ import (
 	"io"
 	"os"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/modimage"
@@ -32,7 +34,7 @@ type kernelReport struct {
 // checkFile says what the file itself tells, and then loads it on each device.
 func checkFile(path string, devices []*cuda.Device) fileReport {
 	r := fileReport{Path: path, LoadedOn: []int{}}
-	data, err := readImage(path)
+	data, err := readImage(path, pipeTime)
 	if err == nil {
 		err = r.describe(data)
 	}
@@ -51,8 +53,12 @@ func checkFile(path string, devices []*cuda.Device) fileReport {
 	return r
 }
 
-func readImage(path string) ([]byte, error) {
-	f, err := os.Open(path)
+// pipeTime is how long a pipe may take to give a whole module.
+const pipeTime = time.Minute
+
+func readImage(path string, limit time.Duration) ([]byte, error) {
+	// Without the flag, opening a named pipe waits for a writer.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -65,9 +71,16 @@ func readImage(path string) ([]byte, error) {
 		return nil, &cuda.ModuleError{Problem: cuda.ErrImageTooLarge,
 			Detail: fmt.Sprintf("it has %s, and the limit is %s", report.Exact(info.Size()), report.Size(modimage.MaxSize))}
 	}
+	_ = f.SetReadDeadline(time.Now().Add(limit)) // a regular file takes none, and needs none
 	// A pipe has no size, so one byte over the limit is left for the parser to refuse.
 	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
 	_, err = data.ReadFrom(io.LimitReader(f, modimage.MaxSize+1))
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, fmt.Errorf("its writer did not finish within %v: save the module to a file first", limit)
+	case err == nil && data.Len() == 0 && info.Mode()&os.ModeNamedPipe != 0:
+		return nil, errors.New("it is an empty pipe, and nothing has it open for writing")
+	}
 	return data.Bytes(), err
 }
 
