@@ -28,6 +28,7 @@ type library struct {
 	known   []version // compute capabilities, rising; never empty
 
 	create, compileProgram, destroy uintptr
+	addName, loweredName            uintptr
 	log, ptx, cubin                 getter
 	setFlowCallback                 uintptr // zero before 12.8
 }
@@ -90,6 +91,8 @@ func bind(file *dl.Library) (*library, error) {
 		create:          need("nvrtcCreateProgram"),
 		compileProgram:  need("nvrtcCompileProgram"),
 		destroy:         need("nvrtcDestroyProgram"),
+		addName:         need("nvrtcAddNameExpression"),
+		loweredName:     need("nvrtcGetLoweredName"),
 		log:             getter{need("nvrtcGetProgramLogSize"), need("nvrtcGetProgramLog")},
 		ptx:             getter{need("nvrtcGetPTXSize"), need("nvrtcGetPTX")},
 		cubin:           getter{need("nvrtcGetCUBINSize"), need("nvrtcGetCUBIN")},
@@ -131,9 +134,10 @@ type output struct {
 	status int32
 	log    string
 	image  []byte
+	names  map[string]string // in the image, by name expression
 }
 
-func (l *library) compile(ctx context.Context, p Program, options []string, wantPTX bool) output {
+func (l *library) compile(ctx context.Context, p Program, options []string, wantPTX bool, expressions ...string) output {
 	f := dl.NewFrame()
 	defer f.Release()
 
@@ -150,6 +154,11 @@ func (l *library) compile(ctx context.Context, p Program, options []string, want
 	// This fails only for a handle that is not a program's.
 	defer func() { f.Call(l.destroy, f.In(0, uint64(program))) }()
 
+	for _, e := range expressions {
+		if status := f.Call(l.addName, program, f.CString(e)); status != statusSuccess {
+			return failure(fmt.Sprintf("adding the name expression %q", e), status)
+		}
+	}
 	if l.setFlowCallback != 0 && ctx.Done() != nil {
 		// Without the callback the work merely runs to its end.
 		if callback, err := flowCallback(); err == nil {
@@ -174,7 +183,14 @@ func (l *library) compile(ctx context.Context, p Program, options []string, want
 	if status != statusSuccess {
 		return failure("fetching the module", status)
 	}
-	return output{image: image}
+	lowered := make(map[string]string, len(expressions))
+	for _, e := range expressions {
+		if status := f.Call(l.loweredName, program, f.CString(e), f.Out(1)); status != statusSuccess {
+			return failure(fmt.Sprintf("looking up the name expression %q", e), status)
+		}
+		lowered[e] = dl.String(uintptr(f.Word(1))) // a copy, since the program owns the text
+	}
+	return output{image: image, names: lowered}
 }
 
 func failure(step string, status int32) output {

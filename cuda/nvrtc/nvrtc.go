@@ -8,10 +8,12 @@
 // with the CUDA toolkit, not the driver, and is loaded on first use. If
 // GPUSINK_LIBNVRTC is set, that is the only path tried. Otherwise the first
 // library that suits the target is taken from CUDA_HOME, CUDA_PATH,
-// CONDA_PREFIX, the system's search path or /usr/local/cuda.
+// CONDA_PREFIX, the system's search path or /usr/local/cuda. On Windows, PATH
+// is not searched.
 package nvrtc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,35 +37,45 @@ type Target interface {
 // Compile returns at once. NVRTC 12.8 and later then stop early; older versions
 // finish in the background. Compile is safe for concurrent use.
 func Compile(ctx context.Context, target Target, p Program) ([]byte, error) {
+	image, _, err := Instantiate(ctx, target, p)
+	return image, err
+}
+
+// Instantiate is [Compile] for kernels and variables that have C++ names. Each
+// expression names a kernel, as "scale<float, 4>" does, or takes the address of a
+// __device__ or __constant__ variable, as "&table<4>" does. Templates among them are
+// instantiated. names gives each expression's name in the module, which is the one
+// that Module.Kernel and Global take.
+func Instantiate(ctx context.Context, target Target, p Program, expressions ...string) (image []byte, names map[string]string, err error) {
 	p = p.clone()
 	if ctx.Err() != nil {
-		return nil, abandoned(ctx, p.Name)
+		return nil, nil, abandoned(ctx, p.Name)
 	}
 	if target == nil {
-		return nil, &TargetError{Name: p.Name, reason: "the target is nil"}
+		return nil, nil, &TargetError{Name: p.Name, reason: "the target is nil"}
 	}
-	req, err := newRequest(target, p)
+	req, err := newRequest(target, p, expressions)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 
 	type result struct {
-		image []byte
-		err   error
+		output
+		err error
 	}
 	done := make(chan result, 1) // so that the goroutine ends with nobody listening
 	go func() {
-		image, err := req.run(ctx)
-		done <- result{image, err}
+		out, err := req.run(ctx)
+		done <- result{out, err}
 	}()
 	select {
 	case r := <-done:
 		if r.err == nil || ctx.Err() == nil {
-			return r.image, r.err
+			return r.image, r.names, r.err
 		}
 	case <-ctx.Done():
 	}
-	return nil, abandoned(ctx, p.Name)
+	return nil, nil, abandoned(ctx, p.Name)
 }
 
 func abandoned(ctx context.Context, name string) error {
@@ -76,14 +88,15 @@ func abandoned(ctx context.Context, name string) error {
 
 // A request is a checked call of Compile. It shares no memory with the caller.
 type request struct {
-	Program // with no architecture among its options
-	device  device
-	wanted  *arch // the architecture that the options asked for, if any
+	Program     // with no architecture among its options
+	expressions []string
+	device      device
+	wanted      *arch // the architecture that the options asked for, if any
 }
 
-func newRequest(target Target, p Program) (*request, error) {
-	req := &request{Program: p}
-	err := p.check()
+func newRequest(target Target, p Program, expressions []string) (*request, error) {
+	req := &request{Program: p, expressions: slices.Clone(expressions)}
+	err := cmp.Or(p.check(), checkExpressions(expressions))
 	if err == nil {
 		req.wanted, req.Options, err = cutArch(p.Options)
 	}
@@ -95,29 +108,29 @@ func newRequest(target Target, p Program) (*request, error) {
 	return req, nil
 }
 
-func (r *request) run(ctx context.Context) ([]byte, error) {
+func (r *request) run(ctx context.Context) (output, error) {
 	lib, arch, err := r.findLibrary()
 	if err != nil {
-		return nil, err
+		return output{}, err
 	}
 	options := slices.Concat([]string{archOption + "=" + arch.String()}, lib.fixedOptions(), r.Options)
 	for _, dir := range slices.Concat(r.IncludeDirs, toolkitIncludes(lib.path)) {
 		options = append(options, "--include-path="+dir)
 	}
 
-	out := lib.compile(ctx, r.Program, options, arch.virtual)
+	out := lib.compile(ctx, r.Program, options, arch.virtual, r.expressions...)
 	switch {
 	case out.status == statusNoBuiltins:
-		return nil, &LibraryError{Tried: []string{lib.path}, reasons: []string{
+		return output{}, &LibraryError{Tried: []string{lib.path}, reasons: []string{
 			fmt.Sprintf("it needs %s beside it: %s", lib.builtinsName(), out.log),
 		}}
 	case out.status != statusSuccess:
-		return nil, explain(&CompileError{Name: r.Name, Options: options, Log: out.log})
+		return output{}, explain(&CompileError{Name: r.Name, Options: options, Log: out.log})
 	case needsLinking(out.image):
-		return nil, &CompileError{Name: r.Name, Options: options,
+		return output{}, &CompileError{Name: r.Name, Options: options,
 			Log: "the options ask for code that must be linked before it is loaded: leave out -rdc, -dc, -dlto and --optix-ir"}
 	}
-	return out.image, nil
+	return out, nil
 }
 
 // needsLinking reports whether NVRTC gave no module, or a relocatable one.

@@ -14,7 +14,8 @@ type Program struct {
 	// Name is the file's name in messages and line information. The default is
 	// "program.cu".
 	Name string
-	// Source is the text, in UTF-8. Declare kernels extern "C" to keep their names.
+	// Source is the text, in UTF-8. Declare kernels extern "C" to keep their
+	// names, or see [Instantiate].
 	Source string
 	// Options are NVRTC's, one to an element: "-DTILE=32", "--use_fast_math".
 	// An -arch option, such as "-arch=sm_90a", replaces the architecture that
@@ -80,6 +81,19 @@ func checkText(what, text string) error {
 		return fmt.Errorf("%s has a NUL byte on line %d: it must be text, in UTF-8", what, 1+strings.Count(before, "\n"))
 	}
 	return nil
+}
+
+// checkExpressions refuses a line's end, since NVRTC puts each expression in a #pragma.
+func checkExpressions(expressions []string) error {
+	for _, e := range expressions {
+		if strings.TrimSpace(e) == "" {
+			return errors.New("a name expression is empty")
+		}
+		if strings.ContainsAny(e, "\r\n") {
+			return fmt.Errorf("a name expression, %q, has more than one line", e)
+		}
+	}
+	return checkWords("a name expression", expressions)
 }
 
 func checkWords(what string, words []string) error {
