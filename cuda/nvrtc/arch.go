@@ -72,7 +72,7 @@ func cutArch(options []string) (wanted *arch, rest []string, err error) {
 		}
 		parts := archPattern.FindStringSubmatch(value)
 		if parts == nil {
-			return nil, nil, fmt.Errorf("option %s has the value %q, which is not an architecture such as sm_90a or compute_80", name, value)
+			return nil, nil, fmt.Errorf("option %s has the value %s, which is not an architecture such as sm_90a or compute_80", name, quoted(value))
 		}
 		n, _ := strconv.Atoi(parts[2]) // the pattern allows only a few digits
 		wanted = &arch{virtual: parts[1] == "compute", capability: capabilityOf(n), suffix: parts[3]}

@@ -6,17 +6,33 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/gpusink/gpusink/internal/report"
 )
 
 const (
 	float16Header = "cuda_fp16.h"
 	maxLogLines   = 40 // in a message; the Log field has them all
+	optionBytes   = 2000
 )
+
+// quoted is a user's word as it goes into a message, of bounded length.
+func quoted(word string) string { return report.Short(strconv.Quote(word)) }
+
+// firstOptions gives as many options as a message has room for.
+func firstOptions(options []string, show func(string) string) []string {
+	shown := make([]string, len(options))
+	for i, option := range options {
+		shown[i] = show(option)
+	}
+	return report.First(shown, optionBytes)
+}
 
 // message lays out a heading, indented details, and where to read more.
 func message(anchor, heading string, details ...string) string {
-	lines := slices.Concat([]string{"nvrtc: " + heading}, details, []string{"see gpusink/docs/troubleshooting.md#" + anchor})
+	lines := slices.Concat([]string{"nvrtc: " + heading}, details, []string{report.See(anchor)})
 	return strings.Join(lines, "\n  ")
 }
 
@@ -32,7 +48,8 @@ type CompileError struct {
 }
 
 func (e *CompileError) Error() string {
-	return message("nvrtc-compile-error", fmt.Sprintf("%q does not compile", e.Name), e.details()...)
+	e = report.OrZero(e)
+	return message("nvrtc-compile-error", quoted(e.Name)+" does not compile", e.details()...)
 }
 
 func (e *CompileError) details() []string {
@@ -41,19 +58,19 @@ func (e *CompileError) details() []string {
 		lines = append(lines[:maxLogLines], fmt.Sprintf("(%d more lines are in the error's Log)", more))
 	}
 	if len(e.Options) > 0 {
-		lines = append(lines, fmt.Sprintf("options: %q", e.Options))
+		lines = append(lines, fmt.Sprint("options: ", firstOptions(e.Options, quoted)))
 	}
 	return lines
 }
 
 // LogValue implements [slog.LogValuer].
-func (e *CompileError) LogValue() slog.Value { return e.logValue("compile error") }
+func (e *CompileError) LogValue() slog.Value { return report.OrZero(e).logValue("compile error") }
 
 func (e *CompileError) logValue(cause string, more ...slog.Attr) slog.Value {
 	return slog.GroupValue(append([]slog.Attr{
 		slog.String("cause", cause),
-		slog.String("program", e.Name),
-		slog.Any("options", e.Options),
+		slog.String("program", report.Short(e.Name)),
+		slog.Any("options", firstOptions(e.Options, report.Short)),
 		slog.String("log", e.Log),
 	}, more...)...)
 }
@@ -66,16 +83,18 @@ type IncludeError struct {
 }
 
 func (e *IncludeError) Error() string {
+	e = report.OrZero(e)
 	return message("include-not-found",
-		fmt.Sprintf("%q includes %q, which was not found", e.compile.Name, e.Header),
+		fmt.Sprintf("%s includes %s, which was not found", quoted(e.compile.Name), quoted(e.Header)),
 		append(e.compile.details(), includeRemedy(e.Header))...)
 }
 
-func (e *IncludeError) Unwrap() error { return &e.compile }
+func (e *IncludeError) Unwrap() error { return &report.OrZero(e).compile }
 
 // LogValue implements [slog.LogValuer].
 func (e *IncludeError) LogValue() slog.Value {
-	return e.compile.logValue("include not found", slog.String("header", e.Header))
+	e = report.OrZero(e)
+	return e.compile.logValue("include not found", slog.String("header", report.Short(e.Header)))
 }
 
 const toolkitRemedy = "set CUDA_HOME to the toolkit's directory, or add its include directory to Program.IncludeDirs"
@@ -103,16 +122,18 @@ type Float16Error struct {
 }
 
 func (e *Float16Error) Error() string {
+	e = report.OrZero(e)
 	return message("float16-header-not-found",
-		fmt.Sprintf("%q includes %s, which was not found: float16 needs the CUDA toolkit's headers", e.compile.Name, e.Header),
+		fmt.Sprintf("%s includes %s, which was not found: float16 needs the CUDA toolkit's headers", quoted(e.compile.Name), quoted(e.Header)),
 		append(e.compile.details(), toolkitRemedy)...)
 }
 
-func (e *Float16Error) Unwrap() error { return &e.compile }
+func (e *Float16Error) Unwrap() error { return &report.OrZero(e).compile }
 
 // LogValue implements [slog.LogValuer].
 func (e *Float16Error) LogValue() slog.Value {
-	return e.compile.logValue("float16 header not found", slog.String("header", e.Header))
+	e = report.OrZero(e)
+	return e.compile.logValue("float16 header not found", slog.String("header", report.Short(e.Header)))
 }
 
 // The log quotes source lines, indented, so only a line's own start counts.
@@ -140,28 +161,30 @@ type LibraryError struct {
 }
 
 func (e *LibraryError) Error() string {
+	e = report.OrZero(e)
 	remedy := "install NVRTC (it comes with the CUDA toolkit, not the driver), or set " + libraryVariable + " to the library's path"
 	if e.pinned {
 		remedy = libraryVariable + " is set, so no other path was tried: correct it, or unset it"
 	}
-	return message("nvrtc-library-not-found", "no usable NVRTC library was found",
-		append(e.attempts(), remedy, "only compiling CUDA C needs it: precompiled PTX needs none")...)
+	return report.Fit(e, message("nvrtc-library-not-found", "no usable NVRTC library was found",
+		append(e.attempts(), remedy, "only compiling CUDA C needs it: precompiled PTX needs none")...))
 }
 
 func (e *LibraryError) attempts() []string {
 	lines := make([]string, len(e.Tried))
 	for i, name := range e.Tried {
-		lines[i] = "tried " + name
+		lines[i] = "tried " + report.Plain(name)
 		if i < len(e.reasons) {
-			lines[i] += ": " + strings.Join(strings.Fields(e.reasons[i]), " ")
+			lines[i] += ": " + report.Plain(strings.Join(strings.Fields(e.reasons[i]), " "))
 		}
 	}
-	return lines
+	return report.First(lines, report.ListBytes)
 }
 
 // LogValue implements [slog.LogValuer].
 func (e *LibraryError) LogValue() slog.Value {
-	return slog.GroupValue(slog.String("cause", "NVRTC library not found"), slog.Any("attempts", e.attempts()))
+	e = report.OrZero(e)
+	return report.Log(e, slog.String("cause", "NVRTC library not found"), slog.Any("attempts", e.attempts()))
 }
 
 // TargetError means that no NVRTC that was found can make code that the target
@@ -176,20 +199,22 @@ type TargetError struct {
 }
 
 func (e *TargetError) Error() string {
+	e = report.OrZero(e)
 	details := []string{e.reason}
 	if e.Library != "" {
 		details = []string{
 			fmt.Sprintf("the device has compute capability %s, and its driver is for CUDA %s", e.device.capability, e.device.driver),
-			fmt.Sprintf("NVRTC is %s (%s)", e.release, e.Library),
+			fmt.Sprintf("NVRTC is %s (%s)", e.release, report.Plain(e.Library)),
 			e.reason,
 		}
 	}
-	return message("nvrtc-cannot-target-this-device", fmt.Sprintf("cannot compile %q for this device", e.Name), details...)
+	return report.Fit(e, message("nvrtc-cannot-target-this-device", "cannot compile "+quoted(e.Name)+" for this device", details...))
 }
 
 // LogValue implements [slog.LogValuer].
 func (e *TargetError) LogValue() slog.Value {
-	return slog.GroupValue(
+	e = report.OrZero(e)
+	return report.Log(e,
 		slog.String("cause", "cannot target this device"),
 		slog.String("program", e.Name),
 		slog.String("compute_capability", e.device.capability.String()),

@@ -1,11 +1,16 @@
 package nvrtc
 
 import (
+	"context"
 	"errors"
+	"log/slog"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestCompileError(t *testing.T) {
@@ -107,4 +112,52 @@ func TestTargetError(t *testing.T) {
 
 func TestNilTarget(t *testing.T) {
 	assert.ErrorContains(t, mustFail[*TargetError](t, nil, Program{Source: saxpy}, "nvrtc-cannot-target-this-device"), "nil")
+}
+
+func TestAUsersWordsAreQuotedAndBounded(t *testing.T) {
+	for _, word := range []string{"a\nforged line\x1b", strings.Repeat("\x01\nforged", 10_000)} {
+		t.Setenv(libraryVariable, filepath.Join(t.TempDir(), word))
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		failure := func(ctx context.Context, target Target, p Program, expressions ...string) error {
+			p.Name, p.Source = word, saxpy
+			_, _, err := Instantiate(ctx, target, p, expressions...)
+			require.Error(t, err)
+			return err
+		}
+		for _, err := range []error{
+			failure(t.Context(), ampere, Program{}),
+			failure(t.Context(), nil, Program{}),
+			failure(ended, ampere, Program{}),
+			failure(t.Context(), ampere, Program{}, word),
+			failure(t.Context(), ampere, Program{Headers: map[string]string{word: "a\x00b"}}),
+			failure(t.Context(), ampere, Program{IncludeDirs: []string{word + "\x00"}}),
+			failure(t.Context(), ampere, Program{Options: slices.Repeat([]string{"-arch=" + word}, 100)}),
+		} {
+			assert.NotContains(t, err.Error(), "\nforged")
+			assert.LessOrEqual(t, len(err.Error()), 4<<10)
+			var log strings.Builder
+			slog.New(slog.NewJSONHandler(&log, nil)).Error("failed", "err", err)
+			assert.LessOrEqual(t, log.Len(), 16<<10)
+		}
+	}
+}
+
+func TestNilAndZeroValuesAnswer(t *testing.T) {
+	for _, err := range []interface {
+		error
+		slog.LogValuer
+	}{
+		(*CompileError)(nil), (*IncludeError)(nil), (*Float16Error)(nil), (*LibraryError)(nil), (*TargetError)(nil),
+		&CompileError{}, &IncludeError{}, &Float16Error{}, &LibraryError{}, &TargetError{},
+	} {
+		assert.Contains(t, err.Error(), "nvrtc: ")
+		assert.NotEmpty(t, err.LogValue().Group())
+		assert.NotErrorIs(t, err, context.Canceled)
+	}
+
+	var none context.Context
+	_, err := Compile(none, ampere, Program{Source: saxpy})
+	assert.ErrorContains(t, err, "the context is nil")
+	assert.ErrorContains(t, mustFail[*TargetError](t, (*device)(nil), Program{Source: saxpy}, "nvrtc-cannot-target-this-device"), "panic")
 }

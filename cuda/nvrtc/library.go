@@ -156,7 +156,7 @@ func (l *library) compile(ctx context.Context, p Program, options []string, want
 
 	for _, e := range expressions {
 		if status := f.Call(l.addName, program, f.CString(e)); status != statusSuccess {
-			return failure(fmt.Sprintf("adding the name expression %q", e), status)
+			return failure("adding the name expression "+quoted(e), status)
 		}
 	}
 	if l.setFlowCallback != 0 && ctx.Done() != nil {
@@ -186,7 +186,7 @@ func (l *library) compile(ctx context.Context, p Program, options []string, want
 	lowered := make(map[string]string, len(expressions))
 	for _, e := range expressions {
 		if status := f.Call(l.loweredName, program, f.CString(e), f.Out(1)); status != statusSuccess {
-			return failure(fmt.Sprintf("looking up the name expression %q", e), status)
+			return failure("looking up the name expression "+quoted(e), status)
 		}
 		lowered[e] = dl.String(uintptr(f.Word(1))) // a copy, since the program owns the text
 	}

@@ -18,6 +18,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/gpusink/gpusink/internal/report"
 )
 
 // Target is what to compile for. A *cuda.Device is one.
@@ -48,6 +50,9 @@ func Compile(ctx context.Context, target Target, p Program) ([]byte, error) {
 // that Module.Kernel and Global take.
 func Instantiate(ctx context.Context, target Target, p Program, expressions ...string) (image []byte, names map[string]string, err error) {
 	p = p.clone()
+	if ctx == nil {
+		return nil, nil, &CompileError{Name: p.Name, Options: p.Options, Log: "the context is nil"}
+	}
 	if ctx.Err() != nil {
 		return nil, nil, abandoned(ctx, p.Name)
 	}
@@ -80,10 +85,10 @@ func Instantiate(ctx context.Context, target Target, p Program, expressions ...s
 
 func abandoned(ctx context.Context, name string) error {
 	err := ctx.Err()
-	if cause := context.Cause(ctx); !errors.Is(cause, err) {
+	if cause := report.Safe(context.Cause(ctx)); !errors.Is(cause, err) {
 		err = fmt.Errorf("%w: %w", err, cause)
 	}
-	return fmt.Errorf("nvrtc: compile %q: %w", name, err)
+	return report.Errorf("nvrtc: compile %s: %w", quoted(name), err)
 }
 
 // A request is a checked call of Compile. It shares no memory with the caller.
@@ -103,8 +108,13 @@ func newRequest(target Target, p Program, expressions []string) (*request, error
 	if err != nil {
 		return nil, &CompileError{Name: p.Name, Options: p.Options, Log: err.Error()}
 	}
-	req.device.capability.major, req.device.capability.minor = target.ComputeCapability()
-	req.device.driver.major, req.device.driver.minor = target.DriverVersion()
+	if err := report.Call(func() error {
+		req.device.capability.major, req.device.capability.minor = target.ComputeCapability()
+		req.device.driver.major, req.device.driver.minor = target.DriverVersion()
+		return nil
+	}); err != nil {
+		return nil, &TargetError{Name: p.Name, reason: "a method of the target failed: " + report.Plain(err.Error())}
+	}
 	return req, nil
 }
 

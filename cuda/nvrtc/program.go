@@ -61,7 +61,7 @@ func (p Program) check() error {
 	}
 	names := p.headerNames()
 	for _, name := range names {
-		if err := checkText(fmt.Sprintf("header %q", name), p.Headers[name]); err != nil {
+		if err := checkText("header "+quoted(name), p.Headers[name]); err != nil {
 			return err
 		}
 	}
@@ -90,7 +90,7 @@ func checkExpressions(expressions []string) error {
 			return errors.New("a name expression is empty")
 		}
 		if strings.ContainsAny(e, "\r\n") {
-			return fmt.Errorf("a name expression, %q, has more than one line", e)
+			return fmt.Errorf("a name expression, %s, has more than one line", quoted(e))
 		}
 	}
 	return checkWords("a name expression", expressions)
@@ -102,7 +102,7 @@ func checkWords(what string, words []string) error {
 			return fmt.Errorf("%s is empty", what)
 		}
 		if strings.ContainsRune(word, 0) {
-			return fmt.Errorf("%s, %q, has a NUL byte", what, word)
+			return fmt.Errorf("%s, %s, has a NUL byte", what, quoted(word))
 		}
 	}
 	return nil
