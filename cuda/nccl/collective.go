@@ -1,8 +1,8 @@
 package nccl
 
 import (
-	"context"
 	"reflect"
+	"strconv"
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/raw"
@@ -69,9 +69,9 @@ func AllReduce[T Number](c *Comm, s *cuda.Stream, dst, src *cuda.Buffer[T], op O
 	case op < Sum || op > Average:
 		mistake = misuse("there is no reduction %d", op)
 	}
-	c.queue(s, "all-reduce", mistake, func(comm uintptr, n cuda.Native) int {
+	c.queue(s, collective{name: "all-reduce", mistake: mistake, call: func(comm uintptr, n cuda.Native) int {
 		return int(c.lib.allReduce(comm, n.Stream, to, from, dst.Len(), dataTypeOf[T](), op))
-	}, src.In(), dst.Out())
+	}}, src.In(), dst.Out())
 }
 
 // Broadcast queues a copy of rank root's buffer into every other rank's, which must
@@ -84,14 +84,16 @@ func Broadcast[T any](c *Comm, s *cuda.Stream, buffer *cuda.Buffer[T], root int)
 	} else if root == c.Rank() {
 		use = buffer.In()
 	}
-	c.queue(s, "broadcast", mistake, func(comm uintptr, n cuda.Native) int {
+	c.queue(s, collective{name: "broadcast", mistake: mistake, call: func(comm uintptr, n cuda.Native) int {
 		return int(c.lib.broadcast(comm, n.Stream, buffer.Addr(), buffer.Len()*raw.Size[T](), root))
-	}, use)
+	}}, use)
 }
 
 // Run queues any other NCCL call, as [cuda.Stream.Run] does. fn gets the ncclComm_t,
 // which is good until it returns, makes one call or one ncclGroupStart to ncclGroupEnd,
 // and returns the ncclResult_t. It must not wait, free the communicator or use c.
+// NCCL may start none of its work until it returns. If it leaves a group open, by a
+// return, a panic or Goexit, the group is ended and that is a failure.
 //
 // Run returns once the kernel is in the stream. For the first collective that takes
 // until the peers have made theirs, since NCCL connects then. With 64 collectives
@@ -105,93 +107,51 @@ func (c *Comm) Run(s *cuda.Stream, name string, fn func(comm uintptr, native cud
 	if fn == nil {
 		mistake = misuse("its function is nil")
 	}
-	c.queue(s, name, mistake, fn, uses...)
+	c.queue(s, collective{name: name, users: true, mistake: mistake, call: fn}, uses...)
+}
+
+// collective is a call to be queued.
+type collective struct {
+	name    string
+	users   bool // whether the name and the call are the user's
+	mistake error
+	call    func(comm uintptr, native cuda.Native) int
+}
+
+// what is its name in an error.
+func (k collective) what() string {
+	if k.users {
+		return strconv.Quote(k.name)
+	}
+	return k.name
 }
 
 var errSkipped = report.New("it was skipped or refused, so this rank is out of step with its peers")
 
 // queue must be called straight from the exported function.
-func (c *Comm) queue(s *cuda.Stream, what string, mistake error, call func(uintptr, cuda.Native) int, uses ...cuda.Arg) {
+func (c *Comm) queue(s *cuda.Stream, k collective, uses ...cuda.Arg) {
 	s = s.With(cuda.CallerSkip(2))
 	if !c.valid() {
-		s.Run(what, func(cuda.Native) error { return errNilComm }, uses...)
+		s.Run(k.name, func(cuda.Native) error { return errNilComm }, uses...)
 		return
 	}
 	if c.closed.Load() { // its earlier collectives go on
-		s.Run(what, func(cuda.Native) error { return &cuda.ClosedError{What: c.name} }, uses...)
+		s.Run(k.name, func(cuda.Native) error { return &cuda.ClosedError{What: c.name} }, uses...)
 		return
 	}
 	// Watched from before the work is accepted, so that no Fail of it is missed. A
 	// stream that refuses the source refuses the work too.
 	_, _ = c.watch(s, false)
 	issued := false
-	s.Run(what, func(n cuda.Native) error {
-		if issued = true; mistake != nil {
-			err := &Error{Op: c.op(what), Err: mistake}
+	s.Run(k.name, func(n cuda.Native) error {
+		if issued = true; k.mistake != nil {
+			err := &Error{Op: c.op(k.what()), Err: k.mistake}
 			c.abandon(err)
 			return err
 		}
-		return c.issue(s, what, func(comm uintptr) result { return result(call(comm, n)) })
+		return c.issue(s, k, n)
 	}, append(uses[:len(uses):len(uses)], c.attached.Use())...)
 	if !issued && !c.closed.Load() {
-		c.abandon(&Error{Op: c.op(what), Err: errSkipped})
+		c.abandon(&Error{Op: c.op(k.what()), Err: errSkipped})
 	}
-}
-
-// issue returns only when NCCL has put the kernel in the stream or never will, so
-// that the stream's marker comes after it.
-func (c *comm) issue(s *cuda.Stream, what string, call func(comm uintptr) result) error {
-	if err := c.failure.Err(); err != nil {
-		return err
-	}
-	err := c.launch(s, what, call)
-	if err != nil {
-		err = c.fail(err)
-		c.dev.Record(c.abort())
-	}
-	return err
-}
-
-func (c *comm) launch(s *cuda.Stream, what string, call func(comm uintptr) result) error {
-	op := c.op(what)
-	l, err := c.watch(s, false)
-	if err != nil {
-		return &Error{Op: op, Err: err}
-	}
-	// The collectives ahead have deadlines of their own.
-	if err := c.until(context.Background(), op, func() (bool, error) {
-		_, _, count := l.oldest()
-		return count < mostUnfinished, nil
-	}); err != nil {
-		return err
-	}
-
-	ctx, cancel := context.WithTimeoutCause(context.Background(), c.limit, stalled(c.limit))
-	defer cancel()
-	select {
-	case c.issuing <- struct{}{}:
-		defer func() { <-c.issuing }()
-	case <-ctx.Done():
-		return &Error{Op: op, Err: ended(ctx)}
-	}
-	c.prune()
-	var r result
-	if err := report.Call(func() (err error) {
-		c.calls.Lock()
-		defer c.calls.Unlock()
-		if err = c.failure.Err(); err != nil {
-			return err
-		}
-		if l, err = c.watch(s, true); err == nil {
-			r = call(c.handle)
-		}
-		return err
-	}); err != nil {
-		return &Error{Op: op, Err: err}
-	}
-	if err := c.await(ctx, op, r); err != nil {
-		return err
-	}
-	l.add(what)
-	return nil
 }

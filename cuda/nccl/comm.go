@@ -32,9 +32,15 @@ type comm struct {
 	failure   sink.Latch
 	closed    atomic.Bool
 	releasing chan struct{} // closed when the release starts
-	issuing   chan struct{} // admits one collective until its kernel is in the stream
+
+	// issuing admits one collective until its kernel is in the stream, or one abort or
+	// release. So a call in progress is aborted only from the thread that made it: up
+	// to 2.18, NCCL would otherwise free the communicator under it.
+	issuing   chan struct{}
+	busyLanes int // how many the last prune kept; issuing guards it
 
 	// calls is held across each call that names handle. A poll only tries it.
+	// It is taken after issuing.
 	calls  sync.Mutex
 	handle uintptr // 0 once it is freed or given back
 
@@ -69,8 +75,9 @@ func (c *comm) fail(err error) error {
 // until polls until done is true. It gives up when ctx ends or something fails.
 func (c *comm) until(ctx context.Context, op string, done func() (bool, error)) error {
 	// NCCL takes some tens of microseconds to launch, far less than a timer's grain.
-	const spinFor, pause = 500 * time.Microsecond, 200 * time.Microsecond
-	for start := time.Now(); ; {
+	// The spins are counted too, since a test's clock may stand still until all sleep.
+	const spinFor, mostSpins, pause = 500 * time.Microsecond, 4096, 200 * time.Microsecond
+	for start, spins := time.Now(), 0; ; spins++ {
 		if err := c.failure.Err(); err != nil {
 			return err
 		}
@@ -83,7 +90,7 @@ func (c *comm) until(ctx context.Context, op string, done func() (bool, error)) 
 		if ctx.Err() != nil {
 			return &Error{Op: op, Err: ended(ctx)}
 		}
-		if time.Since(start) < spinFor {
+		if spins < mostSpins && time.Since(start) < spinFor {
 			runtime.Gosched()
 		} else {
 			time.Sleep(pause)
@@ -92,20 +99,21 @@ func (c *comm) until(ctx context.Context, op string, done func() (bool, error)) 
 }
 
 // await sees a call through that returned r. While that is inProgress, a thread of
-// NCCL's is making the call, and nothing of it may be in the stream yet.
+// NCCL's is making the call, and nothing of it may be in the stream yet. The
+// caller stays on the thread that made the call, and aborts there if await fails.
 func (c *comm) await(ctx context.Context, op string, r result) error {
 	if r.failed() {
 		return coded(c.lib, op, r)
 	}
 	return c.until(ctx, op, func() (bool, error) {
-		if !c.calls.TryLock() { // by a poll, or by an abort that the next round sees
+		if !c.calls.TryLock() { // by a poll
 			return false, nil
 		}
 		defer c.calls.Unlock()
-		if c.handle == 0 {
-			return false, nil
+		if r = c.lib.asyncError(c.handle); r == success {
+			r = c.tidyThread()
 		}
-		if r = c.lib.asyncError(c.handle); r.failed() {
+		if r.failed() {
 			return false, coded(c.lib, op, r)
 		}
 		return r == success, nil
@@ -115,6 +123,12 @@ func (c *comm) await(ctx context.Context, op string, r result) error {
 // abort ends the communicator's kernels and frees it. When it returns, whoever made
 // the call, NCCL will launch nothing more. It needs the context current.
 func (c *comm) abort() error {
+	c.issuing <- struct{}{} // Its holder sees the failure, and gives up.
+	defer func() { <-c.issuing }()
+	return c.abortIssuing()
+}
+
+func (c *comm) abortIssuing() error {
 	c.calls.Lock()
 	defer c.calls.Unlock()
 	handle := c.handle
@@ -122,7 +136,7 @@ func (c *comm) abort() error {
 		return nil
 	}
 	if c.loan != nil {
-		if err := report.Call(c.loan.abort); err != nil {
+		if err := c.callOwner(c.loan.abort); err != nil {
 			return &Error{Op: c.op("abort"), Err: err}
 		}
 	} else if r := c.lib.abort(handle); r.failed() && c.dev.Err() == nil {
@@ -152,16 +166,24 @@ func (c *comm) abandon(err error) {
 }
 
 // release runs once no collective is unfinished.
-func (c *comm) release() error {
+func (c *comm) release() (err error) {
 	close(c.releasing)
 	c.unwatch(func(*lane) bool { return true })
 	if c.loan != nil && c.loan.done != nil {
-		defer c.loan.done()
+		defer func() {
+			if failure := c.callOwner(func() error { c.loan.done(); return nil }); failure != nil {
+				err = report.Join(append(report.Split(err), &Error{Op: c.op("end the loan"), Err: failure}))
+			}
+		}()
 	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	c.issuing <- struct{}{}
+	defer func() { <-c.issuing }()
 	// Only Destroy lets the last sends reach the peers, but it waits for ever on a
 	// communicator that is not sound.
 	if c.failure.Err() != nil || c.dev.Err() != nil || c.loan == nil && !c.flush() {
-		return c.abort()
+		return c.abortIssuing()
 	}
 	c.calls.Lock()
 	defer c.calls.Unlock()

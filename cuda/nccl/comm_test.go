@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -62,6 +63,9 @@ func TestAMistakeMarksTheOutputAndEndsTheCommunicator(t *testing.T) {
 		"panic: oops": func(r *rig, c *Comm, out *cuda.Buffer[float32]) {
 			c.Run(r.s, "gather", func(uintptr, cuda.Native) int { panic("oops") }, out.Out())
 		},
+		"ncclInvalidUsage, 5": func(r *rig, c *Comm, out *cuda.Buffer[float32]) {
+			c.Run(r.s, "an end with no start", func(uintptr, cuda.Native) int { return int(c.lib.groupEnd()) }, out.Out())
+		},
 		"skipped after": func(r *rig, c *Comm, out *cuda.Buffer[float32]) {
 			AllReduce(c, r.s, out, cuda.AllocOn[float32](r.s, 1<<40), Sum)
 		},
@@ -109,8 +113,6 @@ func TestJoinRefusesBadArguments(t *testing.T) {
 	refused("the device is nil")(Join(r.ctx, nil, id, 0, 2))
 	refused("above zero")(Join(r.ctx, r.dev, id, 0, 2, Timeout(0)))
 	refused("is nil")(Borrow(r.dev, 0, nil, nil))
-	t.Setenv("NCCL_COMM_BLOCKING", "1")
-	refused("no deadline could be kept")(Join(r.ctx, r.dev, id, 0, 2))
 	t.Setenv("GPUSINK_TIMEOUT", "soon")
 	refused(`GPUSINK_TIMEOUT is "soon"`)(Join(r.ctx, r.dev, id, 0, 2))
 
@@ -133,6 +135,19 @@ func TestTheVariableIsTheDefaultTimeout(t *testing.T) {
 	wg.Wait()
 	r.timesOut(c, "from the variable")
 	assert.ErrorContains(t, c.Err(), "no progress for 20ms")
+}
+
+func TestWaitsEndOnAClockThatStandsStill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := onSimulated(t)
+		_, err := Join(context.Background(), r.dev, must(NewID())(r), 0, 2, Timeout(time.Second))
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+
+		c, out := r.join(r.peers(1)[0], Timeout(time.Second)), cuda.Upload(r.s, filled(1, 4))
+		AllReduce(c, r.s, out, out, Sum)
+		assert.ErrorIs(t, c.Err(), context.DeadlineExceeded)
+		assert.ErrorIs(t, r.dev.Shutdown(r.ctx), c.Err())
+	})
 }
 
 func TestTimeBehindOtherWorkDoesNotCount(t *testing.T) {
@@ -165,6 +180,20 @@ func TestAFailureReachesOnlyTheStreamsWithACollectiveUnfinished(t *testing.T) {
 	release()
 	assert.Equal(t, filled(7, 4), r.download(unrelated))
 	assert.Equal(t, filled(1, 4), r.download(out))
+}
+
+func TestIdleStreamsAreLetGoEachTimeTheirNumberDoubles(t *testing.T) {
+	r, c, _, _ := connected(t)
+	passes := 0
+	for range 20 * mostLanes {
+		s, before := must(r.dev.NewStream())(r), c.busyLanes
+		r.hold(s)
+		c.Run(s, "nothing", func(uintptr, cuda.Native) int { return 0 })
+		if c.busyLanes != before {
+			passes++
+		}
+	}
+	assert.Equal(t, 5, passes)
 }
 
 func TestACollectiveQueuedJustAfterAFailIsNotClean(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/gpusink/gpusink/internal/report"
 )
 
-// Error is a failure of NCCL, a timeout or a mistake. A timeout matches
-// [context.DeadlineExceeded].
+// Error is a failure of NCCL, a timeout or a mistake. A timeout, NCCL's own
+// included, matches [context.DeadlineExceeded].
 type Error struct {
 	Op   string // what was attempted: "all-reduce as rank 0 of 2"
 	Code int    // an ncclResult_t; 0 if the failure is Err
@@ -31,9 +31,11 @@ var codes = [...]struct{ name, text string }{
 	5: {"ncclInvalidUsage", "invalid usage"},
 	6: {"ncclRemoteError", "a peer exited or the network failed"},
 	7: {"ncclInProgress", "an earlier call is still in progress"},
+	8: {"ncclTimeout", "it timed out"},
 }
 
 func (e *Error) Error() string {
+	e = report.OrZero(e)
 	var cause string
 	switch {
 	case e.Code == 0:
@@ -44,24 +46,34 @@ func (e *Error) Error() string {
 		cause = fmt.Sprintf("unknown NCCL result %d", e.Code)
 	}
 	if e.Message != "" {
-		cause += "\n  NCCL's last message: " + e.Message
+		cause += "\n  NCCL's last message: " + report.Plain(e.Message)
 	}
 	anchor := "nccl-failure"
-	if errors.Is(e.Err, context.DeadlineExceeded) {
+	if errors.Is(report.Safe(e.Unwrap()), context.DeadlineExceeded) {
 		anchor = "group-timeout"
 	}
-	return fmt.Sprintf("nccl: %s: %s\n  %s", e.Op, cause, report.See(anchor))
+	return report.Fit(e, fmt.Sprintf("nccl: %s: %s\n  %s", report.Short(e.Op), cause, report.See(anchor)))
 }
 
-func (e *Error) Unwrap() error { return e.Err }
+func (e *Error) Unwrap() error {
+	if e = report.OrZero(e); e.Err == nil && e.Code == int(timedOut) {
+		return context.DeadlineExceeded
+	}
+	return e.Err
+}
 
 // LogValue implements [slog.LogValuer].
 func (e *Error) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.String("op", e.Op), slog.Int("code", e.Code), slog.String("message", e.Message))
 }
 
 func coded(lib library, op string, r result) *Error {
-	return &Error{Op: op, Code: int(r), Message: strings.TrimSpace(lib.lastError())}
+	message := strings.TrimSpace(lib.lastError())
+	if r != invalidUsage && strings.Contains(message, "not in a group call") { // from endGroups
+		message = ""
+	}
+	return &Error{Op: op, Code: int(r), Message: message}
 }
 
 func misuse(format string, args ...any) error {
@@ -82,10 +94,16 @@ type LibraryError struct {
 }
 
 func (e *LibraryError) Error() string {
+	e = report.OrZero(e)
 	lines := []string{"nccl: the NCCL library could not be loaded"}
-	for i, reason := range e.reasons {
-		lines = append(lines, fmt.Sprintf("tried %s: %s", e.Tried[i], reason))
+	for i, path := range e.Tried {
+		line := "tried " + report.Plain(path)
+		if i < len(e.reasons) {
+			line += ": " + report.Plain(e.reasons[i])
+		}
+		lines = append(lines, line)
 	}
+	lines = report.First(lines, report.ListBytes)
 	remedy := "install NCCL 2.14 or later, or set " + libraryVariable + " to its path"
 	if e.pinned {
 		remedy = libraryVariable + " is set, so nothing else was tried"
@@ -94,4 +112,6 @@ func (e *LibraryError) Error() string {
 }
 
 // LogValue implements [slog.LogValuer].
-func (e *LibraryError) LogValue() slog.Value { return report.Log(e, slog.Any("tried", e.Tried)) }
+func (e *LibraryError) LogValue() slog.Value {
+	return report.Log(e, slog.Any("tried", report.OrZero(e).Tried))
+}

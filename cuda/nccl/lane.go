@@ -12,7 +12,7 @@ const (
 	// the driver's queue. Beyond it NCCL's launch blocks, and meanwhile NCCL answers
 	// "in progress" instead of telling of a dead peer.
 	mostUnfinished = 64
-	// mostLanes is how many streams are watched before the idle ones are let go.
+	// mostLanes is how many streams are watched before the idle ones are first let go.
 	mostLanes = 16
 )
 
@@ -51,7 +51,7 @@ func (c *comm) watch(s *cuda.Stream, renew bool) (*lane, error) {
 	return l, nil
 }
 
-func (c *comm) unwatch(match func(*lane) bool) {
+func (c *comm) unwatch(match func(*lane) bool) (left int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for progress, l := range c.lanes {
@@ -60,15 +60,17 @@ func (c *comm) unwatch(match func(*lane) bool) {
 			delete(c.lanes, progress)
 		}
 	}
+	return len(c.lanes)
 }
 
 // prune needs issuing, since a lane looks idle until its collective is in the stream.
+// The lanes double between two passes, so a collective pays for only a few.
 func (c *comm) prune() {
 	c.mu.Lock()
-	crowded := len(c.lanes) > mostLanes
+	crowded := len(c.lanes) > max(mostLanes, 2*c.busyLanes)
 	c.mu.Unlock()
 	if crowded {
-		c.unwatch(func(l *lane) bool {
+		c.busyLanes = c.unwatch(func(l *lane) bool {
 			l.advance()
 			return len(l.unfinished) == 0
 		})

@@ -19,8 +19,24 @@ const libraryVariable = "GPUSINK_LIBNCCL"
 type result int32
 
 const (
-	success    result = 0
-	inProgress result = 7
+	success      result = 0
+	invalidUsage result = 5
+	inProgress   result = 7
+	timedOut     result = 8
+)
+
+// version is NCCL's own code for a release: 22803 is 2.28.3.
+type version int32
+
+func (v version) String() string { return fmt.Sprintf("%d.%d", v/10000, v/100%100) }
+
+// Each of these is the first release that behaves as it says.
+const (
+	hasNonBlocking       version = 21400
+	launchesInBackground version = 22300 // A non-blocking collective always ends its group with inProgress.
+	sparesPeersBuffers   version = 22300 // A rank writes only to those that were registered.
+	readsConfFile        version = 22300 // NCCL_CONF_FILE stands in for ~/.nccl.conf.
+	tidiesThreads        version = 22600 // A call that has been seen to end leaves nothing on its thread.
 )
 
 func (r result) failed() bool { return r != success && r != inProgress }
@@ -28,6 +44,7 @@ func (r result) failed() bool { return r != success && r != inProgress }
 // library is the part of NCCL that is bound. No two calls on one communicator may
 // overlap, since even asyncError changes it, and none may follow abort or destroy.
 type library interface {
+	version() version
 	uniqueID() (ID, result)
 	// join starts a communicator whose calls return inProgress instead of blocking.
 	join(id ID, rank, size int) (comm uintptr, r result)
@@ -35,6 +52,9 @@ type library interface {
 	asyncError(comm uintptr) result
 	allReduce(comm, stream, dst, src uintptr, count int, kind dataType, op Op) result
 	broadcast(comm, stream, buffer uintptr, bytes, root int) result
+	// A group belongs to the thread. Outside any, groupEnd gives invalidUsage.
+	groupStart() result
+	groupEnd() result
 	finalize(comm uintptr) result
 	destroy(comm uintptr) result
 	abort(comm uintptr) result
@@ -95,9 +115,12 @@ func candidates() []string {
 
 // symbols is the real library.
 type symbols struct {
+	release version
+
 	getUniqueID, initRankConfig, userRank, count, cuDevice uintptr
 	getAsyncError, getLastError, reduce, cast              uintptr
 	commFinalize, commDestroy, commAbort                   uintptr
+	getVersion, startGroup, endGroup                       uintptr
 }
 
 func (l *symbols) bind(file *dl.Library) error {
@@ -110,13 +133,22 @@ func (l *symbols) bind(file *dl.Library) error {
 		{"ncclCommGetAsyncError", &l.getAsyncError}, {"ncclGetLastError", &l.getLastError},
 		{"ncclAllReduce", &l.reduce}, {"ncclBroadcast", &l.cast},
 		{"ncclCommFinalize", &l.commFinalize}, {"ncclCommDestroy", &l.commDestroy}, {"ncclCommAbort", &l.commAbort},
+		{"ncclGetVersion", &l.getVersion}, {"ncclGroupStart", &l.startGroup}, {"ncclGroupEnd", &l.endGroup},
 	} {
 		if *s.fn = file.Symbol(s.name); *s.fn == 0 {
 			return fmt.Errorf("it is not NCCL 2.14 or later: it lacks %s", s.name)
 		}
 	}
+	f := dl.NewFrame()
+	defer f.Release()
+	r := result(f.Call(l.getVersion, f.Out(0)))
+	if l.release = version(f.Int32(0)); r != success || l.release < hasNonBlocking {
+		return fmt.Errorf("it gives no version of %v or later, so it may be a stub", hasNonBlocking)
+	}
 	return nil
 }
+
+func (l *symbols) version() version { return l.release }
 
 func (l *symbols) uniqueID() (ID, result) {
 	f := dl.NewFrame()
@@ -173,6 +205,9 @@ func (l *symbols) allReduce(comm, stream, dst, src uintptr, count int, kind data
 func (l *symbols) broadcast(comm, stream, buffer uintptr, bytes, root int) result {
 	return result(dl.Call(l.cast, buffer, buffer, uintptr(bytes), uintptr(typeUint8), uintptr(root), comm, stream))
 }
+
+func (l *symbols) groupStart() result { return result(dl.Call(l.startGroup)) }
+func (l *symbols) groupEnd() result   { return result(dl.Call(l.endGroup)) }
 
 func (l *symbols) finalize(comm uintptr) result { return result(dl.Call(l.commFinalize, comm)) }
 func (l *symbols) destroy(comm uintptr) result  { return result(dl.Call(l.commDestroy, comm)) }

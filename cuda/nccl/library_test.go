@@ -30,6 +30,11 @@ static char calls[4096];
 #define LOG(...) snprintf(calls + strlen(calls), sizeof calls - strlen(calls), __VA_ARGS__)
 const char *fakeCalls(void) { return calls; }
 
+static __thread int depth;
+int ncclGetVersion(int *version) { *version = 22803; return 0; }
+int ncclGroupStart(void) { depth++; return 0; }
+int ncclGroupEnd(void) { return depth ? (depth--, 0) : 5; }
+
 int ncclGetUniqueId(Id *id) {
   for (int i = 0; i < 128; i++) id->bytes[i] = 255 - i;
   return 0;

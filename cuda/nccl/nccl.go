@@ -11,15 +11,9 @@
 package nccl
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"math"
-	"os"
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream/group"
 )
 
@@ -72,49 +66,6 @@ func limitOf(options []Option) (time.Duration, error) {
 type Comm struct {
 	*comm
 	attached *cuda.Handle
-}
-
-// Join makes this rank's end of a communicator, and waits for the other ranks: until
-// ctx's deadline, or else for the [Timeout]. Ranks in one process must join from
-// different goroutines. If Join gives up, the attempt is aborted in the background.
-func Join(ctx context.Context, dev *cuda.Device, id ID, rank, size int, options ...Option) (*Comm, error) {
-	op := fmt.Sprintf("join as rank %d of %d", rank, size)
-	limit, err := limitOf(options)
-	switch {
-	case err != nil:
-	case ctx == nil:
-		err = misuse("the context is nil")
-	case rank < 0 || rank >= size || size > math.MaxInt32:
-		err = misuse("a rank is from 0 to one less than the size")
-	case id == ID{}:
-		err = misuse("the ID is empty: get it from NewID")
-	case os.Getenv("NCCL_COMM_BLOCKING") == "1":
-		err = misuse("NCCL_COMM_BLOCKING=1 makes NCCL's calls block, so no deadline could be kept: unset it")
-	default:
-		err = ctx.Err()
-	}
-	if err != nil {
-		return nil, &Error{Op: op, Err: err}
-	}
-	lib, err := load()
-	if err != nil {
-		return nil, err
-	}
-	if _, has := ctx.Deadline(); !has {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, stalled(limit))
-		defer cancel()
-	}
-	c := newComm(lib, dev, rank, size, limit)
-	adopted := make(chan bool, 1)
-	var attached *cuda.Handle
-	if err = c.join(ctx, op, id, adopted); err == nil {
-		attached, err = dev.Attach(c.release, cuda.Label(c.name), cuda.CallerSkip(1))
-	}
-	if adopted <- err == nil; err != nil {
-		return nil, err
-	}
-	return &Comm{c, attached}, nil
 }
 
 // Borrow wraps an ncclComm_t that other code made on dev. It is never destroyed or
@@ -205,38 +156,4 @@ func (c *Comm) Close() error {
 	case <-c.releasing:
 	}
 	return nil
-}
-
-// join runs the attempt on a goroutine that holds the device, since neither NCCL's
-// start nor its abort can be given up. That aborts what the caller does not adopt.
-func (c *comm) join(ctx context.Context, op string, id ID, adopted <-chan bool) error {
-	outcome := make(chan error, 2)
-	go func() {
-		outcome <- c.dev.Do(func(cuda.Native) error {
-			handle, r := c.lib.join(id, c.rank, c.size)
-			c.handle = handle
-			if outcome <- c.await(ctx, op, r); !<-adopted {
-				c.dev.Record(c.abort())
-			}
-			return nil
-		})
-	}()
-	select {
-	case err := <-outcome:
-		return err
-	case <-ctx.Done():
-		return &Error{Op: op, Err: ended(ctx)}
-	}
-}
-
-// ended explains a wait for peers that ctx ended.
-func ended(ctx context.Context) error {
-	cause := context.Cause(ctx)
-	if cause == context.DeadlineExceeded { //nolint:errorlint // with no explanation of its own
-		return report.Errorf("%w: a peer may never have come (the context's deadline overrides GPUSINK_TIMEOUT)", cause)
-	}
-	if !errors.Is(cause, ctx.Err()) {
-		return report.Errorf("%w: %w", ctx.Err(), cause)
-	}
-	return cause
 }

@@ -3,6 +3,7 @@ package nccl
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
@@ -40,6 +41,9 @@ func TestCollectivesGiveTheRightValues(t *testing.T) {
 		}, raw.InOut())
 		assert.Equal(r, filled(3, 4), r.download(raw), "read from another stream")
 		p.done()
+		if c.lib.version() >= launchesInBackground {
+			assert.NotContains(r, c.lib.lastError(), "not in a group call", "a sound collective costs no warning")
+		}
 
 		defer r.timed("shutdown with a live communicator", time.Now())
 		p.send("close")
@@ -47,6 +51,35 @@ func TestCollectivesGiveTheRightValues(t *testing.T) {
 		p.done()
 		if r.lib != nil {
 			assert.Equal(r, []string{"destroy"}, r.lib.freed(0))
+		}
+	})
+}
+
+func TestTheThreadThatAGroupWasLeftOpenOnGoesOn(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		peers := r.peers(2)
+		c, out := r.join(peers[0]), cuda.Upload(r.s, filled(1, 4))
+		r.sum(c, peers[0], 4)
+		c.Run(r.s, "half a group", func(comm uintptr, n cuda.Native) int {
+			c.lib.groupStart()
+			return int(c.lib.allReduce(comm, n.Stream, out.Addr(), out.Addr(), 4, typeFloat32, Sum))
+		}, out.InOut())
+		assert.ErrorIs(r, r.s.Sync(r.ctx), errOpenGroup)
+		r.survives(c, out)
+		r.sum(r.join(peers[1]), peers[1], 4)
+	})
+}
+
+func TestTwoCommunicatorsShareAThread(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		peers := r.peers(2)
+		comms := []*Comm{r.join(peers[0]), r.join(peers[1])}
+		for i := range 6 {
+			r.sum(comms[i%2], peers[i%2], 4)
 		}
 	})
 }

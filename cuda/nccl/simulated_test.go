@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 const simulatedPTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry collective(.param .u64 call)\n{\nret;\n}\n"
@@ -29,6 +30,12 @@ type simulated struct {
 	worlds  map[ID]*world
 	ends    []*end // by handle - 1
 	calls   []func(*testgpu.Call)
+	groups  map[uint64]*openGroup // by thread
+}
+
+type openGroup struct {
+	depth  int
+	starts []func() result
 }
 
 type world struct {
@@ -49,7 +56,7 @@ type end struct {
 }
 
 func newSimulated(t *testing.T, sim *testgpu.Driver) *simulated {
-	n := &simulated{t: t, sim: sim, changed: make(chan struct{}), worlds: map[ID]*world{}}
+	n := &simulated{t: t, sim: sim, changed: make(chan struct{}), worlds: map[ID]*world{}, groups: map[uint64]*openGroup{}}
 	sim.Register("collective", func(c *testgpu.Call) {
 		n.mu.Lock()
 		run := n.calls[testgpu.Arg[uint64](c, 0)]
@@ -106,6 +113,34 @@ func (n *simulated) background(e *end, ready func() bool, then func()) result {
 		}
 	})
 	return inProgress
+}
+
+func (n *simulated) version() version { return 22803 }
+
+func (n *simulated) groupStart() result {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.groups[whoami.Thread()] == nil {
+		n.groups[whoami.Thread()] = &openGroup{}
+	}
+	n.groups[whoami.Thread()].depth++
+	return success
+}
+
+func (n *simulated) groupEnd() (r result) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	g := n.groups[whoami.Thread()]
+	if g == nil {
+		return invalidUsage
+	}
+	if g.depth--; g.depth == 0 {
+		delete(n.groups, whoami.Thread())
+		for _, start := range g.starts {
+			r = start()
+		}
+	}
+	return r
 }
 
 func (n *simulated) uniqueID() (id ID, r result) {
@@ -175,7 +210,14 @@ func (n *simulated) collective(comm, stream, dst, src uintptr, count int, combin
 			copy(out, combine(all))
 		}
 	})
-	return n.background(e, func() bool { return w.connected == w.size }, func() { n.sim.LaunchKernel(launch) })
+	start := func() result {
+		return n.background(e, func() bool { return w.connected == w.size }, func() { n.sim.LaunchKernel(launch) })
+	}
+	if g := n.groups[whoami.Thread()]; g != nil {
+		g.starts = append(g.starts, start)
+		return success
+	}
+	return start()
 }
 
 func (n *simulated) allReduce(comm, stream, dst, src uintptr, count int, _ dataType, _ Op) result {
