@@ -74,6 +74,14 @@ func (d *Device) boundUnlocks(fn func()) error {
 	return nil
 }
 
+// bind calls Config.Bind, if there is one, for a goroutine that is locked to its thread.
+func (d *Device) bind() (unbind func(), o outcome) {
+	if d.config.Bind != nil {
+		o = d.try(func() (err error) { unbind, err = d.config.Bind(); return err })
+	}
+	return unbind, o
+}
+
 // restore undoes Config.Bind.
 func (d *Device) restore(unbind func()) {
 	if unbind == nil {

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
 	"runtime"
 	"time"
@@ -32,20 +33,30 @@ func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err 
 		c.marker = s.markers.takeSpare()
 	}
 	c.stamp = s.enterLocked(j, uses)
-	exiting := true
-	s.dev.mu.Unlock()
+	d, exiting := s.dev, true
+	d.mu.Unlock()
 	defer func() {
-		s.dev.mu.Lock()
+		d.mu.Lock()
 		if err = s.commitLocked(j, &c); err != nil && exiting { // The caller will not get to do it.
 			_ = s.failUnlocks(j, uses, err)
 		}
 	}()
-	if s.queue.unbound {
-		s.callBackend(&c, issue)
-	} else {
-		s.callBackendBound(&c, issue)
+	if !s.queue.unbound {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		var unbind func()
+		if unbind, c.work = d.bind(); c.work.failed() {
+			c.returned, exiting = true, false
+			return nil
+		}
+		defer d.restore(unbind)
 	}
-	exiting = false
+	defer s.recordProgress(&c)
+	c.touched = true
+	if failed := report.Call(issue); failed != nil {
+		c.work = d.sort(failed)
+	}
+	c.returned, exiting = true, false
 	return nil
 }
 
@@ -83,40 +94,18 @@ func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
 	return stamp
 }
 
-// callBackendBound is callBackend under Config.Bind.
-func (s *streamState) callBackendBound(c *calls, issue func() error) {
-	d := s.dev
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if d.config.Bind != nil {
-		var unbind func()
-		if c.work = d.try(func() (err error) { unbind, err = d.config.Bind(); return err }); c.work.failed() {
-			c.returned = true
-			return
-		}
-		defer d.restore(unbind)
-	}
-	s.callBackend(c, issue)
-}
-
-// callBackend runs with only the queue lock, which keeps issued from changing.
-func (s *streamState) callBackend(c *calls, issue func() error) {
-	defer s.recordProgress(c)
-	c.touched = true
-	c.work = s.dev.try(issue)
-	c.returned = true
-}
-
 // recordProgress queues what follows a piece of work. The stamp comes first, so that the
-// word is not written after the work is seen to end.
+// word is not written after the work is seen to end. The queue lock keeps issued from changing.
 func (s *streamState) recordProgress(c *calls) {
 	if c.stamp {
 		err := report.Call(func() error { return s.stamper.Stamp(uint32(s.issued + 1)) })
 		c.stamping, c.stamped, c.noStamps = s.dev.sort(err), err == nil, errors.Is(err, errors.ErrUnsupported)
 	}
 	if c.marker != nil {
-		c.placing = s.dev.try(c.marker.Place)
-		c.placed = !c.placing.failed()
+		err := report.Call(c.marker.Place)
+		if c.placed = err == nil; !c.placed {
+			c.placing = s.dev.sort(err)
+		}
 	}
 }
 
@@ -129,18 +118,8 @@ func (s *streamState) commitLocked(j *job, c *calls) error {
 	if c.marker != nil {
 		s.fileMarkerLocked(c.marker, c.placed)
 	}
-	if !c.returned {
-		c.work.own = report.Panic(nil)
-	}
-	if c.work.failed() {
-		// A Call may have queued some of its work before it failed.
-		e.failed, e.suspect = true, e.suspect && c.touched && j.work.Kind == Call
-	}
-	d.poisonLocked(c.work.fatal)
-	d.poisonLocked(c.stamping.fatal)
-	d.poisonLocked(c.placing.fatal)
-	if c.placing.own != nil {
-		s.reportPollErrorLocked(c.placing.own)
+	if !c.returned || c.work.failed() || c.placing.failed() || c.stamping.failed() {
+		s.callsFailedLocked(e, c)
 	}
 	if c.stamp {
 		s.afterStampLocked(c)
@@ -152,4 +131,18 @@ func (s *streamState) commitLocked(j *job, c *calls) error {
 		return d.dead
 	}
 	return c.work.own
+}
+
+func (s *streamState) callsFailedLocked(e *entry, c *calls) {
+	if !c.returned {
+		c.work.own = report.Panic(nil)
+	}
+	if c.work.failed() {
+		// A Call may have queued some of its work before it failed.
+		e.failed, e.suspect = true, e.suspect && c.touched && e.work.Kind == Call
+	}
+	s.dev.poisonLocked(cmp.Or(c.work.fatal, c.stamping.fatal, c.placing.fatal))
+	if c.placing.own != nil {
+		s.reportPollErrorLocked(c.placing.own)
+	}
 }

@@ -139,7 +139,7 @@ func (f *lateFailure) badInputLocked(uses []Use) *MarkedError {
 		if u.mode&reads == 0 {
 			continue
 		}
-		for p := range u.partsLocked {
+		for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 			if mark := f.bad[p]; mark != nil {
 				return &MarkedError{Data: u.data.name(), Mark: mark}
 			}
@@ -161,7 +161,7 @@ func (f *lateFailure) spreadLocked(e *entry, mark, source *WorkError, own bool) 
 			u.data.permanentMark, f.useless[u.data] = mark, mark
 		}
 		bad = bad || f.useless[u.data] != nil
-		for p := range u.partsLocked {
+		for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 			switch {
 			case u.isEmpty() || u.mode&allocates != 0:
 			case e.failed, mark == nil && u.replaces(p): // What follows a failed entry has been dealt with.

@@ -71,16 +71,6 @@ func (l *longReads) overlapLocked(u *Use) bool {
 	return l != nil && slices.ContainsFunc(l.ranges, func(r reservation) bool { return r.start < u.end && u.start < r.end })
 }
 
-// reservedLocked gives data that the work would write under a long read, or nil.
-func reservedLocked(uses []Use) *Data {
-	for i := range uses {
-		if u := &uses[i]; u.isOutput() && u.data.longReads != nil && u.data.longReads.overlapLocked(u) {
-			return u.data
-		}
-	}
-	return nil
-}
-
 // awaitLongReadsUnlocks waits for one of the data's long reads to end.
 func (x *Data) awaitLongReadsUnlocks(ctx context.Context) error {
 	l := x.longReads

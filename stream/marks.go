@@ -19,7 +19,7 @@ func (x *Data) ClearMark(offset, bytes int64) error {
 		return misuse("clear %s: the range is outside it", x.name())
 	}
 	x.dev.clock++
-	for p := range u.partsLocked {
+	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		p.mark, p.cleanAt = nil, x.dev.clock
 	}
 	return nil
@@ -33,7 +33,7 @@ func (u *Use) markLocked() *WorkError {
 	if u.data.permanentMark != nil || u.mode&reads == 0 {
 		return u.data.permanentMark
 	}
-	for p := range u.partsLocked {
+	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		if p.mark != nil {
 			return p.mark
 		}
@@ -62,7 +62,7 @@ func (u *Use) markOutputLocked(mark *WorkError) {
 	if u.isEmpty() {
 		return
 	}
-	for p := range u.partsLocked {
+	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		if p.mark == nil || u.mode&reads == 0 {
 			p.mark = mark
 		}

@@ -53,8 +53,8 @@ func (s *streamState) prepareUnlocks(ctx context.Context, j *job, uses []Use) er
 		if err != nil {
 			return err
 		}
-		reserved := reservedLocked(uses)
-		conflicts, full := s.findConflictsLocked(uses), s.fullLocked(j.staged)
+		reserved := s.findConflictsLocked(uses)
+		conflicts, full := len(s.conflicts) > 0, s.fullLocked(j.staged)
 		switch {
 		case reserved != nil:
 			s.leaveQueueLocked(j) // The read may need it to finish.
@@ -118,18 +118,25 @@ func (s *streamState) needsBoundaryLocked(j *job, uses []Use) bool {
 	return false
 }
 
-// findConflictsLocked lists the work on other streams that the queue has yet to wait for,
-// and reports whether there is any.
-func (s *streamState) findConflictsLocked(uses []Use) bool {
+// findConflictsLocked lists the work on other streams that the queue has yet to wait for. It
+// also gives data that the work would write under a long read, if there is any.
+func (s *streamState) findConflictsLocked(uses []Use) (reserved *Data) {
 	s.forgetConflictsLocked()
 	for i := range uses {
-		for at := range uses[i].conflictsLocked {
+		u := &uses[i]
+		if u.data == nil {
+			continue
+		}
+		if u.data.longReads != nil && u.isOutput() && u.data.longReads.overlapLocked(u) {
+			return u.data
+		}
+		for at := range u.conflictsLocked {
 			if at.stream != s && s.mustFollowLocked(at) {
 				s.conflicts = append(s.conflicts, at)
 			}
 		}
 	}
-	return len(s.conflicts) > 0
+	return nil
 }
 
 func (s *streamState) forgetConflictsLocked() {

@@ -54,14 +54,20 @@ func (u Use) Range(offset, bytes int64) Use {
 // Hold is a use that keeps r from being released until the work ends.
 func Hold(r Resource) Use { return Use{resource: r} }
 
-// partsLocked yields the parts that the use touches. An empty range touches the part that it lies in.
-func (u *Use) partsLocked(yield func(*part) bool) {
+// firstPartLocked starts a loop over the parts that the use touches, if it has data. An
+// empty range touches the part that it lies in.
+func (u *Use) firstPartLocked() *part {
 	if u.data == nil {
-		return
+		return nil
 	}
-	for p := u.data.parts.at(u.start); yield(p) && p.next != nil && p.end < u.end; {
-		p = p.next
+	return u.data.parts.at(u.start)
+}
+
+func (u *Use) nextPartLocked(p *part) *part {
+	if p.end >= u.end {
+		return nil
 	}
+	return p.next
 }
 
 // replaces reports whether the use leaves nothing of what the part held.
@@ -101,7 +107,7 @@ func (u *Use) closed() error {
 // conflictsLocked yields the unretired work that this use must come after. That is the
 // last writer, and also the readers if this use writes.
 func (u *Use) conflictsLocked(yield func(position) bool) {
-	for p := range u.partsLocked {
+	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		if p.writer.pendingLocked() && !yield(p.writer) {
 			return
 		}
@@ -125,7 +131,7 @@ func (u *Use) conflictsLocked(yield func(position) bool) {
 // registerLocked makes entry e, at this position, the data's latest reader or writer. A
 // writer replaces all that came before, because it was ordered after them.
 func (u *Use) registerLocked(at position, e *entry) {
-	for p := range u.partsLocked {
+	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		if w := p.writer; w.stream != at.stream && w.stream != nil && w.seq > w.stream.done {
 			if n := len(e.follows); n == 0 || e.follows[n-1] != w {
 				e.follows = append(e.follows, w)
