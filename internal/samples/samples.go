@@ -52,3 +52,42 @@ var (
 	//go:embed data/triton_add.cubin
 	TritonCubin []byte
 )
+
+// These are src/by_arch.cu and src/aligned.cu, whose kernels depend on the architecture.
+var (
+	// ByArchFatbin has sm_80 code with only_old(int *) and put_word(int *, int), and
+	// sm_90 code with only_new(int *) and put_word(long long *, long long).
+	//go:embed data/by_arch.fatbin
+	ByArchFatbin []byte
+
+	// AlignedPTX is ISA 7.0. Its pick(int *out, struct { int v[16]; } w, int add)
+	// stores w.v[15] + add, and w is aligned to 64.
+	//go:embed data/aligned.ptx
+	AlignedPTX []byte
+
+	// AlignedFatbin has that kernel for sm_80 and sm_90.
+	//go:embed data/aligned.fatbin
+	AlignedFatbin []byte
+)
+
+// These are src/print.cu. say(int n) prints "the kernel says n" on a line, and
+// quiet(int *out) stores 1.
+var (
+	// PrintPTX is ISA 7.0.
+	//go:embed data/print.ptx
+	PrintPTX []byte
+
+	// PrintCubin is machine code for sm_90.
+	//go:embed data/print_sm90.cubin
+	PrintCubin []byte
+
+	// RelocatablePrintCubin was built with -rdc=true, so say is not linked to printf.
+	//go:embed data/print_rdc_sm90.cubin
+	RelocatablePrintCubin []byte
+)
+
+// UnlinkedCubin is src/unlinked.cu, built for sm_80 with -rdc=true. Its kernel
+// indirect reaches a function of another file, and its kernel alone does not.
+//
+//go:embed data/unlinked_sm80.cubin
+var UnlinkedCubin []byte
