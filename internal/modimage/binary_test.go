@@ -90,7 +90,7 @@ func TestLargeParameters(t *testing.T) {
 	require.NoError(t, err)
 	params, ok := readParams(info)
 	assert.True(t, ok)
-	assert.Equal(t, []Param{{0, 1}, {8, 20000}, {20008, 1}}, params)
+	assert.Equal(t, []Param{{0, 1, 0}, {8, 20000, 0}, {20008, 1, 0}}, params)
 
 	_, ok = readParams(info[:32])
 	assert.False(t, ok, "the first parameter is missing")
@@ -161,4 +161,54 @@ func TestDamagedFatbin(t *testing.T) {
 	assertRefused(t, fatbinOf(patched(cubin, 35, 1)), Truncated, "entry 1")
 	assertRefused(t, fatbinOf(patched(cubin, payload+42, 1)), Truncated, "entry 1 of the fatbin: the cubin ends")
 	assertRefused(t, fatbinOf(patched(cubin, payload, 0)), Unrecognized, "marked as a cubin")
+}
+
+func TestCubinThatLacksItsLastZero(t *testing.T) {
+	// The last of these ends with its section table, and the others with their segments.
+	for _, whole := range [][]byte{samples.CubinSM75, samples.CubinSM90, samples.TritonCubin, samples.RelocatablePrintCubin} {
+		assert.Equal(t, mustParse(t, whole), mustParse(t, whole[:len(whole)-1]))
+		assertRefused(t, whole[:len(whole)-2], Truncated, "the cubin ends")
+	}
+}
+
+func TestUnlinkedKernels(t *testing.T) {
+	assert.Equal(t, map[string]string{"say": "vprintf"}, mustParse(t, samples.RelocatablePrintCubin).Unlinked)
+	assert.Equal(t, map[string]string{"indirect": "_Z9elsewherei"}, mustParse(t, samples.UnlinkedCubin).Unlinked)
+	assert.Empty(t, mustParse(t, samples.PrintCubin).Unlinked)
+}
+
+func TestEachDeviceGetsItsOwnEntry(t *testing.T) {
+	img := mustParse(t, samples.ByArchFatbin)
+	older := []Kernel{{"only_old", []Param{{0, 8, 0}}}, {"put_word", []Param{{0, 8, 0}, {8, 4, 0}}}}
+	newer := []Kernel{{"only_new", []Param{{0, 8, 0}}}, {"put_word", []Param{{0, 8, 0}, {8, 8, 0}}}}
+	for arch, want := range map[int][]Kernel{75: nil, 80: older, 89: older, 90: newer, 100: nil} {
+		c, exact := img.For(arch)
+		assert.ElementsMatch(t, want, c.Kernels, arch)
+		assert.Equal(t, want != nil, exact, arch)
+	}
+
+	cubin, _ := splitFatbin(t, samples.Fatbin)
+	_, packedPTX := splitFatbin(t, samples.CompressedFatbin)
+	c, exact := mustParse(t, fatbinOf(cubin, packedPTX)).For(100)
+	assert.False(t, exact, "its own entry is compressed")
+	assert.ElementsMatch(t, nvccKernels, c.Kernels)
+}
+
+func TestOrderOfPreference(t *testing.T) {
+	best := []string{"sm_103a", "sm_103f", "sm_103", "sm_100f", "sm_100", "compute_103", "compute_100f", "compute_75"}
+	for i := range best[1:] {
+		assert.Greater(t, preference(best[i], 103), preference(best[i+1], 103), best[i])
+		assert.True(t, Runs(best[i+1], 103), best[i+1])
+	}
+	for _, target := range []string{"sm_90", "sm_100a", "sm_107", "compute_90a", "compute_120"} {
+		assert.False(t, Runs(target, 103), target)
+	}
+}
+
+func TestAWidelyAlignedParameterMovesWithTheArchitecture(t *testing.T) {
+	assert.Equal(t, Param{64, 64, 64}, mustParse(t, samples.AlignedPTX).Kernels[0].Params[1])
+	for arch, offset := range map[int]int{80: 32, 90: 48} {
+		c, _ := mustParse(t, samples.AlignedFatbin).For(arch)
+		assert.Equal(t, Param{offset, 64, 0}, c.Kernels[0].Params[1])
+	}
 }

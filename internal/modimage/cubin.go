@@ -42,6 +42,11 @@ func describeCubin(data []byte) (*Image, *Error) {
 		if refusal := c.readSymbols(f.sections[i]); refusal != nil {
 			return nil, refusal
 		}
+		if refusal := c.findUnlinked(); refusal != nil {
+			return nil, refusal
+		}
+	} else {
+		c.img.MayPrint = true
 	}
 	if !c.img.Listed {
 		c.img.Kernels, c.img.Globals = nil, nil
@@ -51,8 +56,15 @@ func describeCubin(data []byte) (*Image, *Error) {
 
 type cubin struct {
 	*elfFile
-	byName map[string][]byte // each section's contents
-	img    Image
+	byName  map[string][]byte // each section's contents
+	symbols []elfSymbol
+	img     Image
+}
+
+type elfSymbol struct {
+	name         string
+	home         elf.SectionIndex
+	weak, kernel bool
 }
 
 func (c *cubin) target() string {
@@ -80,6 +92,9 @@ func (c *cubin) readSymbols(table section) *Error {
 			return refusal
 		}
 		kind, home := elf.ST_TYPE(symbol[4]), elf.SectionIndex(le.Uint16(symbol[6:]))
+		kernel := kind == elf.STT_FUNC && symbol[5]&symbolIsKernel != 0
+		c.symbols = append(c.symbols, elfSymbol{name: name, home: home, weak: elf.ST_BIND(symbol[4]) == elf.STB_WEAK, kernel: kernel})
+		c.img.MayPrint = c.img.MayPrint || name == printSymbol
 		switch {
 		case home == elf.SHN_UNDEF:
 		case home >= elf.SHN_LORESERVE:
@@ -87,7 +102,7 @@ func (c *cubin) readSymbols(table section) *Error {
 			c.img.Listed = c.img.Listed && home != elf.SHN_XINDEX && home != elf.SHN_COMMON
 		case int(home) >= len(c.sections):
 			return refuse(Truncated, "the cubin has %d sections, but a symbol is in section %d", len(c.sections), int(home))
-		case kind == elf.STT_FUNC && symbol[5]&symbolIsKernel != 0:
+		case kernel:
 			if refusal := c.addKernel(name); refusal != nil {
 				return refusal
 			}

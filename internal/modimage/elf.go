@@ -25,6 +25,7 @@ type section struct {
 	name string
 	kind elf.SectionType
 	link uint32
+	info uint32
 	data []byte
 }
 
@@ -51,6 +52,22 @@ func openELF(data []byte) (*elfFile, *Error) {
 		return nil, refusal
 	}
 	return f, nil
+}
+
+// lacksLastZero reports whether data is a cubin whose last table is one byte short.
+// Tools that take a cubin for a C string drop that byte, which is the top of a
+// small number and so always zero.
+func lacksLastZero(data []byte) bool {
+	if !hasPrefix(data, elfMagic) || len(data) < elfHeaderSize {
+		return false
+	}
+	sections := uint64(le.Uint16(data[60:]))
+	if first, ok := span(data, le.Uint64(data[40:]), sectionHeaderSize); ok && sections == 0 {
+		sections = le.Uint64(first[32:])
+	}
+	sectionsEnd := le.Uint64(data[40:]) + sections*sectionHeaderSize
+	segmentsEnd := le.Uint64(data[32:]) + uint64(le.Uint16(data[56:]))*segmentHeaderSize
+	return max(sectionsEnd, segmentsEnd) == uint64(len(data))+1
 }
 
 func checkIdentity(data []byte) *Error {
@@ -117,7 +134,7 @@ func (f *elfFile) readSections() *Error {
 	f.sections = make([]section, count)
 	for i := range f.sections {
 		header := table[i*sectionHeaderSize:]
-		s := section{kind: elf.SectionType(le.Uint32(header[4:])), link: le.Uint32(header[40:])}
+		s := section{kind: elf.SectionType(le.Uint32(header[4:])), link: le.Uint32(header[40:]), info: le.Uint32(header[44:])}
 		if uint64(s.link) >= count {
 			return refuse(Truncated, "the cubin has %d sections, but section %d links to section %d", count, i, s.link)
 		}

@@ -49,7 +49,7 @@ func describeFatbin(data []byte) (*Image, *Error) {
 		return nil, refuse(Empty, "the fatbin has no entries")
 	}
 
-	all := union{img: Image{Kind: Fatbin}, targets: map[string]bool{}, kernels: map[string][]Param{}, globals: map[string]int64{}}
+	all := union{img: Image{Kind: Fatbin, entries: map[string]Contents{}}, kernels: map[string][]Param{}, globals: map[string]int64{}}
 	for n := 1; len(entries) > 0; n++ {
 		var entry fatbinEntry
 		if entry, entries, ok = cutEntry(entries); !ok {
@@ -59,11 +59,8 @@ func describeFatbin(data []byte) (*Image, *Error) {
 		if refusal != nil {
 			return nil, refuse(refusal.Cause, "entry %d of the fatbin: %s", n, refusal.Detail)
 		}
-		all.addTarget(entry.target())
+		all.add(entry.target(), inner.Contents)
 		all.img.PTXVersion = max(all.img.PTXVersion, entry.ptxVersion)
-		if inner != nil && inner.Listed {
-			all.addListing(inner)
-		}
 	}
 	if all.conflict {
 		all.img.Listed, all.img.Kernels, all.img.Globals = false, nil, nil
@@ -112,7 +109,7 @@ func (e fatbinEntry) target() string {
 	return ""
 }
 
-// describe returns no image if the entry's contents are hidden.
+// describe lists nothing if the entry's contents are hidden.
 func (e fatbinEntry) describe() (*Image, *Error) {
 	switch {
 	case e.compressed:
@@ -124,27 +121,33 @@ func (e fatbinEntry) describe() (*Image, *Error) {
 		text, _, _ := bytes.Cut(e.payload, []byte{0})
 		return describePTX(normalize(text)), nil
 	}
-	return nil, nil
+	return &Image{Contents: Contents{MayPrint: true}}, nil
 }
 
-// A union gathers a fatbin's entries. Which of them the driver will pick is not
-// known here, so if they disagree on a size there is no listing.
+// A union gathers a fatbin's entries. If they disagree on a size, they have no
+// listing between them.
 type union struct {
 	img      Image
-	targets  map[string]bool
 	kernels  map[string][]Param
 	globals  map[string]int64
 	conflict bool
 }
 
-func (u *union) addTarget(target string) {
-	if target != "" && !u.targets[target] {
-		u.targets[target] = true
+func (u *union) add(target string, inner Contents) {
+	u.img.MayPrint = u.img.MayPrint || inner.MayPrint
+	if _, seen := u.img.entries[target]; seen {
+		// Nothing says which of the two the driver takes.
+		u.img.entries[target] = Contents{}
+	} else if target != "" {
+		u.img.entries[target] = inner
 		u.img.Targets = append(u.img.Targets, target)
+	}
+	if inner.Listed {
+		u.addListing(inner)
 	}
 }
 
-func (u *union) addListing(inner *Image) {
+func (u *union) addListing(inner Contents) {
 	u.img.Listed = true
 	for _, kernel := range inner.Kernels {
 		if params, seen := u.kernels[kernel.Name]; !seen {

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/internal/samples"
 )
 
 // checkInvariants holds what Parse promises of any input.
@@ -29,7 +31,7 @@ func checkInvariants(t *testing.T, data []byte) {
 		require.Equal(t, len(img.Bytes)-1, bytes.IndexByte(img.Bytes, 0))
 		require.Equal(t, -1, bytes.IndexByte(img.Bytes, '\r'))
 	} else {
-		require.True(t, bytes.Equal(data, img.Bytes))
+		require.True(t, bytes.Equal(data, img.Bytes) || img.Kind == Cubin && bytes.Equal(append(before, 0), img.Bytes))
 	}
 	if img.Listed {
 		again, err := Parse(img.Bytes)
@@ -55,6 +57,9 @@ func seeds(kind Kind) (all [][]byte) {
 		if compiled[name].Kind == kind {
 			all = append(all, compiled[name].Bytes)
 		}
+	}
+	if kind == Cubin {
+		all = append(all, samples.UnlinkedCubin)
 	}
 	if kind == PTX {
 		all = append(all,

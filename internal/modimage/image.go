@@ -9,11 +9,13 @@ const MaxSize = 1 << 30
 // Kind is an image's format.
 type Kind int
 
-// The formats that the driver loads.
+// The formats. Only the first three are read here.
 const (
 	PTX Kind = iota + 1
 	Cubin
 	Fatbin
+	TileIR
+	Other // binary, and no known mistake: a newer driver may load it
 )
 
 // Image is a checked module image.
@@ -26,12 +28,28 @@ type Image struct {
 	PTXVersion int
 	// Targets names the code inside: "sm_90a" for machine code, "compute_75" for PTX.
 	Targets []string
-	// Kernels and Globals are complete only if Listed: a compressed fatbin hides
-	// them, and so does PTX that cannot be followed.
+	// Contents, for a fatbin, is what its entries have between them. See For.
+	Contents
+
+	entries map[string]Contents // a fatbin's, by target
+}
+
+// Contents is what a module defines and needs.
+type Contents struct {
+	// Kernels and Globals are complete only if Listed: compression hides them,
+	// and so does PTX that cannot be followed.
 	Kernels []Kernel
 	Globals []Global
 	Listed  bool
+	// MayPrint is false only if no kernel can call printf.
+	MayPrint bool
+	// Unlinked gives, for each kernel of a relocatable cubin that needs a symbol
+	// from elsewhere, one such symbol.
+	Unlinked map[string]string
 }
+
+// printSymbol is what a kernel's printf is compiled to.
+const printSymbol = "vprintf"
 
 // Kernel is an entry point.
 type Kernel struct {
@@ -39,10 +57,13 @@ type Kernel struct {
 	Params []Param
 }
 
-// Param is a kernel parameter's place in the argument buffer. From PTX, the
-// offsets at and after a parameter aligned to more than 16 are nominal: the
-// real ones depend on the architecture.
-type Param struct{ Offset, Size int }
+// Param is a kernel parameter's place in the argument buffer.
+type Param struct {
+	Offset, Size int
+	// Align is set only by PTX, and only if it is over 16. The offsets from there
+	// on are then nominal: the real ones depend on the architecture.
+	Align int
+}
 
 // Global is a variable in global or constant memory.
 type Global struct {
@@ -61,7 +82,7 @@ const (
 	LFSPointer         // a Git LFS pointer
 	Truncated          // a cubin or fatbin that ends early or points outside itself
 	TooLarge           // over MaxSize
-	Unrecognized       // none of the three formats
+	Unrecognized       // some other kind of file
 )
 
 // Error is a refused image. Detail says what was found, without a remedy.

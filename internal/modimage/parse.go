@@ -8,6 +8,8 @@ import (
 
 var le = binary.LittleEndian
 
+const tileMagic = "\x7fTileIR\x00"
+
 // Parse checks data and describes it. It neither changes nor keeps data, and
 // takes time in proportion to its length. Any error is an *Error.
 func Parse(data []byte) (*Image, error) {
@@ -28,17 +30,28 @@ func parse(data []byte) (*Image, *Error) {
 		describe = describeCubin
 	case startsLike(data, fatbinMagic):
 		describe = describeFatbin
+	case hasPrefix(data, tileMagic):
+		return opaque(TileIR, data), nil
 	default:
 		return parseText(data)
 	}
 	// Checking the copy means that the driver gets the very bytes that passed.
-	private := append(alignedBuffer(len(data)), data...)
+	private := append(alignedBuffer(len(data)+1), data...)
+	if lacksLastZero(private) {
+		private = append(private, 0)
+	}
 	img, refusal := describe(private)
 	if refusal != nil {
 		return nil, refusal
 	}
 	img.Bytes = private
 	return img, nil
+}
+
+// opaque is an image that only the driver can read. Zeros follow its bytes, so
+// that a driver which takes it for text finds an end.
+func opaque(kind Kind, data []byte) *Image {
+	return &Image{Kind: kind, Bytes: append(alignedBuffer(len(data)+1), data...), Contents: Contents{MayPrint: true}}
 }
 
 func refuse(cause Cause, format string, args ...any) *Error {

@@ -1,12 +1,16 @@
 package modimage
 
 import (
+	"bytes"
 	"strconv"
 	"strings"
 )
 
 // maxParamBytes is far above any device's limit. It keeps offsets from overflowing.
 const maxParamBytes = 1 << 24
+
+// paramBaseAlign is how the start of the parameters is aligned on every architecture.
+const paramBaseAlign = 16
 
 // A ptxParser follows a module's declarations and skips its code. Once it is
 // lost it sees only the end of the text, so every loop stops.
@@ -20,6 +24,7 @@ type ptxParser struct {
 // describePTX lists what normalized PTX declares. It leaves Bytes unset.
 func describePTX(text []byte) *Image {
 	p := ptxParser{lex: lexer{text: text}, img: Image{Kind: PTX}}
+	p.img.MayPrint = bytes.Contains(text, []byte(printSymbol))
 	p.take()
 	for p.more() {
 		p.statement()
@@ -176,9 +181,11 @@ func (p *ptxParser) entry() {
 				p.giveUp()
 				return
 			}
-			offset := roundUp(end, int(elem.align))
-			kernel.Params = append(kernel.Params, Param{Offset: offset, Size: int(size)})
-			end = offset + int(size)
+			param := Param{Offset: roundUp(end, int(elem.align)), Size: int(size)}
+			if elem.align > paramBaseAlign {
+				param.Align = int(elem.align)
+			}
+			kernel.Params, end = append(kernel.Params, param), param.Offset+param.Size
 		}
 		p.expect(")")
 	}

@@ -54,7 +54,7 @@ func TestDeclarations(t *testing.T) {
 	assert.Equal(t, []Kernel{
 		{"none", nil},
 		{"empty", nil},
-		{"mixed", []Param{{0, 1}, {8, 8}, {16, 2}, {24, 8}, {32, 2}, {48, 48}, {96, 1}, {100, 4}}},
+		{"mixed", []Param{{0, 1, 0}, {8, 8, 0}, {16, 2, 0}, {24, 8, 0}, {32, 2, 0}, {48, 48, 0}, {96, 1, 0}, {100, 4, 0}}},
 	}, img.Kernels)
 	assert.Equal(t, []Global{{"managed", 8}, {"first", 16}, {"second", 16}, {"vectors", 48}, {"rows", 24}, {"pointers", 16}}, img.Globals)
 }

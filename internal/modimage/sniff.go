@@ -2,6 +2,7 @@ package modimage
 
 import (
 	"bytes"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -72,6 +73,8 @@ func sniffSignature(data []byte) *Error {
 		{"__CLANG_OFFLOAD_BUNDLE__", "a Clang offload bundle"},
 		{"MZ", "a Windows program or DLL"},
 		{"\xcf\xfa\xed\xfe", "a Mach-O file"},
+		{"\x89PNG", "a PNG picture"},
+		{"\x93NUMPY", "a NumPy array"},
 		{"\xb1\x43\x62\x46", "a host program's pointer to a fatbin"},
 	} {
 		if hasPrefix(data, format.magic) {
@@ -92,19 +95,29 @@ func looksLike(what string) *Error {
 	return refuse(Unrecognized, "the image looks like %s, not PTX, a cubin or a fatbin", what)
 }
 
+// looksBinary reports whether data starts with control bytes that no text has. A NUL
+// is not one of them: it is what a tool leaves between texts.
+func looksBinary(data []byte) bool {
+	return slices.ContainsFunc(data[:min(len(data), sniffLength)], func(c byte) bool { return c != 0 && c < utf8.RuneSelf && !isText(c) })
+}
+
 // sniffLanguage refuses normalized text unless it is meant as PTX, however
-// faulty: the JIT explains a mistake better than a guess made here would.
-func sniffLanguage(text, original []byte) *Error {
+// faulty: the JIT explains a mistake better than a guess made here would. What is
+// not text at all is left for the driver to judge.
+func sniffLanguage(text, original []byte) (Kind, *Error) {
 	lex := lexer{text: text}
 	first := lex.next()
 	if first.is(".version") {
-		return nil
+		return PTX, nil
+	}
+	if looksBinary(original) {
+		return Other, nil
 	}
 	ptx, c := false, false
 	for tok := first; tok.kind != endToken; tok = lex.next() {
 		switch string(tok.text) {
 		case "__global__", "__device__", "__constant__", "__shared__", "threadIdx", "blockIdx":
-			return refuse(Source, "the image is CUDA C source (it uses %s), not PTX", tok.text)
+			return 0, refuse(Source, "the image is CUDA C source (it uses %s), not PTX", tok.text)
 		case "#":
 			c = c || lex.peek().is("include")
 		case "extern":
@@ -118,17 +131,17 @@ func sniffLanguage(text, original []byte) *Error {
 	head := original[:min(len(original), 24)]
 	switch {
 	case ptx:
-		return nil
+		return PTX, nil
 	case c:
-		return refuse(Source, "the image is C or CUDA C source, not PTX")
+		return 0, refuse(Source, "the image is C or CUDA C source, not PTX")
 	case first.kind == endToken:
-		return refuse(Unrecognized, "the image has nothing but comments")
+		return 0, refuse(Unrecognized, "the image has nothing but comments")
 	case len(original) < sniffLength && !bytes.ContainsAny(original, "\r\n") && hasModuleSuffix(original):
-		return refuse(Unrecognized, "the image is the file name %q, not that file's contents", original)
+		return 0, refuse(Unrecognized, "the image is the file name %q, not that file's contents", original)
 	case utf8.Valid(original) && bytes.IndexByte(original, 0) < 0:
-		return refuse(Unrecognized, "the image is text that starts %q, not PTX, which starts with .version", head)
+		return 0, refuse(Unrecognized, "the image is text that starts %q, not PTX, which starts with .version", head)
 	}
-	return refuse(Unrecognized, "the image is not PTX, a cubin or a fatbin: it starts with the bytes % x", head[:min(len(head), 8)])
+	return Other, nil
 }
 
 func hasModuleSuffix(name []byte) bool {

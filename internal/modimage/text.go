@@ -27,8 +27,11 @@ func parseText(data []byte) (*Image, *Error) {
 		return nil, refusal
 	}
 	text := normalize(body)
-	if refusal := sniffLanguage(text, body); refusal != nil {
+	switch kind, refusal := sniffLanguage(text, body); {
+	case refusal != nil:
 		return nil, refusal
+	case kind != PTX:
+		return opaque(kind, data), nil
 	}
 	if at := bytes.IndexByte(text, 0); at >= 0 {
 		line := 1 + bytes.Count(text[:at], []byte("\n"))
