@@ -192,6 +192,10 @@ func TestEachDeviceGetsItsOwnEntry(t *testing.T) {
 	c, exact := mustParse(t, fatbinOf(cubin, packedPTX)).For(100)
 	assert.False(t, exact, "its own entry is compressed")
 	assert.ElementsMatch(t, nvccKernels, c.Kernels)
+
+	c, exact = mustParse(t, fatbinOf(cubin, patched(packedPTX, 0, 0x80))).For(90)
+	assert.False(t, exact, "an entry is of an unknown kind")
+	assert.True(t, c.MayPrint)
 }
 
 func TestOrderOfPreference(t *testing.T) {

@@ -136,10 +136,8 @@ type union struct {
 func (u *union) add(target string, inner Contents) {
 	u.img.MayPrint = u.img.MayPrint || inner.MayPrint
 	if _, seen := u.img.entries[target]; seen {
-		// Nothing says which of the two the driver takes.
-		u.img.entries[target] = Contents{}
-	} else if target != "" {
-		u.img.entries[target] = inner
+		u.img.entries[target] = Contents{} // nothing says which of the two the driver takes
+	} else if u.img.entries[target] = inner; target != "" {
 		u.img.Targets = append(u.img.Targets, target)
 	}
 	if inner.Listed {

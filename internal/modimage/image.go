@@ -31,7 +31,7 @@ type Image struct {
 	// Contents, for a fatbin, is what its entries have between them. See For.
 	Contents
 
-	entries map[string]Contents // a fatbin's, by target
+	entries map[string]Contents // a fatbin's, by target, which is "" for an unknown kind
 }
 
 // Contents is what a module defines and needs.

@@ -18,7 +18,8 @@ func (img *Image) For(arch int) (c Contents, exact bool) {
 			best, c = rank, img.entries[target]
 		}
 	}
-	if !c.Listed {
+	// An entry of an unknown kind may replace that one, or add to it.
+	if _, unknown := img.entries[""]; unknown || !c.Listed {
 		return img.Contents, false
 	}
 	return c, true
