@@ -136,7 +136,7 @@ func newRig(t testing.TB, c Config) *Rig {
 }
 
 func simulate(c Config) *testgpu.Driver {
-	sim := testgpu.New(testgpu.Config{Devices: c.Devices, Memory: c.Memory, ReportDelay: reportDelay})
+	sim := testgpu.New(testgpu.Config{Devices: c.Devices, Memory: c.Memory, ReportDelay: reportDelay, PlainAddresses: true})
 	sim.Register(gateName, simulatedGate)
 	for name, fn := range c.Kernels {
 		sim.Register(name, func(call *testgpu.Call) { fn(newLaunch(call)) })

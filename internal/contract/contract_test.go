@@ -24,7 +24,7 @@ type testCase struct {
 }
 
 // harmless cases leave the device usable; faultCases do not.
-var harmless = slices.Concat(deviceCases, memoryCases, poolCases, streamCases, moduleCases, captureCases())
+var harmless = slices.Concat(deviceCases, memoryCases, poolCases, streamCases, moduleCases, sampleCases, captureCases())
 
 // TestSimulated goes through an injector, to see which methods the suite reaches.
 func TestSimulated(t *testing.T) {
@@ -34,6 +34,7 @@ func TestSimulated(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			sim := testgpu.New(testgpu.Config{Memory: 1 << 30})
 			kernels.Register(sim)
+			registerSamples(sim)
 			counted := testgpu.Inject(sim)
 			t.Cleanup(func() {
 				assert.Len(t, sim.Violations(), c.misuses)

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"reflect"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -57,6 +58,21 @@ var memoryCases = []testCase{
 		assert.Zero(g.t, ordinal)
 		_, _, _, r = g.PointerInfo(16)
 		g.is(driver.InvalidValue, r)
+	}},
+	{name: "pinned memory has the host's address", run: func(g *rig) {
+		p, values := pinned(g, make([]byte, 4096)...)
+		assert.EqualValues(g.t, reflect.ValueOf(values).Pointer(), p)
+		base, bytes, _, r := g.PointerInfo(p + 100)
+		g.ok(r)
+		assert.Equal(g.t, p, base)
+		assert.EqualValues(g.t, 4096, bytes)
+	}},
+	{name: "a refusal is logged for its caller", run: func(g *rig) {
+		g.need(driver.ErrorLog)
+		g.is(driver.InvalidValue, result(g.MemAlloc(0)))
+		elsewhere(func() { assert.NotContains(g.t, g.TakeLog(), "Requested 0 byte allocation") })
+		assert.Equal(g.t, []string{"Requested 0 byte allocation", "Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuMemAlloc_v2"}, g.TakeLog())
+		assert.Empty(g.t, g.TakeLog())
 	}},
 	{name: "blocking calls wait for a running kernel", run: func(g *rig) {
 		plain, r := g.MemAlloc(4 << 20)

@@ -101,7 +101,9 @@ func (f *Frame) hold(p unsafe.Pointer) uintptr {
 	return uintptr(p)
 }
 
-// NewCallback makes a C function of up to three integer arguments that runs fn.
+// NewCallback makes a C function of up to four integer arguments that runs fn.
 // A process can make only some two thousand and none is ever freed, so make one
 // and pass it tokens. A panic in fn on a thread of C's kills the process.
-func NewCallback(fn func(a, b, c uintptr) uintptr) (uintptr, error) { return newCallback(fn) }
+func NewCallback[F func(a, b, c uintptr) uintptr | func(a, b, c, d uintptr) uintptr](fn F) (uintptr, error) {
+	return newCallback(fn)
+}

@@ -14,7 +14,7 @@ func CallWith(fn uintptr, args []uintptr) uintptr {
 	return r
 }
 
-func newCallback(fn func(a, b, c uintptr) uintptr) (addr uintptr, err error) {
+func newCallback(fn any) (addr uintptr, err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("make a callback: %v", p)

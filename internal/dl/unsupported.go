@@ -12,4 +12,4 @@ func unload(uintptr)                       {}
 // CallWith is CallWord for a caller that has heap memory of its own for the arguments.
 func CallWith(uintptr, []uintptr) uintptr { return ^uintptr(0) }
 
-func newCallback(func(a, b, c uintptr) uintptr) (uintptr, error) { return 0, ErrUnsupported }
+func newCallback(any) (uintptr, error) { return 0, ErrUnsupported }

@@ -8,7 +8,7 @@ const OldestVersion = 11000
 // VersionString turns 12040 into "12.4".
 func VersionString(v int) string { return fmt.Sprintf("%d.%d", v/1000, v%1000/10) }
 
-// Feature is a group of symbols that an older driver lacks.
+// Feature is a group of symbols that some drivers lack.
 type Feature int
 
 // The optional features.
@@ -17,6 +17,8 @@ const (
 	WriteValue                   // StreamWriteValue32
 	ParamInfo                    // FuncGetParamInfo
 	FunctionNames                // ModuleFunctionNames
+	Callbacks                    // StreamAddCallback, which NVIDIA means to remove
+	ErrorLog                     // TakeLog
 	NumFeatures
 )
 
@@ -28,6 +30,8 @@ var features = [NumFeatures]struct {
 	WriteValue:    {"progress words", 11070},
 	ParamInfo:     {"kernel parameter sizes", 12040},
 	FunctionNames: {"kernel listing", 12040},
+	Callbacks:     {"stream callbacks", 5000},
+	ErrorLog:      {"error log", 12090},
 }
 
 func (f Feature) String() string { return features[f].name }

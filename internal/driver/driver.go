@@ -47,11 +47,15 @@ type Launch struct {
 	// Params holds the arguments at the kernel's own offsets, and ends with the
 	// last one: the driver refuses a longer buffer with 701.
 	Params []byte
+	// Starts, unless it is empty, says where each argument starts in Params. They may
+	// then lie anywhere in it, and the driver moves them to the kernel's offsets.
+	Starts []int
 
 	// Frame is the binding's, which builds its call here rather than in pooled memory.
 	Frame struct {
-		Args  [11]uintptr
-		Extra [6]uintptr
+		Args     [11]uintptr
+		Extra    [6]uintptr
+		Pointers []uintptr
 	}
 }
 
@@ -60,6 +64,9 @@ type Launch struct {
 type Driver interface {
 	Info() Info
 	Supports(Feature) bool
+	// TakeLog gives, and forgets, the last two errors that the driver logged during the
+	// calling goroutine's calls, oldest first. It does not call the driver.
+	TakeLog() []string
 
 	DeviceGetCount() (int, Result)
 	DeviceGet(ordinal int) (Device, Result)
@@ -78,8 +85,8 @@ type Driver interface {
 	MemGetInfo() (free, total int64, r Result)
 	MemAlloc(bytes int64) (Ptr, Result)
 	MemFree(Ptr) Result
-	// PointerInfo gives the allocation that holds p. An address that the driver
-	// does not know gives InvalidValue.
+	// PointerInfo gives the mapped part of the allocation that holds p. An address that
+	// is unknown, or only reserved, gives InvalidValue. It needs a context.
 	PointerInfo(p Ptr) (base Ptr, bytes int64, ordinal int, r Result)
 	// MemHostAlloc gives portable, mapped, pinned memory: its address and its bytes.
 	MemHostAlloc(bytes int64) (Ptr, []byte, Result)

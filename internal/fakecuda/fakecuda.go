@@ -12,6 +12,9 @@
 //	store(int *p)  late_store(int *p, u64)
 //	geometry(unsigned *p)  writes the grid, the block and the shared bytes
 //	affine(char c[24], void *, void *, int)  does nothing
+//	pick(int *p, struct { int v[16]; } w, int add)  stores w.v[15] + add; w is at 48
+//
+// From CUDA 13.2 it also loads whatever starts like Tile IR, as a module with noop.
 package fakecuda
 
 import (

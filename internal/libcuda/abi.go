@@ -14,6 +14,9 @@ const (
 	pointerDeviceOrdinal = 9
 	pointerRangeStart    = 11
 	pointerRangeSize     = 12
+	pointerMapped        = 13
+
+	logLevelError = 0
 
 	allocationPinned     = 1
 	locationDevice       = 1

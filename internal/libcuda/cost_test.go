@@ -24,7 +24,10 @@ func hotCalls(t testing.TB) []hotCall {
 	event, pool, p := must(d.EventCreate(false))(t), must(d.MemPoolCreate(g.device))(t), must(d.MemAlloc(8))(t)
 	h, _ := g.host(8)
 	saxpy := g.launch("saxpy", 0, uint64(p), uint64(p))
+	placed := g.launch("saxpy", 0, uint64(p), uint64(p))
+	placed.Starts = []int{0, 4, 8, 16}
 	return []hotCall{
+		{"LaunchKernelByPointers", func() driver.Result { return d.LaunchKernel(placed) }},
 		{"LaunchKernel", func() driver.Result { return d.LaunchKernel(saxpy) }},
 		{"EventRecord", func() driver.Result { return d.EventRecord(event, s) }},
 		{"EventQuery", func() driver.Result { return d.EventQuery(event) }},

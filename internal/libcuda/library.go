@@ -5,7 +5,7 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 )
 
-// library is a loaded driver. Nothing in it changes after bind.
+// library is a loaded driver. Nothing in it changes after load.
 type library struct {
 	procs
 	info  driver.Info

@@ -59,6 +59,8 @@ func TestMemory(t *testing.T) {
 	assert.Equal(t, driver.OutOfMemory, result(g.MemAlloc(1<<40+8)))
 
 	h, _ := g.host(16)
+	base, size, _, r = g.PointerInfo(h + 8)
+	assert.Equal(t, []any{h, int64(16), driver.Success}, []any{base, size, r})
 	g.ok(g.MemFreeHost(h))
 	assert.Equal(t, driver.InvalidValue, g.MemFreeHost(h))
 	_, bytes, r := g.MemHostAlloc(1 << 40)
@@ -222,4 +224,16 @@ func TestGraphs(t *testing.T) {
 	assert.Equal(t, driver.CaptureUnsupported, g.StreamQuery(g.stream))
 	assert.True(t, must(g.StreamIsCapturing(g.stream))(t), "an invalidated capture is still one")
 	assert.Equal(t, driver.CaptureInvalidated, result(g.StreamEndCapture(g.stream)))
+}
+
+func TestErrorLog(t *testing.T) {
+	g := newGPU(t, fakecuda.Options{})
+	assert.Equal(t, driver.InvalidValue, result(g.MemAlloc(0)))
+	assert.Equal(t, []string{"Requested 0 byte allocation", "Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuMemAlloc_v2"}, g.TakeLog())
+	assert.Empty(t, g.TakeLog())
+
+	g = newGPU(t, fakecuda.Options{Omit: []string{"cuLogsRegisterCallback"}})
+	assert.False(t, g.Supports(driver.ErrorLog))
+	assert.Equal(t, driver.InvalidValue, result(g.MemAlloc(0)))
+	assert.Empty(t, g.TakeLog())
 }

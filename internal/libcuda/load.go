@@ -94,6 +94,7 @@ func load(candidates []string) (*library, error) {
 	case missing != "":
 		e.Cause, e.Symbol, e.Reason = MissingSymbol, missing, "it has no "+missing
 	default:
+		lib.startLog()
 		return lib, nil
 	}
 	return nil, e

@@ -109,7 +109,8 @@ func TestMissingOptionalSymbolTurnsOffOnlyItsFeature(t *testing.T) {
 			_, _, r := g.FuncGetParamInfo(0, 0)
 			return r
 		}},
-		graphs: {"cuGraphInstantiateWithFlags", func(g *gpu) driver.Result { return g.StreamBeginCapture(g.stream, 0) }},
+		driver.Callbacks: {"cuStreamAddCallback", func(g *gpu) driver.Result { return g.StreamAddCallback(g.stream, func(driver.Result) {}) }},
+		graphs:           {"cuGraphInstantiateWithFlags", func(g *gpu) driver.Result { return g.StreamBeginCapture(g.stream, 0) }},
 	} {
 		t.Run(c.omit, func(t *testing.T) {
 			g := newGPU(t, fakecuda.Options{Omit: []string{c.omit}})

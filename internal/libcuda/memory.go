@@ -1,6 +1,8 @@
 package libcuda
 
 import (
+	"cmp"
+
 	"github.com/gpusink/gpusink/internal/dl"
 	"github.com/gpusink/gpusink/internal/driver"
 )
@@ -18,19 +20,35 @@ func (l *library) MemAlloc(bytes int64) (driver.Ptr, driver.Result) {
 
 func (l *library) MemFree(p driver.Ptr) driver.Result { return call(l.memFree, uintptr(p)) }
 
-// PointerInfo asks three times, because the call that takes a list succeeds for
-// an unknown address.
+// PointerInfo asks for one attribute at a time, because the call that takes a list
+// succeeds for an unknown address.
 func (l *library) PointerInfo(p driver.Ptr) (base driver.Ptr, bytes int64, ordinal int, r driver.Result) {
 	if ordinal, r = getInt(l.pointerGetAttribute, pointerDeviceOrdinal, uintptr(p)); r != driver.Success {
 		return 0, 0, 0, r
 	}
-	if base, r = get[driver.Ptr](l.pointerGetAttribute, pointerRangeStart, uintptr(p)); r != driver.Success {
-		return 0, 0, 0, r
-	}
-	if bytes, r = get[int64](l.pointerGetAttribute, pointerRangeSize, uintptr(p)); r != driver.Success {
+	if base, bytes, r = l.mappedRange(p); r != driver.Success {
 		return 0, 0, 0, r
 	}
 	return base, bytes, ordinal, driver.Success
+}
+
+// mappedRange trusts the range attributes last. For memory from cuMemMap they give
+// the whole reservation, of which any part may have nothing behind it.
+func (l *library) mappedRange(p driver.Ptr) (base driver.Ptr, bytes int64, r driver.Result) {
+	f := dl.NewFrame()
+	defer f.Release()
+	r = callIn(f, l.memGetAddressRange, f.Out(0), f.Out(1), uintptr(p))
+	if r != driver.NotFound && r != driver.InvalidValue {
+		return driver.Ptr(f.Word(0)), int64(f.Word(1)), r
+	}
+	// That call is promised only for device memory, and p may be the host's.
+	if mapped, r := getInt(l.pointerGetAttribute, pointerMapped, uintptr(p)); mapped == 0 {
+		return 0, 0, cmp.Or(r, driver.InvalidValue)
+	}
+	if base, r = get[driver.Ptr](l.pointerGetAttribute, pointerRangeStart, uintptr(p)); r == driver.Success {
+		bytes, r = get[int64](l.pointerGetAttribute, pointerRangeSize, uintptr(p))
+	}
+	return base, bytes, r
 }
 
 // MemHostAlloc relies on unified addressing: the device uses the host's address.

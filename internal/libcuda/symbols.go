@@ -13,9 +13,9 @@ type procs struct {
 	ctxGetCurrent, ctxGetDevice, threadExchangeStreamCaptureMode                           uintptr
 	memGetInfo, memAlloc, memFree, pointerGetAttribute, memHostAlloc, memFreeHost          uintptr
 	memcpyHtoDAsync, memcpyDtoHAsync, memcpyDtoDAsync, memsetD8Async, memsetD16Async       uintptr
-	memsetD32Async                                                                         uintptr
+	memsetD32Async, memGetAddressRange                                                     uintptr
 	streamCreate, streamDestroy, streamQuery, streamSynchronize, streamWaitEvent           uintptr
-	streamAddCallback, streamGetCtx, streamIsCapturing                                     uintptr
+	streamGetCtx, streamIsCapturing                                                        uintptr
 	eventCreate, eventDestroy, eventRecord, eventQuery, eventSynchronize, eventElapsedTime uintptr
 	moduleLoadDataEx, moduleUnload, moduleGetFunction, moduleGetGlobal                     uintptr
 	funcGetAttribute, funcSetAttribute, launchKernel                                       uintptr
@@ -24,6 +24,10 @@ type procs struct {
 	memPoolDestroy, memAllocFromPoolAsync, memFreeAsync                    uintptr
 
 	streamWriteValue32 uintptr
+
+	streamAddCallback uintptr
+
+	logsRegisterCallback uintptr
 
 	funcGetParamInfo uintptr
 
@@ -67,6 +71,7 @@ func (p *procs) symbols() []symbol {
 		{"cuMemAlloc_v2", &p.memAlloc, required},
 		{"cuMemFree_v2", &p.memFree, required},
 		{"cuPointerGetAttribute", &p.pointerGetAttribute, required},
+		{"cuMemGetAddressRange_v2", &p.memGetAddressRange, required},
 		{"cuMemHostAlloc", &p.memHostAlloc, required},
 		{"cuMemFreeHost", &p.memFreeHost, required},
 		{"cuMemcpyHtoDAsync_v2", &p.memcpyHtoDAsync, required},
@@ -80,7 +85,6 @@ func (p *procs) symbols() []symbol {
 		{"cuStreamQuery", &p.streamQuery, required},
 		{"cuStreamSynchronize", &p.streamSynchronize, required},
 		{"cuStreamWaitEvent", &p.streamWaitEvent, required},
-		{"cuStreamAddCallback", &p.streamAddCallback, required},
 		{"cuStreamGetCtx", &p.streamGetCtx, required},
 		{"cuStreamIsCapturing", &p.streamIsCapturing, required},
 		{"cuEventCreate", &p.eventCreate, required},
@@ -106,6 +110,10 @@ func (p *procs) symbols() []symbol {
 		{"cuMemFreeAsync", &p.memFreeAsync, driver.Pools},
 
 		{"cuStreamWriteValue32_v2", &p.streamWriteValue32, driver.WriteValue},
+
+		{"cuStreamAddCallback", &p.streamAddCallback, driver.Callbacks},
+
+		{"cuLogsRegisterCallback", &p.logsRegisterCallback, driver.ErrorLog},
 
 		{"cuFuncGetParamInfo", &p.funcGetParamInfo, driver.ParamInfo},
 

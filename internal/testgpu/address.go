@@ -8,7 +8,7 @@ import (
 	"github.com/gpusink/gpusink/internal/raw"
 )
 
-// An address is a size class in its top byte, then a slot of 1<<class bytes. So
+// A device address is a size class in its top byte, then a slot of 1<<class bytes. So
 // any address leads to its allocation in one step, and slots are never reused.
 // A slot is over twice its allocation's size: an overrun lands in nothing.
 const (
@@ -44,14 +44,18 @@ type allocation struct {
 
 	once sync.Once
 	data []byte
+	// static is the part of the static area that pinned memory lies in, if any.
+	static []byte
 }
 
 // bytes gives the contents. They are made on first use, so that memory which is
 // only ever allocated and freed costs the host nothing.
 func (a *allocation) bytes() []byte {
 	a.once.Do(func() {
-		// Words, so that it is aligned for any element.
-		a.data = raw.Bytes(make([]uint64, (a.size+7)/8))[:a.size:a.size]
+		if a.kind != pinnedMemory {
+			// Words, so that it is aligned for any element.
+			a.data = raw.Bytes(make([]uint64, (a.size+7)/8))[:a.size:a.size]
+		}
 		if a.kind != globalMemory {
 			fill(a.data, []byte{freshByte})
 		}
@@ -72,19 +76,35 @@ func fill(b, pattern []byte) {
 type addressSpace struct {
 	live  map[driver.Ptr]*allocation // by base
 	slots [256]uint64                // how many each class has issued
+	host  hostRanges
 }
 
 func (m *addressSpace) add(a *allocation) *allocation {
-	class := max(smallestClass, bits.Len64(uint64(a.size))+1)
-	a.base = driver.Ptr(uint64(class)<<classShift | m.slots[class]<<class)
-	m.slots[class]++
+	if a.kind == pinnedMemory {
+		m.host.add(a)
+	} else {
+		class := max(smallestClass, bits.Len64(uint64(a.size))+1)
+		a.base = driver.Ptr(uint64(class)<<classShift | m.slots[class]<<class)
+		m.slots[class]++
+	}
 	m.live[a.base] = a
 	return a
+}
+
+func (m *addressSpace) remove(a *allocation) {
+	delete(m.live, a.base)
+	if a.kind == pinnedMemory {
+		m.host[m.host.search(a.base)].live = nil
+		a.returnStatic()
+	}
 }
 
 // find gives the allocation that holds p, or else whether one used to.
 func (m *addressSpace) find(p driver.Ptr) (a *allocation, freed bool) {
 	class := p >> classShift
+	if class == 0 {
+		return m.host.find(p)
+	}
 	a = m.live[p>>class<<class]
 	if a == nil {
 		return nil, uint64(p&(1<<classShift-1))>>class < m.slots[class]

@@ -109,6 +109,7 @@ func (d *Driver) PrimaryCtxRelease(h driver.Device) driver.Result {
 }
 
 func (d *Driver) destroyContext(dev *device) {
+	dev.flushPrinted()
 	forget(d.streams, dev)
 	forget(d.events, dev)
 	forget(d.modules, dev)

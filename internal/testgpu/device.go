@@ -49,6 +49,8 @@ type device struct {
 	defaults map[uint64]*stream   // default streams by thread; 0 is the legacy one
 	// blockers counts the waiting calls that make submissions wait too.
 	blockers int
+	// unprinted is what kernels have given to printf.
+	unprinted []byte
 
 	// plainBytes (outside pools, globals included) and poolBytes fill the device.
 	plainBytes, poolBytes int64
@@ -160,7 +162,7 @@ func (d *Driver) DeviceGetAttribute(h driver.Device, a driver.Attribute) (int, d
 	value, known := attributes[a]
 	switch {
 	case !known, a == driver.MemoryPoolsSupported && d.config.Version < driver.Pools.Since():
-		return 0, driver.InvalidValue
+		return 0, d.invalid("cuDeviceGetAttribute", "Unknown device attribute %d", a)
 	case a == driver.MemoryPoolsSupported && !d.has[driver.Pools]:
 		return 0, driver.Success
 	}

@@ -129,6 +129,7 @@ func (d *Driver) EventSynchronize(h driver.Event) driver.Result {
 	}
 	s := e.stream
 	s.await(e.serial)
+	s.dev.flushPrinted()
 	d.observe(s)
 	return s.dev.status
 }

@@ -13,7 +13,7 @@ import (
 
 // Rule says which calls fail. With neither Nth nor Chance, all that match do.
 type Rule struct {
-	// Ops are the calls that match. Empty means all but Info, Supports,
+	// Ops are the calls that match. Empty means all but Info, Supports, TakeLog,
 	// CtxPopCurrent and ExchangeCaptureMode, from whose failure nothing recovers.
 	Ops []Op
 	// Nth fails only the nth matching call since the rule was added, from 1.
@@ -23,7 +23,7 @@ type Rule struct {
 	Chance float64
 	Seed   uint64
 	// Code is what the call returns, by default InvalidValue. A failed Supports
-	// is false, and a failed Info is empty.
+	// is false, and a failed Info or TakeLog is empty.
 	Code driver.Result
 }
 

@@ -15,6 +15,14 @@ func (in *Injector) Supports(f driver.Feature) bool {
 	return in.before(OpSupports) == driver.Success && in.inner.Supports(f)
 }
 
+// TakeLog implements driver.Driver.
+func (in *Injector) TakeLog() []string {
+	if in.before(OpTakeLog) != driver.Success {
+		return nil
+	}
+	return in.inner.TakeLog()
+}
+
 // DeviceGetCount implements driver.Driver.
 func (in *Injector) DeviceGetCount() (int, driver.Result) {
 	if r := in.before(OpDeviceGetCount); r != driver.Success {

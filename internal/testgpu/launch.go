@@ -2,6 +2,7 @@ package testgpu
 
 import (
 	"encoding/binary"
+	"math"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/driver"
@@ -23,18 +24,18 @@ func (d *Driver) LaunchKernel(l *driver.Launch) driver.Result {
 	if r := d.sameDevice(OpLaunchKernel, "kernel", f.dev, s.dev); r != driver.Success {
 		return r
 	}
+	if !f.fits(l) {
+		return d.invalid("cuLaunchKernel", "Grid %v of blocks %v with %d bytes of shared memory is out of range", l.Grid, l.Block, l.Shared)
+	}
+	params, r := f.place(l)
+	if r != driver.Success {
+		return r
+	}
 	fn := d.kernels[f.Name]
-	switch want := f.paramBytes(); {
-	case !f.fits(l):
-		return driver.InvalidValue
-	case len(l.Params) > want:
-		return driver.LaunchOutOfResources
-	case len(l.Params) < want:
-		return d.violate(driver.InvalidValue, OpLaunchKernel, "kernel %s takes %d bytes of arguments, but got %d", f.Name, want, len(l.Params))
-	case fn == nil:
+	if fn == nil {
 		return d.violate(driver.NotSupported, OpLaunchKernel, "kernel %s has no Go function: register one", f.Name)
 	}
-	grid, block, shared, params := l.Grid, l.Block, l.Shared, slices.Clone(l.Params)
+	grid, block, shared := l.Grid, l.Block, l.Shared
 	return s.submit(OpLaunchKernel, &command{
 		op:     OpLaunchKernel,
 		kernel: f,
@@ -44,6 +45,30 @@ func (d *Driver) LaunchKernel(l *driver.Launch) driver.Result {
 			fn(c)
 		},
 	})
+}
+
+// place copies a launch's arguments to the kernel's offsets.
+func (f *function) place(l *driver.Launch) ([]byte, driver.Result) {
+	d, want := f.dev.d, f.paramBytes()
+	if len(l.Starts) == 0 {
+		switch {
+		case len(l.Params) > want:
+			return nil, driver.LaunchOutOfResources
+		case len(l.Params) < want:
+			return nil, d.violate(driver.InvalidValue, OpLaunchKernel, "kernel %s takes %d bytes of arguments, but got %d", f.Name, want, len(l.Params))
+		}
+		return slices.Clone(l.Params), driver.Success
+	}
+	if len(l.Starts) != len(f.Params) {
+		return nil, d.violate(driver.InvalidValue, OpLaunchKernel, "kernel %s takes %d arguments, but got %d", f.Name, len(f.Params), len(l.Starts))
+	}
+	params := make([]byte, want)
+	for i, p := range f.Params {
+		if copy(params[p.Offset:][:p.Size], l.Params[l.Starts[i]:]) < p.Size {
+			return nil, d.violate(driver.InvalidValue, OpLaunchKernel, "kernel %s takes %d bytes as argument %d, but got fewer", f.Name, p.Size, i)
+		}
+	}
+	return params, driver.Success
 }
 
 func (f *function) fits(l *driver.Launch) bool {
@@ -63,13 +88,16 @@ func (f *function) paramBytes() int {
 	return last.Offset + last.Size
 }
 
-// pointers lists the arguments that may be addresses. Addresses are so sparse
-// that a number is not mistaken for one.
+// pointers lists the arguments that may be addresses. Above 32 bits, addresses are so
+// sparse that a number is not mistaken for one.
 func (f *function) pointers(params []byte) []driver.Ptr {
 	var found []driver.Ptr
 	for _, p := range f.Params {
-		if p.Size == 8 {
-			found = append(found, driver.Ptr(binary.LittleEndian.Uint64(params[p.Offset:])))
+		if p.Size != 8 {
+			continue
+		}
+		if word := binary.LittleEndian.Uint64(params[p.Offset:]); word > math.MaxUint32 {
+			found = append(found, driver.Ptr(word))
 		}
 	}
 	return found

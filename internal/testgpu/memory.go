@@ -13,7 +13,7 @@ func (d *Driver) mapMemory(a *allocation) *allocation {
 
 func (d *Driver) unmap(a *allocation) {
 	if d.memory.live[a.base] == a {
-		delete(d.memory.live, a.base)
+		d.memory.remove(a)
 		d.account(a, -1)
 	}
 }
@@ -79,12 +79,18 @@ func (d *Driver) allocate(op Op, kind memoryKind, bytes int64) (*allocation, dri
 		room = max(minPinnedLimit, d.config.Memory) - d.pinnedBytes
 	}
 	switch {
+	case bytes == 0 && kind == deviceMemory:
+		return nil, d.invalid("cuMemAlloc_v2", "Requested 0 byte allocation")
 	case bytes <= 0:
 		return nil, driver.InvalidValue
 	case bytes > room:
 		return nil, driver.OutOfMemory
 	}
-	return d.mapMemory(&allocation{owned: owned{dev}, kind: kind, size: bytes}), driver.Success
+	a := &allocation{owned: owned{dev}, kind: kind, size: bytes}
+	if kind == pinnedMemory {
+		a.placeOnHost(d.config.PlainAddresses)
+	}
+	return d.mapMemory(a), driver.Success
 }
 
 // MemAlloc implements driver.Driver.
@@ -153,7 +159,7 @@ func (d *Driver) MemFreeHost(p driver.Ptr) driver.Result {
 func (d *Driver) PointerInfo(p driver.Ptr) (base driver.Ptr, bytes int64, ordinal int, r driver.Result) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if r := d.admit(OpPointerInfo); r != driver.Success {
+	if _, r := d.current(OpPointerInfo); r != driver.Success {
 		return 0, 0, 0, r
 	}
 	a, _ := d.memory.find(p)

@@ -3,7 +3,6 @@ package testgpu
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/driver"
@@ -24,6 +23,7 @@ type function struct {
 	module    *module
 	maxShared int
 	loaded    bool
+	unlinked  bool
 }
 
 // newestPTX is the newest ISA that a driver reads, as 10*major + minor.
@@ -38,27 +38,46 @@ func newestPTX(version int) int {
 // runnable says whether targets has machine code or PTX for the device.
 func runnable(targets []string) (machineCode, ptx bool) {
 	for _, target := range targets {
-		kind, arch, _ := strings.Cut(target, "_")
-		number := strings.TrimRight(arch, "af") // with a suffix, it is for that family alone
-		n, err := strconv.Atoi(number)
-		if err != nil {
-			continue
-		}
-		machineCode = machineCode || kind == "sm" && n == capability
-		ptx = ptx || kind == "compute" && (n == capability || n < capability && number == arch)
+		runs := modimage.Runs(target, capability)
+		machineCode = machineCode || runs && strings.HasPrefix(target, "sm_")
+		ptx = ptx || runs && strings.HasPrefix(target, "compute_")
 	}
 	return machineCode, ptx
 }
 
-// parse reads an image, or gives the log and the code that refuse it.
-func (d *Driver) parse(image []byte) (*modimage.Image, string, driver.Result) {
+// paramBase is where the parameters start in an sm_90 kernel's constant memory.
+const paramBase = 0x210
+
+// layOut gives PTX's parameters the offsets that the compiler would: it aligns their
+// addresses, not their offsets.
+func layOut(k modimage.Kernel) modimage.Kernel {
+	k.Params = slices.Clone(k.Params)
+	end, shift := 0, 0
+	for i := range k.Params {
+		p := &k.Params[i]
+		if p.Align > 0 {
+			shift = (paramBase+end+p.Align-1)/p.Align*p.Align - paramBase - p.Offset
+		}
+		p.Offset += shift
+		end = p.Offset + p.Size
+	}
+	return k
+}
+
+// parse gives the device's part of an image, or the log and the code that refuse it.
+func (d *Driver) parse(image []byte) (*modimage.Contents, string, driver.Result) {
 	img, err := modimage.Parse(image)
 	if err != nil {
 		return nil, err.Error(), driver.InvalidImage
 	}
 	machineCode, ptx := runnable(img.Targets)
 	newest := newestPTX(d.config.Version)
+	contents, _ := img.For(capability)
 	switch {
+	case img.Kind == modimage.TileIR && d.config.Version >= 13020:
+		return nil, "the simulated device cannot read the kernels of Tile IR", driver.NotSupported
+	case img.Kind == modimage.TileIR, img.Kind == modimage.Other:
+		return nil, "", driver.InvalidImage
 	case !machineCode && (ptx || img.Kind == modimage.PTX) && img.PTXVersion > newest:
 		log := fmt.Sprintf("unsupported .version %d.%d; current version is %d.%d", img.PTXVersion/10, img.PTXVersion%10, newest/10, newest%10)
 		return nil, log, driver.UnsupportedPTXVersion
@@ -66,10 +85,10 @@ func (d *Driver) parse(image []byte) (*modimage.Image, string, driver.Result) {
 		return nil, fmt.Sprintf("the PTX has no .target that sm_%d can run", capability), driver.InvalidPTX
 	case !ptx && !machineCode:
 		return nil, "", driver.NoBinaryForGPU
-	case !img.Listed:
+	case !contents.Listed:
 		return nil, "the simulated device cannot read the kernels of a compressed image", driver.NotSupported
 	}
-	return img, "", driver.Success
+	return &contents, "", driver.Success
 }
 
 // ModuleLoad implements driver.Driver. It reads declarations and no code, so it
@@ -100,7 +119,7 @@ func (d *Driver) ModuleLoad(image []byte) (driver.Module, string, driver.Result)
 	}
 	for _, k := range img.Kernels {
 		h := driver.Function(d.nextSerial())
-		d.functions[h] = &function{owned: m.owned, Kernel: k, module: m, maxShared: defaultShared}
+		d.functions[h] = &function{owned: m.owned, Kernel: layOut(k), module: m, maxShared: defaultShared, unlinked: img.Unlinked[k.Name] != ""}
 		m.functions[k.Name] = h
 		m.names = append(m.names, k.Name)
 	}
@@ -160,7 +179,11 @@ func (d *Driver) ModuleGetFunction(h driver.Module, name string) (driver.Functio
 	if !ok {
 		return 0, driver.NotFound
 	}
-	if fn := d.functions[f]; !fn.loaded {
+	fn := d.functions[f]
+	if fn.unlinked {
+		return 0, driver.InvalidSource // callers must not count on which code it is
+	}
+	if !fn.loaded {
 		fn.loaded = true
 		d.barrier(m.dev)
 	}
@@ -220,7 +243,7 @@ func (d *Driver) FuncGetParamInfo(h driver.Function, index int) (offset, bytes i
 		return 0, 0, r
 	}
 	if index < 0 || index >= len(f.Params) {
-		return 0, 0, driver.InvalidValue
+		return 0, 0, d.invalid("cuFuncGetParamInfo", "paramIndex %d outside of kernel parameter count %d", index, len(f.Params))
 	}
 	return f.Params[index].Offset, f.Params[index].Size, driver.Success
 }

@@ -13,6 +13,7 @@ type Op string
 const (
 	OpInfo                Op = "Info"
 	OpSupports            Op = "Supports"
+	OpTakeLog             Op = "TakeLog"
 	OpDeviceGetCount      Op = "DeviceGetCount"
 	OpDeviceGet           Op = "DeviceGet"
 	OpDeviceGetName       Op = "DeviceGetName"
@@ -75,7 +76,7 @@ const (
 )
 
 var allOps = []Op{
-	OpInfo, OpSupports, OpDeviceGetCount, OpDeviceGet, OpDeviceGetName, OpDeviceGetAttribute,
+	OpInfo, OpSupports, OpTakeLog, OpDeviceGetCount, OpDeviceGet, OpDeviceGetName, OpDeviceGetAttribute,
 	OpDeviceTotalMem, OpPrimaryCtxRetain, OpPrimaryCtxRelease, OpCtxPushCurrent, OpCtxPopCurrent,
 	OpCtxGetCurrent, OpCtxGetDevice, OpExchangeCaptureMode, OpMemGetInfo, OpMemAlloc, OpMemFree,
 	OpPointerInfo, OpMemHostAlloc, OpMemFreeHost, OpMemPoolCreate, OpMemPoolSetThreshold,
@@ -100,6 +101,8 @@ func (op Op) feature() (driver.Feature, bool) {
 		return driver.Pools, true
 	case OpStreamWriteValue32:
 		return driver.WriteValue, true
+	case OpStreamAddCallback:
+		return driver.Callbacks, true
 	case OpFuncGetParamInfo:
 		return driver.ParamInfo, true
 	case OpModuleFunctionNames:
@@ -110,7 +113,7 @@ func (op Op) feature() (driver.Feature, bool) {
 
 // spared is true if only a rule that names op can fail it.
 func (op Op) spared() bool {
-	return op == OpInfo || op == OpSupports || op == OpCtxPopCurrent || op == OpExchangeCaptureMode
+	return op == OpInfo || op == OpSupports || op == OpTakeLog || op == OpCtxPopCurrent || op == OpExchangeCaptureMode
 }
 
 // survivesFault is true if op still works on a poisoned device.

@@ -166,6 +166,7 @@ func (d *Driver) StreamSynchronize(h driver.Stream) driver.Result {
 		return r
 	}
 	s.await(d.serial)
+	s.dev.flushPrinted()
 	d.observe(s)
 	return s.dev.status
 }

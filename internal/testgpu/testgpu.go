@@ -10,6 +10,8 @@ package testgpu
 import (
 	"cmp"
 	"fmt"
+	"io"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -31,6 +33,11 @@ type Config struct {
 	// InvalidContext with no context current. Trying is the only way to find that
 	// out, so it is no violation.
 	NeedContext bool
+	// Stdout gets what kernels print. The default is os.Stdout.
+	Stdout io.Writer
+	// PlainAddresses lets code under the race detector convert the address of pinned
+	// memory to a pointer. That memory is then reused once the driver is closed.
+	PlainAddresses bool
 }
 
 // Driver is a simulated driver with its devices.
@@ -39,6 +46,7 @@ type Driver struct {
 	has     [driver.NumFeatures]bool
 	devices []*device
 	workers sync.WaitGroup
+	log     driver.Log
 
 	// mu guards all that follows and all that it reaches, except the contents of
 	// memory: kernels and copies run without it, in sight of the race detector.
@@ -77,6 +85,9 @@ func New(config Config) *Driver {
 	config.Devices = cmp.Or(config.Devices, 1)
 	config.Memory = min(cmp.Or(config.Memory, 256<<20), maxAllocation)
 	config.Version = cmp.Or(config.Version, 13000)
+	if config.Stdout == nil {
+		config.Stdout = os.Stdout
+	}
 	d := &Driver{
 		config:    config,
 		serial:    0x1000, // clear of the stream handles with a fixed meaning
@@ -121,6 +132,14 @@ func (d *Driver) Close() {
 	}
 	d.mu.Unlock()
 	d.workers.Wait()
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, r := range d.memory.host {
+		if r.live != nil {
+			r.live.returnStatic()
+		}
+	}
 }
 
 // Wait blocks until every stream is idle or faulted. A held stream is neither.

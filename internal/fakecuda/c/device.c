@@ -36,7 +36,7 @@ API cuDeviceGetAttribute(int *value, CUdevice_attribute a, CUdevice d) {
       [8] = 49152, [10] = 32, [16] = 4, [41] = 1, [75] = 9, [76] = 0, [97] = 232448, [115] = 1,
   };
   DEVICE(d);
-  NEED(a > 0 && a < sizeof values / sizeof *values, INVALID_VALUE);
+  NEED_OR_LOG(a > 0 && a < sizeof values / sizeof *values, "Unknown device attribute");
   *value = values[a];
   DONE;
 }

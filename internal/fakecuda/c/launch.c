@@ -8,7 +8,7 @@ typedef struct launch {
     struct { int n; float a; CUdeviceptr x, y; };
     struct { int index, limit; };
     CUdeviceptr p;
-    char longest[44];
+    struct { CUdeviceptr out; char padding[40]; int v[16], add; };
   } args;
 } launch;
 
@@ -31,6 +31,9 @@ static int execute(const launch *l) {
   case LATE_STORE:
     if (!(fault = touch(l->args.p, 4))) *(int *)l->args.p = 1;
     break;
+  case PICK:
+    if (!(fault = touch(l->args.out, 4))) *(int *)l->args.out = l->args.v[15] + l->args.add;
+    break;
   case GEOMETRY:
     if (!(fault = touch(l->args.p, sizeof l->shape))) memcpy((void *)l->args.p, l->shape, sizeof l->shape);
     break;
@@ -47,6 +50,32 @@ static void run(object *s, const launch *l) {
   if (RUNS(s)) devices[s->device].fault = execute(l);
 }
 
+// take copies as much of an argument as any kernel here reads.
+static void take(launch *l, size_t offset, const void *from, size_t size) {
+  size_t room = sizeof l->args - offset;
+  memcpy((char *)&l->args + offset, from, size < room ? size : room);
+}
+
+static int take_pointers(launch *l, void **params) {
+  const size_t *sizes = kernels[l->kernel].sizes;
+  for (size_t i = 0; sizes[i]; i++) take(l, param_offset(l->kernel, i), params[i], sizes[i]);
+  return OK;
+}
+
+static int take_buffer(launch *l, void **extra) {
+  const void *buffer = NULL;
+  const size_t *size = NULL;
+  for (; extra[0]; extra += 2) {
+    if (extra[0] == (void *)1) buffer = extra[1];
+    else if (extra[0] == (void *)2) size = extra[1];
+    else return INVALID_VALUE;
+  }
+  if (!buffer || !size) return INVALID_VALUE;
+  if (*size != param_offset(l->kernel, 4)) return OUT_OF_RESOURCES;
+  take(l, 0, buffer, *size);
+  return OK;
+}
+
 API cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                    unsigned shared, CUstream stream, void **params, void **extra) {
   LOCKED;
@@ -55,20 +84,11 @@ API cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, u
   NEED(f->device == s->device, INVALID_HANDLE);
   NEED(gx && gy && gz && gx <= INT32_MAX && gy <= 65535 && gz <= 65535, INVALID_VALUE);
   NEED(bx && by && bz && bz <= 64 && (double)bx * by * bz <= 1024 && shared <= f->max_shared, INVALID_VALUE);
-  NEED(!params && extra, INVALID_VALUE); // only a buffer of arguments is modelled
-  const void *buffer = NULL;
-  const size_t *size = NULL;
-  for (; extra[0]; extra += 2) {
-    if (extra[0] == (void *)1) buffer = extra[1];
-    else if (extra[0] == (void *)2) size = extra[1];
-    else return RESULT(INVALID_VALUE);
-  }
-  NEED(buffer && size, INVALID_VALUE);
-  const size_t *sizes = kernels[f->kernel].sizes;
-  NEED(*size == sizes[0] + sizes[1] + sizes[2] + sizes[3], OUT_OF_RESOURCES);
-  NEED(s->capture != CAPTURE_RUINED, CAPTURE_INVALIDATED);
+  NEED(!params != !extra, INVALID_VALUE);
   launch l = {s->launches, f->kernel, {gx, gy, gz, bx, by, bz, shared}};
-  memcpy(&l.args, buffer, *size < sizeof l.args ? *size : sizeof l.args);
+  int r = params ? take_pointers(&l, params) : take_buffer(&l, extra);
+  NEED(r == OK, r);
+  NEED(s->capture != CAPTURE_RUINED, CAPTURE_INVALIDATED);
   if (s->capture) s->launches = memcpy(malloc(sizeof l), &l, sizeof l);
   else run(s, &l);
   DONE;

@@ -6,12 +6,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "types.h"
 #include "state.c"
+#include "log.c"
 #include "device.c"
 #include "memory.c"
+#include "mapping.c"
 #include "stream.c"
 #include "module.c"
 #include "launch.c"
@@ -21,7 +24,7 @@
 #define WRONG(name) API name(void) { return RESULT(UNKNOWN); }
 WRONG(cuDeviceTotalMem) WRONG(cuDevicePrimaryCtxRelease)
 WRONG(cuCtxPushCurrent) WRONG(cuCtxPopCurrent) WRONG(cuCtxGetDevice_v2)
-WRONG(cuMemGetInfo) WRONG(cuMemAlloc) WRONG(cuMemFree)
+WRONG(cuMemGetInfo) WRONG(cuMemAlloc) WRONG(cuMemFree) WRONG(cuMemGetAddressRange)
 WRONG(cuMemcpyHtoDAsync) WRONG(cuMemcpyDtoHAsync) WRONG(cuMemcpyDtoDAsync)
 WRONG(cuStreamDestroy) WRONG(cuStreamWriteValue32) WRONG(cuStreamGetCtx_v2)
 WRONG(cuStreamBeginCapture) WRONG(cuGraphInstantiate) WRONG(cuEventDestroy)

@@ -59,6 +59,7 @@ API cuMemGetInfo_v2(size_t *available, size_t *total) {
 API cuMemAlloc_v2(CUdeviceptr *p, size_t size) {
   LOCKED;
   CURRENT(d);
+  NEED_OR_LOG(size, "Requested 0 byte allocation");
   return RESULT(allocate(p, (block){0, size, ON_DEVICE, d}));
 }
 
@@ -80,17 +81,6 @@ API cuMemHostAlloc(void **p, size_t size, unsigned flags) {
 API cuMemFreeHost(void *p) {
   LOCKED;
   return RESULT(release((uintptr_t)p, ON_HOST));
-}
-
-API cuPointerGetAttribute(void *value, CUpointer_attribute a, CUdeviceptr p) {
-  LOCKED;
-  block *b = holding(p, 1, ANYWHERE);
-  NEED(b, INVALID_VALUE);
-  if (a == 9) *(int *)value = b->device;
-  else if (a == 11) *(CUdeviceptr *)value = b->base;
-  else if (a == 12) *(size_t *)value = b->size;
-  else return RESULT(INVALID_VALUE);
-  DONE;
 }
 
 API cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *props) {

@@ -1,16 +1,23 @@
 // Modules, and what can be asked about their kernels.
 
-enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, KERNELS };
+enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, PICK, KERNELS };
 
-// No kernel has padding between its parameters.
 static const struct {
   const char *name;
-  size_t sizes[5]; // ends with zero
+  size_t sizes[5];   // ends with zero
+  size_t padding[5]; // before each
 } kernels[KERNELS] = {
     {"noop"}, {"saxpy", {4, 4, 8, 8}}, {"spin", {8}}, {"store", {8}},
     {"late_store", {8, 8}}, {"check_index", {4, 4}}, {"trap"}, {"geometry", {8}},
-    {"affine", {24, 8, 8, 4}}, {"wide", {4096}},
+    {"affine", {24, 8, 8, 4}}, {"wide", {4096}}, {"pick", {8, 64, 4}, {0, 40}},
 };
+
+// param_offset gives the end of the parameters for any index after the last.
+static size_t param_offset(int kernel, size_t index) {
+  size_t offset = kernels[kernel].padding[index];
+  for (size_t i = 0; i < index; i++) offset += kernels[kernel].padding[i] + kernels[kernel].sizes[i];
+  return offset;
+}
 
 typedef struct global {
   struct global *next;
@@ -41,6 +48,7 @@ API cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUji
     else if (options[i] == 6) log_size = (uintptr_t)values[i];
     else return RESULT(INVALID_VALUE);
   }
+  if (VERSION >= 13020 && !strcmp(image, "\x7fTileIR")) image = ".version .entry noop(";
   if (!strstr(image, ".version")) {
     if (log) snprintf(log, log_size, "ptxas application ptx input, line 1; fatal   : Missing .version directive");
     return RESULT(INVALID_PTX);
@@ -115,8 +123,7 @@ API cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t
   OBJECT(f, function, FUNCTION);
   const size_t *sizes = kernels[f->kernel].sizes;
   NEED(index < 5 && sizes[index], INVALID_VALUE);
-  *offset = 0;
-  for (size_t i = 0; i < index; i++) *offset += sizes[i];
+  *offset = param_offset(f->kernel, index);
   *size = sizes[index];
   DONE;
 }

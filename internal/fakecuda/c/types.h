@@ -19,6 +19,9 @@ typedef struct {
   struct { int type, id; } location;
   unsigned char rest[72];
 } CUmemPoolProps;
+typedef unsigned long long CUmemGenericAllocationHandle;
+typedef void CUmemAllocationProp, CUmemAccessDesc, *CUlogsCallbackHandle;
+typedef void (*CUlogsCallback)(void *, uint64_t level, char *, size_t);
 #endif
 
 enum {
