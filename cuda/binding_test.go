@@ -31,8 +31,9 @@ func (r *rig) noops(n int) {
 
 func TestThroughTheRealBinding(t *testing.T) {
 	for name, o := range map[string]fakecuda.Options{
-		"new driver": {},
-		"old driver": {Version: 11000, Omit: []string{"cuMemPoolCreate", "cuStreamWriteValue32_v2", "cuFuncGetParamInfo"}},
+		"new driver":   {},
+		"no callbacks": {Omit: []string{"cuStreamAddCallback"}},
+		"old driver":   {Version: 11000, Omit: []string{"cuMemPoolCreate", "cuStreamWriteValue32_v2", "cuFuncGetParamInfo"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withLibrary(t, func() string { return fakecuda.Build(t, o) }, func(string) {

@@ -6,9 +6,10 @@ import (
 )
 
 // Borrow wraps n elements of device memory that another library owns and keeps
-// valid. It is never freed here. done, if not nil, is called once the Buffer is
-// closed or collected and the work that uses it has ended; it is not called if
-// Borrow fails. Ordering against the owner's own work is the caller's business.
+// valid. All of it must be mapped, not just reserved. It is never freed here. done,
+// if not nil, is called once the Buffer is closed or collected and the work that
+// uses it has ended; it is not called if Borrow fails. Ordering against the owner's
+// own work is the caller's business.
 func Borrow[T any](dev *Device, addr uintptr, n int, done func(), options ...Option) (*Buffer[T], error) {
 	how := settings{}.with(options)
 	c := dev.call("borrow buffer", how)
@@ -40,7 +41,7 @@ func (d *device) checkRange(start driver.Ptr, bytes int64) error {
 		case r != driver.Success && r != driver.InvalidValue:
 			return d.check("cuPointerGetAttribute", r)
 		case (r != driver.Success || end <= at) && at == start:
-			return misuse("%#x is not an address that the driver knows", uint64(start))
+			return misuse("%#x is not an address that the driver knows to be mapped", uint64(start))
 		case r != driver.Success || end <= at:
 			return misuse("%d bytes at %#x go past the end of the allocation, which has %d from there", bytes, uint64(start), at-start)
 		case ordinal != d.ordinal:

@@ -114,7 +114,7 @@ func (d *device) check(call string, r driver.Result) error {
 }
 
 func (d *device) failure(call string, r driver.Result, fatal bool) error {
-	err := &DriverError{Code: int(r), Call: call}
+	err := &DriverError{Code: int(r), Call: call, reason: d.loggedReason(call, r)}
 	switch {
 	case fatal:
 		err.fatalTo = d.id

@@ -63,12 +63,18 @@ type DriverError struct {
 	Call string // the driver's function
 
 	fatalTo uint64 // the id of the device that it killed, or 0
+	reason  string // from the driver's log
 }
 
 // Name is the code's name in cuda.h, or "" if it is newer than this package.
 func (e *DriverError) Name() string { return driver.Result(e.Code).Name() }
 
-func (e *DriverError) Error() string { return driver.Result(e.Code).String() }
+func (e *DriverError) Error() string {
+	if e.reason == "" {
+		return driver.Result(e.Code).String()
+	}
+	return fmt.Sprintf("%v; the driver's log says: %s", driver.Result(e.Code), e.reason)
+}
 
 // Is reports whether target is a DriverError with the same Code.
 func (e *DriverError) Is(target error) bool {

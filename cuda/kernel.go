@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,8 +18,9 @@ type Kernel struct {
 	function   driver.Function
 	params     []modimage.Param
 	paramBytes int
-	threads    int // the most in a block
-	static     int // bytes of shared memory
+	starts     []int // of the parameters, if the driver must move them to where they belong
+	threads    int   // the most in a block
+	static     int   // bytes of shared memory
 
 	raising sync.Mutex
 	shared  atomic.Int64 // the most dynamic shared memory allowed
@@ -52,13 +52,15 @@ func (k *Kernel) load(d *device) (err error) {
 	if plainName(k.name) {
 		k.function, r = d.drv.ModuleGetFunction(k.module.held.handle, k.name)
 	}
-	if r == driver.NotFound {
-		return k.module.noKernel(d, k.name)
-	}
 	if r != driver.Success {
-		return d.check("cuModuleGetFunction", r)
+		return k.module.explainKernel(d, k.name, r)
 	}
-	if k.params, err = k.readParams(d); err != nil {
+	if d.drv.Supports(driver.ParamInfo) {
+		err = k.askParams(d)
+	} else {
+		err = k.readParams(d)
+	}
+	if err != nil {
 		return err
 	}
 	for _, p := range k.params {
@@ -77,28 +79,34 @@ func (k *Kernel) load(d *device) (err error) {
 	return nil
 }
 
-// readParams asks the driver, or an old driver's image.
-func (k *Kernel) readParams(d *device) ([]modimage.Param, error) {
-	listed := slices.IndexFunc(k.module.image.Kernels, func(other modimage.Kernel) bool { return other.Name == k.name })
-	if !d.drv.Supports(driver.ParamInfo) {
-		if listed < 0 {
-			return nil, d.lacks("checking the arguments of a kernel in a compressed fatbin", driver.ParamInfo)
-		}
-		return k.module.image.Kernels[listed].Params, nil
-	}
+func (k *Kernel) askParams(d *device) error {
 	// The driver shows the end of the list by failing, so the image's count is better.
-	var params []modimage.Param
-	for listed < 0 || len(params) < len(k.module.image.Kernels[listed].Params) {
-		offset, size, r := d.drv.FuncGetParamInfo(k.function, len(params))
-		if r == driver.InvalidValue && listed < 0 {
+	listed, counted := k.module.code.params[k.name]
+	counted = counted && k.module.code.exact
+	for !counted || len(k.params) < len(listed) {
+		offset, size, r := d.drv.FuncGetParamInfo(k.function, len(k.params))
+		if r == driver.InvalidValue && !counted {
 			break
 		}
 		if r != driver.Success {
-			return nil, d.check("cuFuncGetParamInfo", r)
+			return d.check("cuFuncGetParamInfo", r)
 		}
-		params = append(params, modimage.Param{Offset: offset, Size: size})
+		k.params = append(k.params, modimage.Param{Offset: offset, Size: size})
 	}
-	return params, nil
+	return nil
+}
+
+// readParams is for a driver that cannot be asked. The image gives the sizes, but the
+// offsets depend on what the driver compiles, so the driver places the arguments.
+func (k *Kernel) readParams(d *device) error {
+	var listed bool
+	if k.params, listed = k.module.code.params[k.name]; !listed {
+		return d.lacks("checking the arguments of a kernel in a compressed fatbin", driver.ParamInfo)
+	}
+	for _, p := range k.params {
+		k.starts = append(k.starts, p.Offset)
+	}
+	return nil
 }
 
 func (k *Kernel) valid() bool { return k != nil && k.module != nil }

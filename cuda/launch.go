@@ -83,12 +83,12 @@ func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {
 
 func (q *queue) launchKernel() driver.Result { return q.dev.drv.LaunchKernel(&q.launch) }
 
-// pack lays the arguments out as the kernel expects them.
+// pack lays the arguments out for the driver.
 func (k *Kernel) pack(l *driver.Launch, args []Arg) error {
 	if cap(l.Params) < k.paramBytes {
 		l.Params = make([]byte, max(k.paramBytes, 256))
 	}
-	l.Params = l.Params[:k.paramBytes]
+	l.Params, l.Starts = l.Params[:k.paramBytes], k.starts
 	params := k.params
 	for i := range args {
 		a := &args[i]

@@ -20,7 +20,7 @@ import (
 type Module struct {
 	dev   *Device
 	label string
-	image *modimage.Image // without its bytes
+	code  contents
 	held  *loaded
 
 	mu      sync.Mutex
@@ -31,6 +31,9 @@ type Module struct {
 type loaded struct {
 	lease
 	handle driver.Module
+	// prints is set if a kernel may call printf, whose output waits in the driver for
+	// one of its own synchronizing calls.
+	prints bool
 }
 
 // global is shared by every Buffer on one variable, so that they share its mark.
@@ -39,8 +42,8 @@ type global struct {
 	held allocation
 }
 
-// LoadModule loads PTX, a cubin or a fatbin of up to 1 GiB. An image that does not
-// load gives a [*ModuleError] that says why.
+// LoadModule loads PTX, a cubin, a fatbin or whatever else the driver reads, of up to
+// 1 GiB. An image that does not load gives a [*ModuleError] that says why.
 //
 // The driver makes a load wait for the device's running kernels, and stalls other
 // threads' launches meanwhile, so load modules early. If ctx ends first, the load
@@ -57,14 +60,14 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 		if err != nil {
 			return explainImage(err)
 		}
-		held := m.held
+		held, code := m.held, d.contentsOf(checked)
 		err = d.blocking(ctx, func() error {
 			handle, log, r := d.drv.ModuleLoad(checked.Bytes)
-			checked.Bytes, held.handle = nil, handle
+			held.handle = handle
 			if r != driver.Success {
 				return d.explainLoad(checked, log, r)
 			}
-			err := d.preload(checked, handle)
+			err := d.preload(&code, handle)
 			if err != nil {
 				d.park(handle)
 			}
@@ -78,7 +81,7 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 		if err != nil {
 			return err
 		}
-		m.image = checked
+		m.code, held.prints = code, code.MayPrint
 		held.release, held.hostOnly = func() error { d.park(held.handle); return nil }, true
 		return attach(&held.lease, d, d.frees, m, finalizer.Options{Op: "unload", Kind: "module", Label: how.label, PC: c.pc})
 	})
@@ -94,14 +97,17 @@ const mostPreloaded = 256
 // preload loads a module's kernels now, while the device is idle anyway. The driver
 // would load each when it is first asked for, and later work on every stream would
 // then wait for the kernels that were running at that moment.
-func (d *device) preload(image *modimage.Image, module driver.Module) error {
-	if len(image.Kernels) > mostPreloaded {
+func (d *device) preload(code *contents, module driver.Module) error {
+	if len(code.Kernels) > mostPreloaded {
 		return nil
 	}
-	for _, k := range image.Kernels {
-		// A fatbin's entries need not all have the same kernels.
-		if _, r := d.drv.ModuleGetFunction(module, k.Name); r != driver.NotFound && r != driver.Success {
-			return d.check("cuModuleGetFunction", r)
+	for _, k := range code.Kernels {
+		if code.Unlinked[k.Name] != "" {
+			continue
+		}
+		// What is wrong with one kernel is told to whoever asks for it.
+		if _, r := d.drv.ModuleGetFunction(module, k.Name); r != driver.Success && r != driver.NotFound && !refusesCode(r) {
+			return report.Errorf("kernel %q: %w", k.Name, d.check("cuModuleGetFunction", r))
 		}
 	}
 	return nil
@@ -134,7 +140,7 @@ func (m *Module) now(c call, fn func(*device) error) error {
 // plainName is false for a name that C would cut short or refuse.
 func plainName(name string) bool { return name != "" && !strings.ContainsRune(name, 0) }
 
-// KernelNames lists the module's kernels, sorted.
+// KernelNames lists the module's kernels for its device, sorted.
 func (m *Module) KernelNames() (names []string, err error) {
 	err = m.now(m.device().call("list kernels", settings{}), func(d *device) (err error) {
 		names, err = m.kernelNames(d)
@@ -145,14 +151,23 @@ func (m *Module) KernelNames() (names []string, err error) {
 
 func (m *Module) kernelNames(d *device) (names []string, err error) {
 	switch {
-	case m.image.Listed:
-		for _, k := range m.image.Kernels {
+	case m.code.exact:
+		for _, k := range m.code.Kernels {
 			names = append(names, k.Name)
 		}
 	case d.drv.Supports(driver.FunctionNames):
 		var r driver.Result
 		names, r = d.drv.ModuleFunctionNames(m.held.handle)
 		err = d.check("cuModuleEnumerateFunctions", r)
+	case m.code.Listed:
+		// These are the kernels for other devices, so the driver is asked about each.
+		for _, k := range m.code.Kernels {
+			if _, r := d.drv.ModuleGetFunction(m.held.handle, k.Name); r == driver.Success || refusesCode(r) {
+				names = append(names, k.Name)
+			} else if r != driver.NotFound {
+				return nil, d.check("cuModuleGetFunction", r)
+			}
+		}
 	default:
 		err = d.lacks("listing the kernels of a compressed fatbin", driver.FunctionNames)
 	}

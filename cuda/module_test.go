@@ -189,7 +189,7 @@ func TestEachBadModuleGetsItsOwnMessage(t *testing.T) {
 			{cuda.ErrUTF16, load(raw.Bytes(utf16.Encode([]rune("\ufeff" + string(tinyPTX))))), []string{"UTF-8"}},
 			{cuda.ErrSourceCode, load([]byte(`extern "C" __global__ void k() {}`)), []string{"nvcc -ptx"}},
 			{cuda.ErrLFSPointer, load([]byte("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n")), []string{"git lfs pull"}},
-			{cuda.ErrTruncated, load(samples.CubinSM90[:len(samples.CubinSM90)-1]), []string{"cubin"}},
+			{cuda.ErrTruncated, load(samples.CubinSM90[:len(samples.CubinSM90)-2]), []string{"cubin"}},
 			{cuda.ErrTruncated, load(samples.Fatbin[:len(samples.Fatbin)/2]), []string{"fatbin"}},
 			{cuda.ErrImageTooLarge, load(make([]byte, 1<<30+1)), []string{"1073741825"}},
 			{cuda.ErrUnknownFormat, load([]byte("\x1f\x8b\x08\x00\x00\x00")), []string{"gzip"}},
@@ -220,7 +220,7 @@ func TestEachBadModuleGetsItsOwnMessage(t *testing.T) {
 
 func TestAMissingFeatureNamesTheDriverItNeeds(t *testing.T) {
 	r := simulated(t, testgpu.Config{Version: 12020})
-	mod := must(must(cuda.Open(0, using(unpacking{r.sim})))(r).LoadModule(r.ctx, samples.CompressedFatbin))(r)
+	mod := must(must(cuda.Open(0, using(unpacking{r.sim, samples.Fatbin})))(r).LoadModule(r.ctx, samples.CompressedFatbin))(r)
 	r.dirty = true
 	assert.ErrorIs(t, second(mod.Kernel("saxpy")), errors.ErrUnsupported, "its arguments could not be checked")
 	err := second(mod.KernelNames())
@@ -229,9 +229,12 @@ func TestAMissingFeatureNamesTheDriverItNeeds(t *testing.T) {
 	manual.Explains(t, err)
 }
 
-// unpacking stands in for a driver's ability to read the compressed sample.
-type unpacking struct{ *testgpu.Driver }
+// unpacking stands in for a driver's ability to read a compressed image.
+type unpacking struct {
+	*testgpu.Driver
+	unpacked []byte
+}
 
 func (u unpacking) ModuleLoad([]byte) (driver.Module, string, driver.Result) {
-	return u.Driver.ModuleLoad(samples.Fatbin)
+	return u.Driver.ModuleLoad(u.unpacked)
 }

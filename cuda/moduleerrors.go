@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,12 +26,13 @@ const (
 	ErrLFSPointer                             // a Git LFS pointer in place of the file
 	ErrTruncated                              // a cubin or fatbin that ends early
 	ErrImageTooLarge                          // over 1 GiB
-	ErrUnknownFormat                          // not PTX, a cubin or a fatbin
+	ErrUnknownFormat                          // nothing that the driver reads
 	ErrPTXVersion                             // PTX newer than the driver
 	ErrArchitecture                           // code for another GPU
 	ErrPTXSyntax                              // PTX that does not compile
 	ErrNoKernel                               // no kernel of that name
 	ErrNoGlobal                               // no variable of that name
+	ErrUnlinked                               // a kernel that needs code or data from another file
 )
 
 var problems = map[ModuleProblem]struct{ name, remedy string }{
@@ -46,6 +48,7 @@ var problems = map[ModuleProblem]struct{ name, remedy string }{
 	ErrPTXSyntax:     {"invalid PTX", "mend the line that the log names"},
 	ErrNoKernel:      {"unknown kernel", "use a name from the module"},
 	ErrNoGlobal:      {"unknown global", "use a name from the module, declared __device__ or __constant__"},
+	ErrUnlinked:      {"unlinked kernel", "build it without -rdc=true, or link it with nvcc -dlink -cubin"},
 }
 
 func (p ModuleProblem) Error() string {
@@ -107,15 +110,30 @@ func explainImage(err error) error {
 	return &ModuleError{Problem: problem, Detail: e.Detail}
 }
 
+// refusesCode is true of the results that find fault with compiled code.
+func refusesCode(r driver.Result) bool {
+	switch r {
+	case driver.UnsupportedPTXVersion, driver.NoBinaryForGPU, driver.InvalidPTX, driver.InvalidImage, driver.InvalidSource:
+		return true
+	}
+	return false
+}
+
 // explainLoad says why the driver refused an image that looked sound.
 func (d *device) explainLoad(image *modimage.Image, log string, r driver.Result) error {
 	err := d.check("cuModuleLoadDataEx", r)
-	if r != driver.UnsupportedPTXVersion && r != driver.NoBinaryForGPU && r != driver.InvalidPTX && r != driver.InvalidImage && r != driver.InvalidSource {
+	if !refusesCode(r) {
 		return err
 	}
 	e := &ModuleError{Log: strings.TrimSpace(log), Err: err}
 	version := d.drv.Info().Version
 	switch {
+	case image.Kind == modimage.TileIR:
+		e.Problem, e.Detail = ErrUnknownFormat, fmt.Sprintf("the image is Tile IR, and the driver refused it: %v", err)
+		e.remedy = "update the driver, which is for CUDA " + driver.VersionString(version) + ", or compile the image to a cubin for this device"
+	case image.Kind == modimage.Other:
+		e.Problem = ErrUnknownFormat
+		e.Detail = fmt.Sprintf("the image starts with the bytes % x, and the driver refused it: %v", image.Bytes[:min(len(image.Bytes), 8)], err)
 	case r == driver.UnsupportedPTXVersion:
 		e.Problem, e.Detail = ErrPTXVersion, "its PTX"
 		if image.PTXVersion > 0 {
@@ -127,6 +145,9 @@ func (d *device) explainLoad(image *modimage.Image, log string, r driver.Result)
 		e.Problem = ErrArchitecture
 		e.Detail = fmt.Sprintf("the image has code for %s, and device %d (%s) is sm_%d%d",
 			someOf(image.Targets), d.ordinal, d.name, d.major, d.minor)
+	case len(image.Unlinked) > 0:
+		kernel := slices.Min(slices.Collect(maps.Keys(image.Unlinked)))
+		return unlinked(kernel, image.Unlinked[kernel], err)
 	case image.Kind == modimage.PTX || r == driver.InvalidPTX:
 		e.Problem, e.Detail = ErrPTXSyntax, fmt.Sprintf("the driver could not compile it: %v", err)
 	default:
@@ -145,19 +166,24 @@ func newestPTX(driverVersion int) string {
 	return fmt.Sprintf("%d.%d", major-4, minor)
 }
 
-// runs reports whether the device can run code for a target such as "sm_90a".
-func (d *device) runs(target string) bool {
-	kind, number, _ := strings.Cut(target, "_")
-	digits := strings.TrimRight(number, "af")
-	n, err := strconv.Atoi(digits)
-	if err != nil {
-		return true // nothing is known against it
+func (d *device) runs(target string) bool { return modimage.Runs(target, d.arch()) }
+
+func unlinked(kernel, symbol string, cause error) error {
+	detail := fmt.Sprintf("kernel %q needs %q, and the cubin is relocatable and not linked to it", kernel, symbol)
+	return &ModuleError{Problem: ErrUnlinked, Detail: detail, Err: cause}
+}
+
+// explainKernel says why the driver did not give a kernel.
+func (m *Module) explainKernel(d *device, name string, r driver.Result) error {
+	symbol := m.code.Unlinked[name]
+	if symbol == "" && r == driver.NotFound {
+		return m.noKernel(d, name)
 	}
-	mine, suffix := 10*d.major+d.minor, number[len(digits):]
-	if suffix == "a" {
-		return n == mine
+	err := d.check("cuModuleGetFunction", r)
+	if symbol == "" || r == driver.OutOfMemory || d.isFatal(err) {
+		return err
 	}
-	return n <= mine && (n/10 == d.major || kind == "compute" && suffix == "")
+	return unlinked(name, symbol, err)
 }
 
 const mostNames = 20
@@ -189,9 +215,9 @@ func (m *Module) noKernel(d *device, name string) error {
 
 func (m *Module) noGlobal(name string) error {
 	e := &ModuleError{Problem: ErrNoGlobal, Detail: fmt.Sprintf("%s has no variable %q", m.name(), name)}
-	if m.image.Listed {
+	if m.code.Listed {
 		var names []string
-		for _, g := range m.image.Globals {
+		for _, g := range m.code.Globals {
 			if !strings.HasPrefix(g.Name, "$") && !strings.HasPrefix(g.Name, "__") { // the compiler's own
 				names = append(names, g.Name)
 			}

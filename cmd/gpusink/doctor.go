@@ -34,6 +34,7 @@ type feature struct {
 	Name      string `json:"name"`
 	Available bool   `json:"available"`
 	NeedsCUDA string `json:"needs_cuda"`
+	tooNew    bool   // for this driver
 }
 
 type deviceReport struct {
@@ -109,7 +110,7 @@ func describeDriver(countErr error) driverReport {
 	}
 	r.Library, r.CUDA = drv.Info().Path, driver.VersionString(drv.Info().Version)
 	for f := range driver.NumFeatures {
-		r.Features = append(r.Features, feature{f.String(), drv.Supports(f), driver.VersionString(f.Since())})
+		r.Features = append(r.Features, feature{f.String(), drv.Supports(f), driver.VersionString(f.Since()), f.Since() > drv.Info().Version})
 	}
 	return r
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/cuda/cudatest"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/fakecuda"
 	"github.com/gpusink/gpusink/internal/hardware"
@@ -67,6 +69,35 @@ func TestDoctorNamesTheDriverThatAFeatureNeeds(t *testing.T) {
 	assert.Contains(t, out, "kernel parameter sizes: no (optional; needs a driver for CUDA 12.4 or later)")
 }
 
+func TestDoctorTakesADriverWithNoCallbacks(t *testing.T) {
+	out := gpusink(t, fakeDriver(t, fakecuda.Options{Omit: []string{"cuStreamAddCallback"}}), "doctor").exits(t, 0).stdout
+	assert.Contains(t, out, "stream callbacks: no (optional)\n")
+}
+
+func TestDoctorLetsTheDriverJudgeTileIR(t *testing.T) {
+	file := write(t, "k.tilebc", "\x7fTileIR\x00\x0d\x01\x00\x00\x00")
+	out := gpusink(t, fakeDriver(t, fakecuda.Options{Version: 13020}), "doctor", file).exits(t, 0).stdout
+	assert.Contains(t, out, "k.tilebc: Tile IR\n  kernel \"noop\": no parameters\n  loads on device 0")
+}
+
+func TestDoctorListsWhatTheDeviceGets(t *testing.T) {
+	test := func(t *testing.T, dev *cuda.Device) {
+		if major, _ := dev.ComputeCapability(); major != 9 {
+			t.Skip("the samples are for sm_90")
+		}
+		r := checkFile(write(t, "a.fatbin", samples.ByArchFatbin), []*cuda.Device{dev})
+		assert.Empty(t, r.Problem)
+		assert.Equal(t, []kernelReport{{"only_new", []int{8}}, {"put_word", []int{8, 8}}}, r.Kernels)
+
+		r = checkFile(write(t, "a.cubin", samples.RelocatablePrintCubin), []*cuda.Device{dev})
+		assert.Contains(t, r.Problem, `on device 0: kernel "say": unlinked kernel`)
+		assert.Equal(t, []kernelReport{{"quiet", []int{8}}}, r.Kernels)
+		assert.Equal(t, []int{0}, r.LoadedOn)
+	}
+	t.Run("simulated", func(t *testing.T) { test(t, cudatest.New(t, cudatest.Config{}).Device) })
+	t.Run("gpu", func(t *testing.T) { test(t, cudatest.New(t, cudatest.Config{GPU: true}).Device) })
+}
+
 func TestDoctorGivesCauseAndRemedyForTheDriver(t *testing.T) {
 	for anchor, o := range map[string]fakecuda.Options{
 		"stub-library":    {InitResult: driver.StubLibrary},
@@ -121,6 +152,7 @@ func TestDoctorSaysWhyAFileIsNoModule(t *testing.T) {
 		{write(t, "a", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"), "#git-lfs-pointer"},
 		{write(t, "a", samples.CubinSM90[:500]), "#truncated-image"},
 		{write(t, "a", "\x89PNG\r\n\x1a\n"), "#unknown-format"},
+		{write(t, "a", "\x89\x01\x00\x02"), "no GPU to try it on"},
 		{huge, "image too large: it has 1073741825 bytes"},
 		{t.TempDir(), "read "},
 		{"--json", "open --json"}, // a name, since it follows --

@@ -36,7 +36,7 @@ func checkFile(path string, devices []*cuda.Device) fileReport {
 	r := fileReport{Path: path, LoadedOn: []int{}}
 	data, err := readImage(path, pipeTime)
 	if err == nil {
-		err = r.describe(data)
+		err = r.describe(data, len(devices) > 0)
 	}
 	if err != nil {
 		r.Problem = err.Error()
@@ -44,9 +44,10 @@ func checkFile(path string, devices []*cuda.Device) fileReport {
 	}
 	for _, dev := range devices {
 		found, err := loadAndList(dev, data)
-		if err == nil {
+		if found != nil {
 			r.Kernels, r.LoadedOn = found, append(r.LoadedOn, dev.Ordinal())
-		} else if r.Problem == "" {
+		}
+		if err != nil && r.Problem == "" {
 			r.Problem = fmt.Sprintf("on device %d: %v", dev.Ordinal(), cause(err))
 		}
 	}
@@ -90,7 +91,7 @@ var problems = map[modimage.Cause]cuda.ModuleProblem{
 }
 
 // describe makes the checks that need no driver.
-func (r *fileReport) describe(data []byte) error {
+func (r *fileReport) describe(data []byte, hasDevice bool) error {
 	image, err := modimage.Parse(data)
 	if refused := (*modimage.Error)(nil); errors.As(err, &refused) {
 		return &cuda.ModuleError{Problem: cmp.Or(problems[refused.Cause], cuda.ErrUnknownFormat), Detail: refused.Detail}
@@ -105,6 +106,12 @@ func (r *fileReport) describe(data []byte) error {
 		r.Format = "cubin"
 	case modimage.Fatbin:
 		r.Format = "fatbin"
+	case modimage.TileIR:
+		r.Format = "Tile IR"
+	case modimage.Other:
+		if !hasDevice {
+			return &cuda.ModuleError{Problem: cuda.ErrUnknownFormat, Detail: "it is not PTX, a cubin or a fatbin, and there is no GPU to try it on"}
+		}
 	}
 	if !image.Listed {
 		return nil
@@ -120,6 +127,7 @@ func (r *fileReport) describe(data []byte) error {
 	return nil
 }
 
+// loadAndList gives the kernels that work, if the module loads, and the first failure.
 func loadAndList(dev *cuda.Device, data []byte) ([]kernelReport, error) {
 	// No deadline: compiling large PTX can take many minutes.
 	mod, err := dev.LoadModule(context.Background(), data)
@@ -131,13 +139,14 @@ func loadAndList(dev *cuda.Device, data []byte) ([]kernelReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := make([]kernelReport, len(names))
-	for i, name := range names {
-		k, err := mod.Kernel(name)
-		if err != nil {
-			return nil, err
+	found := make([]kernelReport, 0, len(names))
+	var failure error
+	for _, name := range names {
+		if k, err := mod.Kernel(name); err == nil {
+			found = append(found, kernelReport{name, k.ParamSizes()})
+		} else if failure == nil {
+			failure = fmt.Errorf("kernel %q: %w", name, cause(err))
 		}
-		found[i] = kernelReport{name, k.ParamSizes()}
 	}
-	return found, nil
+	return found, failure
 }

@@ -56,10 +56,13 @@ func (r *driverReport) print() {
 		fmt.Printf("Driver: %s, for CUDA %s\n", r.Library, r.CUDA)
 	}
 	for _, f := range r.Features {
-		if f.Available {
+		switch {
+		case f.Available:
 			fmt.Printf("  %s: yes\n", f.Name)
-		} else {
+		case f.tooNew:
 			fmt.Printf("  %s: no (optional; needs a driver for CUDA %s or later)\n", f.Name, f.NeedsCUDA)
+		default:
+			fmt.Printf("  %s: no (optional)\n", f.Name)
 		}
 	}
 	printProblem(r.Problem)
