@@ -26,7 +26,7 @@ func (c *cubin) findUnlinked() *Error {
 	}
 	for _, s := range c.sections {
 		size := relocationSize
-		if s.kind == elf.SHT_RELA {
+		if s.kind == elf.SHT_RELA { //nolint:misspell // it is the name in ELF
 			size = relocationWithAddendSize
 		} else if s.kind != elf.SHT_REL {
 			continue
