@@ -2,7 +2,8 @@
 //
 // The runtime runs cleanups outside every bubble, and ends the process if one of them
 // touches a bubble's channels or timers. So a cleanup that was made in a bubble only
-// leaves its call here, and a goroutine of the bubble makes it.
+// leaves its call here, and a goroutine of the bubble makes it. If the bubble has ended
+// by then, nobody does.
 package bubble
 
 import (
@@ -11,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 const (
@@ -25,12 +28,15 @@ type inbox struct {
 	calls []func()
 	timer *time.Timer
 	pause time.Duration
+
+	turn      sync.Mutex    // It is held while calls are made.
+	deliverer atomic.Uint64 // This is the goroutine that holds turn.
 }
 
 var (
 	mu      sync.Mutex
 	inboxes = map[string]*inbox{} // The key is the bubble's number.
-	waiting atomic.Int64          // This counts the calls in all of them.
+	waiting atomic.Int64          // This counts the calls in all of them, until they are made.
 )
 
 // Inside reports whether the caller is in a bubble, whose clock has no monotonic reading.
@@ -44,7 +50,7 @@ func number() (string, bool) {
 	if !Inside() {
 		return "", false
 	}
-	var trace [128]byte
+	var trace [256]byte
 	_, rest, found := bytes.Cut(trace[:runtime.Stack(trace[:], false)], []byte("synctest bubble "))
 	return string(rest[:len(rest)-len(bytes.TrimLeft(rest, "0123456789"))]), found
 }
@@ -87,19 +93,31 @@ func (in *inbox) look() {
 	}
 }
 
-// Deliver makes the calls that wait for the caller's bubble. The caller must hold no lock.
+// Deliver makes the calls that wait for the caller's bubble, and waits for any that
+// another goroutine is making. The caller must hold no lock, and the calls must not block.
 func Deliver() {
 	if waiting.Load() == 0 {
 		return
 	}
 	id, _ := number()
-	var calls []func()
 	mu.Lock()
-	if in := inboxes[id]; in != nil {
-		calls, in.calls = in.calls, nil
-		waiting.Add(-int64(len(calls)))
-	}
+	in := inboxes[id]
 	mu.Unlock()
+	if in != nil && in.deliverer.Load() != whoami.Goroutine() {
+		in.deliver()
+	}
+}
+
+func (in *inbox) deliver() {
+	in.turn.Lock()
+	defer in.turn.Unlock()
+	in.deliverer.Store(whoami.Goroutine())
+	defer in.deliverer.Store(0)
+	mu.Lock()
+	calls := in.calls
+	in.calls = nil
+	mu.Unlock()
+	defer waiting.Add(-int64(len(calls)))
 	for _, call := range calls {
 		call()
 	}

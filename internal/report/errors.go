@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 )
 
@@ -30,7 +31,7 @@ type formatted struct {
 
 // Errorf is fmt.Errorf for an error that is a slog.LogValuer. It wraps every argument
 // that is an error. It calls none of their methods until its own text is asked for, so
-// it is safe under a lock.
+// it is safe under a lock. It keeps the arguments, so the others must be plain values.
 func Errorf(format string, args ...any) error {
 	if false {
 		_ = fmt.Errorf(format, args...) // This makes vet check the callers' formats.
@@ -44,9 +45,23 @@ func Errorf(format string, args ...any) error {
 	return e
 }
 
-func (e *formatted) Error() string        { return Fit(e, fmt.Errorf(e.format, e.args...).Error()) }
+func (e *formatted) Error() string {
+	args := slices.Clone(e.args)
+	for i, arg := range args {
+		if cause, ok := arg.(error); ok {
+			args[i] = guarded{cause}
+		}
+	}
+	return Fit(e, fmt.Errorf(e.format, args...).Error())
+}
+
 func (e *formatted) Unwrap() error        { return Join(e.causes) }
 func (e *formatted) LogValue() slog.Value { return Log(e) }
+
+// guarded prints an error as Text does.
+type guarded struct{ err error }
+
+func (g guarded) Error() string { return Text(g.err) }
 
 type joined []error
 
@@ -65,7 +80,7 @@ func Join(errs []error) error {
 // Split undoes Join.
 func Split(err error) []error {
 	if j, ok := err.(*joined); ok { //nolint:errorlint // Only the outermost join is ours.
-		return *j
+		return slices.Clip(*j) // An append must not write into the error.
 	}
 	if err == nil {
 		return nil

@@ -8,6 +8,8 @@ import (
 	"runtime/debug"
 )
 
+const mostStack = 4 << 10
+
 // panicError keeps a panic's text, not its value, which might hold a resource.
 type panicError struct {
 	text  string
@@ -21,7 +23,7 @@ func Panic(recovered any) error {
 	if recovered == nil {
 		return &panicError{text: "the function ended its goroutine (runtime.Goexit)", stack: string(debug.Stack())}
 	}
-	e := &panicError{text: fmt.Sprint("panic: ", recovered), stack: string(debug.Stack())}
+	e := &panicError{text: "panic: " + printed(recovered), stack: string(debug.Stack())}
 	// A failed assertion's nil still points at the value, so it is not assigned directly.
 	if cause, ok := recovered.(error); ok {
 		e.cause = Safe(cause)
@@ -29,9 +31,13 @@ func Panic(recovered any) error {
 	return e
 }
 
-func (e *panicError) Error() string        { return e.text }
-func (e *panicError) Unwrap() error        { return e.cause }
-func (e *panicError) LogValue() slog.Value { return Log(e, slog.String("stack", e.stack)) }
+func (e *panicError) Error() string { return e.text }
+func (e *panicError) Unwrap() error { return e.cause }
+
+// LogValue shortens a deep stack, which Log would otherwise leave out.
+func (e *panicError) LogValue() slog.Value {
+	return Log(e, slog.String("stack", cutMiddle(e.stack, mostStack*3/4, mostStack)))
+}
 
 // Guard runs foreign code, and gives its error, or its panic or Goexit as an error, to
 // done. The error has been through Safe. After a Goexit, exiting is true and Guard
@@ -78,7 +84,7 @@ func inspect(err error) (safe error) {
 	}
 	defer func() {
 		if recovered := recover(); recovered != nil {
-			safe = New(fmt.Sprintf("%v (a method of this %T panicked: %v)", err, err, recovered))
+			safe = New(fmt.Sprintf("%s (a method of this %T panicked: %s)", Text(err), err, printed(recovered)))
 		}
 	}()
 	// Nothing matches these, so every Is, As and Unwrap method in the tree is called.

@@ -47,7 +47,7 @@ func (b *budget) keep(attrs []slog.Attr, prefix int) (kept []slog.Attr) {
 			}
 		case a.Value.Kind() == slog.KindString && a.Value.String() == "":
 		default:
-			if size += len(strconv.QuoteToASCII(a.Value.String())); size > b.left {
+			if size += len(strconv.QuoteToASCII(printed(a.Value))); size > b.left {
 				b.exceeded = true
 				continue
 			}

@@ -16,7 +16,17 @@ const (
 )
 
 // Text is err's text. It survives a nil pointer and a panic inside err.
-func Text(err error) string { return fmt.Sprint(err) }
+func Text(err error) string { return printed(err) }
+
+// printed is fmt.Sprint, which gives up if a method panics with a value that it cannot print.
+func printed[T any](value T) (text string) {
+	defer func() {
+		if recover() != nil {
+			text = fmt.Sprintf("a %T that panics when it is printed", value)
+		}
+	}()
+	return fmt.Sprint(value)
+}
 
 // Short is a name for an error's text. The middle of a long one is left out.
 func Short(name string) string { return cutMiddle(Plain(name), mostName*2/3, mostName) }

@@ -69,3 +69,53 @@ func TestSleepEndsOnAWakeAndOtherwiseNeverEarly(t *testing.T) {
 		s.Close()
 	}
 }
+
+func TestWaitersThatGiveUpLeaveTheRestWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c condition
+		var cancels []func()
+		woken := make(chan error, 5)
+		for range cap(woken) {
+			ctx, cancel := context.WithCancel(t.Context())
+			cancels = append(cancels, cancel)
+			go func() { woken <- c.wait(ctx) }()
+			synctest.Wait()
+		}
+		for n, i := range []int{0, 4, 2} {
+			cancels[i]()
+			synctest.Wait()
+			assert.Len(t, woken, n+1)
+		}
+		c.mu.Lock()
+		c.cond.Broadcast()
+		c.mu.Unlock()
+		synctest.Wait()
+		assert.Len(t, woken, 5)
+	})
+}
+
+// Each wait ends by its context and by a Broadcast at once, which leaves a signal behind.
+func TestOneCondServesInsideAndOutsideBubblesWithNoStaleWake(t *testing.T) {
+	var c condition
+	waits := func(t *testing.T) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for range 100 {
+			ctx, cancel := context.WithCancel(t.Context())
+			told := false
+			go func() {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				told = true
+				cancel()
+				c.cond.Broadcast()
+			}()
+			assert.NoError(t, c.cond.Wait(ctx, &c.mu))
+			assert.True(t, told)
+		}
+	}
+	for range 2 {
+		waits(t)
+		synctest.Test(t, waits)
+	}
+}

@@ -2,6 +2,8 @@ package whoami_test
 
 import (
 	"runtime"
+	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,4 +21,31 @@ func TestIdentitiesAreStableAndDistinct(t *testing.T) {
 		assert.NotZero(t, me, name)
 		assert.Equal(t, me, identify(), name)
 	}
+}
+
+// deep asks from the top of a stack that had to be moved to make room.
+func deep(frames int) uint64 {
+	var room [256]uint64
+	if frames == 0 {
+		return whoami.Goroutine()
+	}
+	room[frames%len(room)] = deep(frames - 1)
+	return slices.Max(room[:])
+}
+
+func TestLivingGoroutinesKeepTheirOwnIdentities(t *testing.T) {
+	ids := make([]uint64, 100)
+	var all, alive sync.WaitGroup
+	alive.Add(len(ids))
+	for i := range ids {
+		all.Go(func() {
+			ids[i] = whoami.Goroutine()
+			alive.Done()
+			alive.Wait()
+			assert.Equal(t, ids[i], deep(100))
+		})
+	}
+	all.Wait()
+	slices.Sort(ids)
+	assert.Len(t, slices.Compact(ids), 100)
 }
