@@ -51,8 +51,10 @@ func TestCleanUnderCheckFinalizers(t *testing.T) {
 		f := plain(t)
 		f.attach("child", f.attach("parent", nil, nil), nil)
 		adopted := f.adopt("adopted")
+		listed := f.adoptWith("listed", nil)
 		runtime.GC()
 		runtime.KeepAlive(adopted)
-		assert.Len(t, f.collected(), 3)
+		runtime.KeepAlive(listed)
+		assert.Len(t, f.collected(), 4)
 	}, "GODEBUG=checkfinalizers=1")
 }

@@ -45,7 +45,7 @@ type Error struct {
 
 func (e *Error) Error() string {
 	e = report.OrZero(e)
-	return report.Fit(e, fmt.Sprintf("%s %v: %v", report.Short(e.Op), e.Resource, e.Err))
+	return report.Fit(e, fmt.Sprintf("%s %v: %s", report.Short(e.Op), e.Resource, report.Text(e.Err)))
 }
 
 func (e *Error) Unwrap() error { return report.OrZero(e).Err }
@@ -67,7 +67,7 @@ type StuckError struct {
 
 func (e *StuckError) Error() string {
 	e = report.OrZero(e)
-	lines := []string{fmt.Sprintf("wait for releases: %v", e.Err)}
+	lines := []string{"wait for releases: " + report.Text(e.Err)}
 	for _, info := range e.Running {
 		lines = append(lines, fmt.Sprint("still releasing ", info))
 	}

@@ -97,11 +97,13 @@ func anyPending(resources map[*Resource]struct{}) bool {
 
 // Shutdown closes every resource on the queue, newest first and children before
 // parents, and waits until all are released. Their errors go to the sink. A
-// resource attached later is closed at once, and cannot keep Shutdown from returning.
+// resource attached later is closed at once, and cannot keep Shutdown from returning;
+// [SetFinalizerWith] refuses one.
 //
 // If ctx ends first, Shutdown returns a [*StuckError]; nothing retained has been
 // released, and it may be called again. If a release is the caller, or is waiting
-// for it, Shutdown fails and changes nothing.
+// for it, Shutdown fails and changes nothing. It cannot tell that its caller holds a
+// resource, by Retain or as a child on another queue, and then waits until ctx ends.
 func (q *Queue) Shutdown(ctx context.Context) error {
 	if err := q.mayWait(ctx); err != nil {
 		return err
@@ -115,14 +117,41 @@ func (q *Queue) Shutdown(ctx context.Context) error {
 	q.closed.Store(true)
 	all := q.listedLocked()
 	q.mu.Unlock()
-	disownCancelled(all)
-	for _, r := range all {
-		r.closeLater()
+	if err := closeAll(ctx, all); err != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return q.stuckLocked(err, true)
 	}
 	if err := q.awaitFinished(ctx, all); err != nil {
 		return err
 	}
 	return q.Flush(ctx) // This covers what the releases themselves attached.
+}
+
+// closeAll ends each resource. Its error is that of ctx.
+func closeAll(ctx context.Context, resources []*Resource) error {
+	finalized := slices.DeleteFunc(slices.Clone(resources), func(r *Resource) bool { return r.owner == nil || r.hasEnded() })
+	// Only a collection shows which finalizers were cancelled, and so released by hand.
+	if len(finalized) > 0 && collect(ctx) != nil {
+		return ctx.Err()
+	}
+	for _, r := range resources {
+		if r.owner != nil && r.owner.cancelled() {
+			r.Disown()
+		} else {
+			r.closeLater()
+		}
+	}
+	// Those that were unreachable are in the runtime's hands, which no bubble can wait for.
+	err := until(ctx, func(bool) bool {
+		bubble.Deliver()
+		finalized = slices.DeleteFunc(finalized, (*Resource).hasEnded)
+		return len(finalized) == 0
+	})
+	if err != nil {
+		return ctx.Err()
+	}
+	return nil
 }
 
 func (q *Queue) awaitFinished(ctx context.Context, resources []*Resource) error {

@@ -81,6 +81,18 @@ func (q *Queue) enlist(r *Resource) {
 	}
 }
 
+// enlistIfOpen runs prepare and lists r in one step, so that a Shutdown sees both or neither.
+func (q *Queue) enlistIfOpen(r *Resource, prepare func()) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed.Load() {
+		return false
+	}
+	prepare()
+	q.linkLocked(r)
+	return true
+}
+
 // setTarget gives a resource from SetFinalizer its object, and lists it if it is not yet.
 func (q *Queue) setTarget(r *Resource, t target) {
 	q.mu.Lock()
@@ -150,8 +162,6 @@ func (q *Queue) enqueue(r *Resource) {
 }
 
 func (q *Queue) work() {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	ended := false
 	defer func() {
 		if !ended { // Foreign code called Goexit, so another goroutine takes this one's place.
@@ -186,8 +196,6 @@ func (q *Queue) record(err error) {
 }
 
 func (q *Queue) releaseNow(r *Resource) (err error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	q.mu.Lock()
 	q.tickets++
 	q.stats.Pending++
@@ -221,14 +229,21 @@ func (q *Queue) run(r *Resource, t target, outcome func(err error, exiting bool)
 }
 
 func (q *Queue) bound(t target) (err error) {
+	// A worker is not locked between releases, where waking it would cost a thread switch.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	if q.options.Bind == nil {
 		return t.release()
 	}
 	var unbind func()
-	if err := report.Call(func() (err error) { unbind, err = q.options.Bind(); return err }); err != nil {
-		q.mu.Lock()
-		q.stats.Leaked++
-		q.mu.Unlock()
+	report.Guard(func() (err error) { unbind, err = q.options.Bind(); return err }, func(failed error, _ bool) {
+		if err = failed; err != nil {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.stats.Leaked++
+		}
+	})
+	if err != nil {
 		return report.Errorf("leaked, because its thread could not be prepared: %w", err)
 	}
 	if unbind != nil {
@@ -268,6 +283,7 @@ func (q *Queue) Live() []Info {
 	if q == nil {
 		return nil
 	}
+	bubble.Deliver()
 	q.mu.Lock()
 	all := q.listedLocked()
 	q.mu.Unlock()

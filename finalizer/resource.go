@@ -81,7 +81,8 @@ func (t *handleTarget[H]) release() error { return t.fn(t.handle) }
 
 // Attach arranges for release(handle) to run exactly once: on Close, on a worker
 // of q after owner has been collected, or when q shuts down. A panic in it
-// becomes an error. If Attach fails, the caller still owns the handle.
+// becomes an error. If Attach fails, the caller still owns the handle. If q has
+// shut down already, the release is queued at once.
 //
 // Neither handle nor release may refer to owner, or it is never collected. As
 // with [runtime.AddCleanup], an owner of a few bytes and no pointers may never
@@ -139,6 +140,13 @@ func (r *Resource) admit(hasOwner, hasRelease bool) error {
 		return r.refusal("its parent has been released")
 	}
 	return nil
+}
+
+// withdraw undoes admit.
+func (r *Resource) withdraw(reason string) error {
+	r.cleanup.Stop()
+	r.options.Parent.letGo(oneChild)
+	return r.refusal(reason)
 }
 
 func (r *Resource) refusal(reason string) error {
@@ -229,19 +237,35 @@ func (r *Resource) end(flags uint64) (first, unused bool) {
 // once; the release follows the last of them, and its error goes to the sink.
 // Later calls do nothing and return nil.
 func (r *Resource) Close() error {
-	if r == nil || !r.pin() {
-		return nil
-	}
-	first, unused := r.end(ended)
-	if !first {
-		return nil
-	}
-	r.cleanup.Stop()
-	if !unused {
+	if r == nil || !r.claim() {
 		return nil
 	}
 	return r.queue.releaseNow(r)
 }
+
+// claim closes the resource, and reports whether the caller must see to its release.
+func (r *Resource) claim() (unused bool) {
+	var first bool
+	if r.owner != nil {
+		first, unused = r.owner.close()
+	} else {
+		first, unused = r.end(ended)
+	}
+	if first {
+		r.detach()
+	}
+	return unused
+}
+
+// detach drops what was watching the owner of a resource that has ended.
+func (r *Resource) detach() {
+	r.cleanup.Stop()
+	if r.owner != nil {
+		r.owner.forget()
+	}
+}
+
+func (r *Resource) hasEnded() bool { return r.state.Load()&ended != 0 }
 
 // Disown gives the resource away: its release will never run. It reports false
 // if that is too late, because it was closed, collected or disowned before.
@@ -249,7 +273,7 @@ func (r *Resource) Close() error {
 func (r *Resource) Disown() bool {
 	first, unused := r.end(ended | disowned)
 	if first {
-		r.cleanup.Stop()
+		r.detach()
 	}
 	if unused {
 		r.finishLater()
@@ -259,9 +283,8 @@ func (r *Resource) Disown() bool {
 
 // closeLater is Close with the release left to a worker.
 func (r *Resource) closeLater() {
-	if r.pin() {
-		r.cleanup.Stop()
-		r.abandon()
+	if r.claim() {
+		r.finishLater()
 	}
 }
 

@@ -1,10 +1,7 @@
 package finalizer
 
 import (
-	"reflect"
 	"runtime"
-	"slices"
-	"sync"
 	"weak"
 
 	"github.com/gpusink/gpusink/internal/bubble"
@@ -31,51 +28,65 @@ func SetFinalizer[T any, F func(*T) | func(*T) error](q *Queue, obj *T, fn F) *R
 	}
 	if fn == nil || q == nil || q.errs == nil {
 		runtime.SetFinalizer(obj, nil)
-		finalizers.remove(addressOf(obj))
+		finalizers.clear(addressOf(obj)).Disown()
 		if fn != nil { // With nowhere to report to, not leaking the resource is all that is left.
 			runtime.SetFinalizer(obj, fn)
 		}
 		return nil
 	}
-	f := newFinalized(obj, fn)
+	f := newFinalized[T](fn)
 	describe[T](&f.Resource, q, &Options{})
-	runtime.SetFinalizer(obj, bubble.Cleanup(f.finalize))
+	f.install(obj, bubble.Cleanup(f.finalize), nil).Disown()
+	runtime.KeepAlive(obj)
 	return &f.Resource
 }
 
 // SetFinalizerWith is [SetFinalizer] with options, for a release that must come before
 // something else is destroyed. q lists the Resource from the start, and its Shutdown
-// runs fn even if obj is still reachable. So fn never runs after Shutdown has returned
-// nil, unless it was set later. If SetFinalizerWith fails, obj is left as it was.
+// runs fn even if obj is still reachable. Once Shutdown has begun, SetFinalizerWith
+// fails. So fn never runs after Shutdown has returned nil.
+//
+// If SetFinalizerWith fails, obj is left as it was. It refuses an object that the
+// runtime never collects: one with no size, or a global variable.
 //
 // Shutdown runs the garbage collector once, to learn which finalizers were cancelled
-// with runtime.SetFinalizer(obj, nil). It does not run those.
+// with runtime.SetFinalizer(obj, nil), and does not run those. Code that frees by hand
+// during or after Shutdown must do so through [Resource.Close], or it frees twice.
 func SetFinalizerWith[T any, F func(*T) | func(*T) error](q *Queue, obj *T, fn F, o Options) (*Resource, error) {
-	var described Resource
-	describe[T](&described, q, &o)
-	if err := described.admit(obj != nil, fn != nil); err != nil {
+	f := newFinalized[T](fn)
+	r := &f.Resource
+	describe[T](r, q, &o)
+	if err := r.admit(obj != nil, fn != nil); err != nil {
 		return nil, err
 	}
-	f := newFinalized(obj, fn)
-	r := &f.Resource
-	r.queue, r.options = q, described.options
-	// Only the runtime refers to the hook, so it goes when the finalizer is cancelled.
-	hook := &hook[T]{f}
-	f.hook = weak.Make(hook)
-	runtime.SetFinalizer(obj, bubble.Cleanup(hook.finalize))
+	defer runtime.KeepAlive(obj)
 	// A cleanup runs once obj is gone for good, which ends a Resource that was cancelled.
-	r.cleanup = runtime.AddCleanup(obj, bubble.Cleanup(func(r *Resource) { r.Disown() }), r)
-	q.enlist(r)
-	runtime.KeepAlive(obj)
+	r.cleanup = runtime.AddCleanup(obj, bubble.Cleanup(disown), r)
+	if r.cleanup == (runtime.Cleanup{}) {
+		return nil, r.withdraw("the owner has no size or is a global variable, so it is never collected; use Attach")
+	}
+	h := &hook[T]{finalized: f}
+	f.hook = weak.Make(h)
+	finalize := bubble.Cleanup(h.finalize)
+	var replaced *Resource
+	if !q.enlistIfOpen(r, func() { replaced = f.install(obj, finalize, r) }) {
+		return nil, r.withdraw("the queue has been shut down")
+	}
+	replaced.Disown()
 	return r, nil
 }
 
+func disown(r *Resource) { r.Disown() }
+
 // object is the owner of a Resource whose release function needs the owner itself.
 type object interface {
-	// take removes the finalizer and gives the release. It gives nil if the finalizer was
-	// replaced, or if the object is unreachable.
-	take() (t target, replaced bool)
+	// close ends the Resource as Resource.end does, and gives it the object to release.
+	// It leaves an unreachable object to its finalizer.
+	close() (first, unused bool)
+	// cancelled reports whether the last collection found that the finalizer was removed.
 	cancelled() bool
+	// forget takes an ended Resource out of the registry.
+	forget()
 }
 
 // finalized is a Resource from SetFinalizer, and its object.
@@ -83,21 +94,24 @@ type finalized[T any] struct {
 	Resource
 	pointer weak.Pointer[T]
 	hook    weak.Pointer[hook[T]] // It is set only by SetFinalizerWith.
-	number  uint64                // This tells it from other finalizers of the same object.
+	key     registration
 	fn      func(*T) error
 }
 
-type hook[T any] struct{ finalized *finalized[T] }
+// hook is known only to the runtime, so it goes when the finalizer is cancelled.
+type hook[T any] struct {
+	finalized *finalized[T]
+	// The runtime walks a list of a span's weak pointers to add one, so few hooks share a span.
+	_ [120]byte
+}
 
 func (h *hook[T]) finalize(obj *T) {
 	h.finalized.finalize(obj)
 	runtime.KeepAlive(h)
 }
 
-// newFinalized removes any finalizer that obj has.
-func newFinalized[T any, F func(*T) | func(*T) error](obj *T, fn F) *finalized[T] {
-	runtime.SetFinalizer(obj, nil)
-	f := &finalized[T]{pointer: weak.Make(obj), number: finalizers.add(addressOf(obj))}
+func newFinalized[T any, F func(*T) | func(*T) error](fn F) *finalized[T] {
+	f := new(finalized[T])
 	switch fn := any(fn).(type) {
 	case func(*T) error:
 		f.fn = fn
@@ -108,99 +122,41 @@ func newFinalized[T any, F func(*T) | func(*T) error](obj *T, fn F) *finalized[T
 	return f
 }
 
-func (f *finalized[T]) finalize(obj *T) {
-	finalizers.remove(addressOf(obj))
-	f.queue.setTarget(&f.Resource, &handleTarget[*T]{obj, f.fn})
-	f.abandon()
+// install makes finalize the only finalizer of obj. listed is f's Resource if its queue
+// lists it, and the result is the same for the finalizer that was replaced.
+func (f *finalized[T]) install(obj *T, finalize func(*T), listed *Resource) (replaced *Resource) {
+	runtime.SetFinalizer(obj, nil)
+	f.pointer = weak.Make(obj)
+	replaced = finalizers.add(&f.key, addressOf(obj), listed)
+	runtime.SetFinalizer(obj, finalize)
+	return replaced
 }
 
-func (f *finalized[T]) take() (t target, replaced bool) {
+func (f *finalized[T]) finalize(obj *T) {
+	f.queue.setTarget(&f.Resource, &handleTarget[*T]{obj, f.fn})
+	f.abandon()
+	f.forget()
+}
+
+func (f *finalized[T]) close() (first, unused bool) {
 	obj := f.pointer.Value()
-	if obj == nil {
-		return nil, false
+	if obj == nil || f.hasEnded() {
+		return false, false
 	}
-	if !finalizers.isLatest(addressOf(obj), f.number) {
-		return nil, true
+	if !finalizers.isLatest(f.key) {
+		f.Disown()
+		return false, false
 	}
-	runtime.SetFinalizer(obj, nil)
-	return &handleTarget[*T]{obj, f.fn}, false
+	f.queue.setTarget(&f.Resource, &handleTarget[*T]{obj, f.fn})
+	// The finalizer goes last, or a Shutdown could take this Close for a cancellation.
+	if first, unused = f.end(ended); first {
+		runtime.SetFinalizer(obj, nil)
+	}
+	return first, unused
 }
 
 func (f *finalized[T]) cancelled() bool {
 	return f.hook != weak.Pointer[hook[T]]{} && f.hook.Value() == nil
 }
 
-// pin makes sure that Close has something to release. It reports false if there is
-// nothing, or if the owner is on its way to its finalizer, which will do the release.
-func (r *Resource) pin() bool {
-	if r.owner == nil || r.state.Load()&ended != 0 {
-		return true
-	}
-	t, replaced := r.owner.take()
-	if replaced {
-		r.Disown()
-	} else if t != nil {
-		r.queue.setTarget(r, t)
-	}
-	return t != nil
-}
-
-// disownCancelled keeps a shutdown from releasing what the owner has released by hand.
-func disownCancelled(resources []*Resource) {
-	open := func(r *Resource) bool { return r.owner != nil && r.state.Load()&ended == 0 }
-	if !slices.ContainsFunc(resources, open) {
-		return
-	}
-	runtime.GC()
-	for _, r := range resources {
-		// A Close that has taken the finalizer away has left its target.
-		if open(r) && r.owner.cancelled() && !r.queue.hasTarget(r) {
-			r.Disown()
-		}
-	}
-}
-
-func (q *Queue) hasTarget(r *Resource) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return r.target != nil
-}
-
-// finalizers knows the latest finalizer of each object, which the runtime does not tell.
-// It holds only numbers, so it keeps nothing alive. An object that was closed or
-// cancelled leaves its entry to the next one at the same address.
-var finalizers = registry{latest: map[uintptr]uint64{}}
-
-type registry struct {
-	mu     sync.Mutex
-	made   uint64
-	latest map[uintptr]uint64
-}
-
-// addressOf gives 0 for an object with no size, since those share an address.
-func addressOf[T any](obj *T) uintptr {
-	if reflect.TypeFor[T]().Size() == 0 {
-		return 0
-	}
-	return reflect.ValueOf(obj).Pointer()
-}
-
-func (g *registry) add(address uintptr) (number uint64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.made++
-	g.latest[address] = g.made
-	return g.made
-}
-
-func (g *registry) remove(address uintptr) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.latest, address)
-}
-
-func (g *registry) isLatest(address uintptr, number uint64) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return address == 0 || g.latest[address] == number
-}
+func (f *finalized[T]) forget() { finalizers.remove(f.key) }

@@ -1,6 +1,7 @@
 package finalizer_test
 
 import (
+	"errors"
 	"runtime"
 	"sync"
 	"testing"
@@ -106,4 +107,101 @@ func TestSetFinalizerRacesCloseWithCollection(t *testing.T) {
 	wg.Wait()
 	assert.Len(t, f.collected(), objects)
 	assert.Zero(t, f.Stats())
+}
+
+// forms are the two ways to set a finalizer. Each release is logged as name.
+var forms = map[string]func(f *fixture, l *legacy, name string) *finalizer.Resource{
+	"plain": func(f *fixture, l *legacy, name string) *finalizer.Resource {
+		return finalizer.SetFinalizer(f.Queue, l, func(l *legacy) { l.f.note(name) })
+	},
+	"with": func(f *fixture, l *legacy, name string) *finalizer.Resource {
+		r, err := finalizer.SetFinalizerWith(f.Queue, l, func(l *legacy) { l.f.note(name) }, finalizer.Options{})
+		require.NoError(f.t, err)
+		return r
+	},
+}
+
+func TestAReplacedFinalizerReleasesNothing(t *testing.T) {
+	ends := map[string]func(old, latest *finalizer.Resource) error{
+		"old first":    func(old, latest *finalizer.Resource) error { return errors.Join(old.Close(), latest.Close()) },
+		"latest first": func(old, latest *finalizer.Resource) error { return errors.Join(latest.Close(), old.Close()) },
+		"only old":     func(old, _ *finalizer.Resource) error { return old.Close() },
+		"neither":      func(_, _ *finalizer.Resource) error { return nil },
+	}
+	for oldForm, setOld := range forms {
+		for latestForm, setLatest := range forms {
+			for order, end := range ends {
+				t.Run(oldForm+" then "+latestForm+", "+order, func(t *testing.T) {
+					f, other := plain(t), plain(t)
+					l := &legacy{f: f}
+					require.NoError(t, end(setOld(other, l, "old"), setLatest(f, l, "latest")))
+					assert.Zero(t, other.Stats())
+					runtime.KeepAlive(l)
+					assert.Equal(t, []string{"latest"}, f.collected())
+				})
+			}
+		}
+	}
+}
+
+func TestCloseAfterEachWayOfCancelling(t *testing.T) {
+	for form, set := range forms {
+		t.Run(form, func(t *testing.T) {
+			f := plain(t)
+			l := &legacy{f: f}
+			removed := set(f, l, "removed")
+			finalizer.SetFinalizer(f.Queue, l, (func(*legacy))(nil))
+			assert.Zero(t, f.Stats())
+			require.NoError(t, removed.Close())
+
+			disowned := set(f, l, "disowned")
+			assert.True(t, disowned.Disown())
+			require.NoError(t, disowned.Close())
+
+			cancelled := set(f, l, "cancelled in the runtime")
+			runtime.SetFinalizer(l, nil)
+			assert.Empty(t, f.collected())
+			require.NoError(t, cancelled.Close())
+			runtime.KeepAlive(l)
+			assert.Equal(t, []string{"cancelled in the runtime"}, f.collected())
+		})
+	}
+}
+
+func TestAFinalizerMaySetAnother(t *testing.T) {
+	for form, set := range forms {
+		t.Run(form, func(t *testing.T) {
+			f := plain(t)
+			finalizer.SetFinalizer(f.Queue, &legacy{f: f}, func(l *legacy) { l.res = set(f, l, "second") })
+			assert.Empty(t, f.collected())
+			assert.Equal(t, []string{"second"}, f.collected())
+		})
+	}
+}
+
+func TestEndedFinalizersLeaveTheRegistry(t *testing.T) {
+	for form, set := range forms {
+		t.Run(form, func(t *testing.T) {
+			f := plain(t)
+			f.collected()
+			before := finalizer.Registered()
+			for range 100 {
+				closed, disowned := &legacy{f: f}, &legacy{f: f}
+				require.NoError(t, set(f, closed, "closed").Close())
+				require.True(t, set(f, disowned, "disowned").Disown())
+				runtime.KeepAlive([]*legacy{closed, disowned})
+				set(f, &legacy{f: f}, "collected")
+			}
+			assert.Len(t, f.collected(), 200)
+			assert.LessOrEqual(t, finalizer.Registered(), before)
+		})
+	}
+}
+
+func TestObjectsWithNoSizeDoNotReplaceEachOther(t *testing.T) {
+	f := plain(t)
+	a := finalizer.SetFinalizer(f.Queue, new(struct{}), func(*struct{}) { f.note("a") })
+	b := finalizer.SetFinalizer(f.Queue, new(struct{}), func(*struct{}) { f.note("b") })
+	require.NoError(t, errors.Join(a.Close(), b.Close()))
+	assert.Equal(t, []string{"a", "b"}, f.released())
 }
