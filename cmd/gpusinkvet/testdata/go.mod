@@ -1,0 +1,3 @@
+module fixtures
+
+go 1.25.0
