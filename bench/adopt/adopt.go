@@ -39,7 +39,7 @@ func New(ctx cu.CUContext, s cu.Stream) (*GPU, error) {
 	return g, err
 }
 
-// Buffer is device memory that is freed after it is collected and its kernels have ended.
+// Buffer is device memory that is freed after its kernels, on collection or at Shutdown.
 type Buffer struct {
 	Ptr  cu.DevicePtr
 	held *finalizer.Resource
@@ -52,7 +52,10 @@ func (g *GPU) Alloc(bytes int64) (*Buffer, error) {
 		return nil, err
 	}
 	b := &Buffer{Ptr: ptr}
-	b.held = finalizer.SetFinalizer(g.frees, b, func(b *Buffer) error { return cu.MemFree(b.Ptr) })
+	free := func(b *Buffer) error { return cu.MemFree(b.Ptr) }
+	if b.held, err = finalizer.SetFinalizerWith(g.frees, b, free, finalizer.Options{CallerSkip: 1}); err != nil {
+		return nil, errors.Join(err, free(b))
+	}
 	return b, nil
 }
 

@@ -54,7 +54,7 @@ func TestFailedFreeComesBackFromSync(t *testing.T) {
 	assert.ErrorIs(t, err, cu.InvalidValue)
 	var failed *finalizer.Error
 	require.ErrorAs(t, err, &failed)
-	assert.Contains(t, failed.Resource.Site(), "adopt/adopt.go:")
+	assert.Contains(t, failed.Resource.Site(), "adopt/adopt_test.go:")
 	assert.True(t, stream.ResultOK(err), "no work failed")
 	assert.NoError(t, r.gpu.Sync(r.ctx), "delivered once")
 }

@@ -1,7 +1,7 @@
 // Command finalizers shows the smallest adoption: a library that frees its buffers
 // from runtime.SetFinalizer stops losing the errors. It needs no GPU.
 //
-// The three numbered places are all that changed.
+// The four numbered places are all that changed.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"runtime"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/sink"
@@ -22,16 +23,19 @@ var (
 
 type buffer struct{ name string }
 
-func newBuffer(name string) *buffer {
+func newBuffer(name string) (*buffer, error) {
 	b := &buffer{name}
 	// 2. This was runtime.SetFinalizer(b, (*buffer).free), which ignores the result.
-	finalizer.SetFinalizer(releases, b, (*buffer).free)
-	return b
+	_, err := finalizer.SetFinalizerWith(releases, b, (*buffer).free, finalizer.Options{Label: name, CallerSkip: 1})
+	if err != nil {
+		return nil, errors.Join(err, b.free())
+	}
+	return b, nil
 }
 
 // free stands for the library's call to its driver.
 func (b *buffer) free() error {
-	if b.name == "stale" {
+	if b.name != "weights" {
 		return errors.New("invalid device pointer")
 	}
 	return nil
@@ -43,13 +47,29 @@ func synchronize(ctx context.Context) error {
 	return errors.Join(releases.Flush(ctx), deferred.Drain())
 }
 
+// shutdown comes before the library destroys its context.
+func shutdown(ctx context.Context) error {
+	// 4. Free what is left, so that no free can come after the context has gone.
+	return errors.Join(releases.Shutdown(ctx), deferred.Drain())
+}
+
 func main() {
 	ctx := context.Background()
-	newBuffer("weights")
-	newBuffer("stale")
-	if err := finalizer.Collect(ctx); err != nil { // a real program leaves this to the runtime
+	must(newBuffer("weights"))
+	must(newBuffer("dropped"))
+	kept := must(newBuffer("kept"))
+	if err := finalizer.Collect(ctx); err != nil { // A real program leaves this to the runtime.
 		log.Fatal(err)
 	}
 	fmt.Println("first sync:", synchronize(ctx))
 	fmt.Println("second sync:", synchronize(ctx))
+	fmt.Println("shutdown:", shutdown(ctx))
+	runtime.KeepAlive(kept)
+}
+
+func must(b *buffer, err error) *buffer {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return b
 }
