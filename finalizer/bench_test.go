@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 
@@ -11,9 +12,13 @@ import (
 	"github.com/gpusink/gpusink/sink"
 )
 
-type counted struct{ released *atomic.Int64 }
+// counted is an object of 8 bytes and its padding.
+type counted[Padding any] struct {
+	_        Padding
+	released *atomic.Int64
+}
 
-func (c *counted) free() error { return count(c.released) }
+func (c *counted[Padding]) free() error { return count(c.released) }
 
 func count(released *atomic.Int64) error {
 	released.Add(1)
@@ -21,25 +26,39 @@ func count(released *atomic.Int64) error {
 }
 
 // BenchmarkMakeAndCollect times an object from its making to the end of its release.
+// Size matters, since the runtime walks a list of a span's finalizers to add one.
 func BenchmarkMakeAndCollect(b *testing.B) {
+	b.Run("8 bytes", makeAndCollect[struct{}])
+	b.Run("128 bytes", makeAndCollect[[120]byte])
+}
+
+func makeAndCollect[Padding any](b *testing.B) {
 	const batch = 10_000
+	free := (*counted[Padding]).free
 	for _, c := range []struct {
 		name string
-		set  func(*finalizer.Queue, *counted) error
+		set  func(*finalizer.Queue, *counted[Padding]) error
 	}{
-		{"runtime.SetFinalizer", func(_ *finalizer.Queue, c *counted) error {
-			runtime.SetFinalizer(c, (*counted).free)
+		{"runtime.SetFinalizer", func(_ *finalizer.Queue, c *counted[Padding]) error {
+			runtime.SetFinalizer(c, free)
 			return nil
 		}},
-		{"SetFinalizer", func(q *finalizer.Queue, c *counted) error {
-			finalizer.SetFinalizer(q, c, (*counted).free)
+		// These are the calls that SetFinalizer cannot do without.
+		{"runtime calls alone", func(_ *finalizer.Queue, c *counted[Padding]) error {
+			runtime.SetFinalizer(c, nil)
+			weak.Make(c)
+			runtime.SetFinalizer(c, free)
 			return nil
 		}},
-		{"SetFinalizerWith", func(q *finalizer.Queue, c *counted) error {
-			_, err := finalizer.SetFinalizerWith(q, c, (*counted).free, finalizer.Options{})
+		{"SetFinalizer", func(q *finalizer.Queue, c *counted[Padding]) error {
+			finalizer.SetFinalizer(q, c, free)
+			return nil
+		}},
+		{"SetFinalizerWith", func(q *finalizer.Queue, c *counted[Padding]) error {
+			_, err := finalizer.SetFinalizerWith(q, c, free, finalizer.Options{})
 			return err
 		}},
-		{"Attach", func(q *finalizer.Queue, c *counted) error {
+		{"Attach", func(q *finalizer.Queue, c *counted[Padding]) error {
 			_, err := finalizer.Attach(q, c, c.released, count, finalizer.Options{})
 			return err
 		}},
@@ -48,7 +67,7 @@ func BenchmarkMakeAndCollect(b *testing.B) {
 			q, released := finalizer.NewQueue(new(sink.Sink), finalizer.QueueOptions{}), new(atomic.Int64)
 			b.ReportAllocs()
 			for made := 1; made <= b.N; made++ {
-				if err := c.set(q, &counted{released}); err != nil {
+				if err := c.set(q, &counted[Padding]{released: released}); err != nil {
 					b.Fatal(err)
 				}
 				for (made%batch == 0 || made == b.N) && released.Load() < int64(made) {

@@ -32,7 +32,7 @@ func (q *Queue) Flush(ctx context.Context) error {
 	for {
 		limit := q.tickets
 		for q.oldestTicketLocked() <= limit {
-			if err := q.finished.Wait(ctx, &q.mu, wait.JobsOf(q).UpTo(limit)); err != nil {
+			if err := q.finished.Wait(ctx, &q.mu, wait.JobsOf(&q.releases).UpTo(limit)); err != nil {
 				return q.stuckLocked(err, false)
 			}
 		}
@@ -108,7 +108,7 @@ func (q *Queue) Shutdown(ctx context.Context) error {
 	if err := q.mayWait(ctx); err != nil {
 		return err
 	}
-	done, err := wait.Commit(wait.JobsOf(q).All())
+	done, err := wait.Commit(wait.JobsOf(&q.releases).All())
 	if err != nil {
 		return errCycle
 	}

@@ -126,7 +126,7 @@ func (q *Queue) delist(r *Resource) {
 	if was == running {
 		i := slices.Index(q.running, r)
 		q.running = slices.Delete(q.running, i, i+1)
-		wait.JobsOf(q).Stop(r.ticket)
+		wait.JobsOf(&q.releases).Stop(r.ticket)
 		q.stats.Pending--
 	}
 	if r.prev != nil {
@@ -215,7 +215,7 @@ func (q *Queue) startLocked(r *Resource) target {
 	t := r.target
 	r.phase, r.target = running, nil
 	q.running = append(q.running, r)
-	wait.JobsOf(q).Start(r.ticket, whoami.Goroutine())
+	wait.JobsOf(&q.releases).Start(r.ticket, whoami.Goroutine())
 	return t
 }
 

@@ -78,7 +78,8 @@ func (f function) selected(e *ast.SelectorExpr) object {
 	if selection == nil {
 		return object{}
 	}
-	t, o := selection.Recv(), object{}
+	var o object
+	t := selection.Recv()
 	if pointer, ok := t.Underlying().(*types.Pointer); ok {
 		t, o = pointer.Elem(), f.target(e.X)
 	} else if types.IsInterface(t) {

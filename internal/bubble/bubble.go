@@ -42,7 +42,7 @@ var (
 // Inside reports whether the caller is in a bubble, whose clock has no monotonic reading.
 func Inside() bool {
 	now := time.Now()
-	return now == now.Round(0)
+	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the monotonic reading.
 }
 
 // number reads the caller's bubble from "goroutine 7 [running, synctest bubble 2]:".
