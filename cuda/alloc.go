@@ -24,11 +24,14 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 		if ctx == nil {
 			return isNil("context")
 		}
+		if err := d.awaitDriver(ctx); err != nil {
+			return err
+		}
 		a := &allocation{bytes: bytes}
 		if bytes > 0 {
 			try := func() error {
 				var err error
-				a.ptr, err = d.allocate(bytes, d.memory.service)
+				a.ptr, err = d.allocate(bytes, d.cu.Service)
 				return err
 			}
 			err = d.reclaim(ctx, try(), finalizer.Info{Kind: kindBuffer, Bytes: bytes}, false, try)
@@ -54,9 +57,9 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 // awaitService waits for an allocation to be valid on every stream. That takes no
 // time, unless the pool reused memory whose free is still queued.
 func (d *device) awaitService(ctx context.Context) error {
-	for wait := 50 * time.Microsecond; d.memory.pool != 0; wait = min(2*wait, time.Millisecond) {
+	for wait := 50 * time.Microsecond; d.caches.Device.Pooled(); wait = min(2*wait, time.Millisecond) {
 		var ready bool
-		err := d.relaxed(func() (err error) { ready, err = d.idle(d.memory.service); return err })
+		err := d.cu.Relaxed(func() (err error) { ready, err = d.cu.Idle(d.cu.Service); return err })
 		if ready || err != nil {
 			return err
 		}
@@ -69,9 +72,9 @@ func (d *device) awaitService(ctx context.Context) error {
 
 // own makes r all of a new allocation.
 func (r *region) own(dev *Device, a *allocation, q *finalizer.Queue, o finalizer.Options) error {
-	r.describe(dev, a, o.Kind, o.Label, &a.lease)
+	r.describe(dev, a, o.Kind, o.Label, &a.releaser)
 	o.Bytes = a.bytes
-	err := attach(&a.lease, dev.d, q, r.memory, o)
+	err := attach(&a.releaser, dev.d, q, r.memory, o)
 	if err != nil {
 		r.describe(dev, a, o.Kind, o.Label, nil)
 	}
@@ -80,12 +83,12 @@ func (r *region) own(dev *Device, a *allocation, q *finalizer.Queue, o finalizer
 
 // describe makes r stand for all of an allocation, which its work is to retain through held.
 func (r *region) describe(dev *Device, a *allocation, kind, label string, held stream.Resource) {
-	data := dev.d.core.NewData(stream.DataOptions{Kind: kind, Label: label, Bytes: a.bytes, Resource: held})
+	data := dev.d.inner.NewData(stream.DataOptions{Kind: kind, Label: label, Bytes: a.bytes, Resource: held})
 	r.memory, r.bytes, r.owns = &memory{dev: dev, data: data, held: a, kind: kind, label: label}, a.bytes, true
 }
 
 func (r *region) ownDevice(dev *Device, a *allocation, label string, pc uintptr) error {
-	a.release, a.pooled = a.freeDevice, a.bytes > 0 && dev.d.memory.pool != 0
+	a.release, a.pooled = a.freeDevice, a.bytes > 0 && dev.d.caches.Device.Pooled()
 	return r.own(dev, a, dev.d.frees, finalizer.Options{Op: "free", Kind: kindBuffer, Label: label, PC: pc})
 }
 
@@ -112,7 +115,7 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 	dev, q := s.own.dev, s.own.queue
 	d := dev.d
 	// Nothing new is attached to a device that is shutting down, or the shutdown would have no end.
-	if err := d.core.Usable(); err != nil {
+	if err := d.inner.Usable(); err != nil {
 		a.dev = d
 		r.describe(dev, a, kindBuffer, label, nil)
 		mistake = err
@@ -121,10 +124,10 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 	}
 	allocated := r.memory.data.Allocated()
 	// Running out of memory is kept from the stream until it is final, because
-	// reclaiming waits for work and so cannot be done in the stream's turn.
+	// reclaiming waits for work and so cannot be done under the queue lock.
 	good := false
 	try := func() (oom error) {
-		s.own.core.Submit(&w, func() error {
+		s.own.inner.Submit(&w, func() error {
 			if mistake != nil || bytes == 0 {
 				good = mistake == nil
 				return mistake

@@ -94,7 +94,7 @@ func (a *Arg) appendUse(uses []stream.Use) []stream.Use {
 		return append(uses, a.region.use(a.access))
 	}
 	if a.other != nil && a.other.handle.valid() {
-		return append(uses, stream.Hold(a.other.handle.lease.resource))
+		return append(uses, stream.Hold(a.other.handle.releaser.resource))
 	}
 	return uses
 }

@@ -39,7 +39,7 @@ func (d *device) checkRange(start driver.Ptr, bytes int64) error {
 		end := base + driver.Ptr(size)
 		switch {
 		case r != driver.Success && r != driver.InvalidValue:
-			return d.check("cuPointerGetAttribute", r)
+			return d.cu.Check("cuPointerGetAttribute", r)
 		case (r != driver.Success || end <= at) && at == start:
 			return misuse("%#x is not an address that the driver knows to be mapped", uint64(start))
 		case r != driver.Success || end <= at:

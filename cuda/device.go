@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/cucall"
+	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/setup"
 	"github.com/gpusink/gpusink/stream"
@@ -20,13 +22,15 @@ type device struct {
 	id     uint64
 	drv    driver.Driver
 	config setup.Device
-	core   *stream.Device
+	inner  *stream.Device
+	cu     *cucall.Context
+	caches *cumem.Caches
+	peers  *peers
 
 	ordinal      int
 	handle       driver.Device
-	context      driver.Context
 	borrowed     bool
-	returned     func() // tells a borrowed context's owner
+	returned     func() // It tells a borrowed context's owner.
 	name         string
 	major, minor int
 	totalMemory  int64
@@ -34,21 +38,16 @@ type device struct {
 	blame        bool
 	launchKind   stream.Kind
 
-	restore      restorers
-	needsContext atomic.Bool // this driver wants the context current even for stream calls
-	leaked       atomic.Int64
-
 	// Every resource and every call in progress holds root, whose release ends the
 	// device. Users' release functions may block, so they have a queue to themselves.
 	root                 *finalizer.Resource
 	frees, foreign, last *finalizer.Queue
-	janitor              janitor
-	slow                 chan struct{} // admits one driver call that waits for the GPU
 
-	memory allocator
-	host   hostCache
-	events eventPool
-	parked parkedModules
+	stallLane, askLane, probeLane lane
+
+	printStream     atomic.Uintptr // It is 0 until a module that may call printf is loaded.
+	freedInOrder    atomic.Bool    // A free may be queued behind unfinished work.
+	borrowedStreams atomic.Int32   // A wait for one of these has to queue a marker.
 }
 
 type limits struct {
@@ -105,7 +104,7 @@ func (dev *Device) Attribute(a Attribute) (value int, err error) {
 	err = dev.now(dev.call("read a device attribute", settings{}), func(d *device) error {
 		var r driver.Result
 		value, r = d.drv.DeviceGetAttribute(d.handle, driver.Attribute(a))
-		return d.check("cuDeviceGetAttribute", r)
+		return d.cu.Check("cuDeviceGetAttribute", r)
 	})
 	return value, err
 }
@@ -116,7 +115,7 @@ func (dev *Device) Memory() (free, total int64, err error) {
 	err = dev.now(dev.call("read the device's memory", settings{}), func(d *device) error {
 		var r driver.Result
 		free, total, r = d.drv.MemGetInfo()
-		return d.check("cuMemGetInfo", r)
+		return d.cu.Check("cuMemGetInfo", r)
 	})
 	return free, total, err
 }
@@ -129,7 +128,8 @@ func (dev *Device) Sync(ctx context.Context) error {
 		return isNil("device")
 	}
 	defer runtime.KeepAlive(dev)
-	return dev.d.core.Sync(ctx)
+	dev.d.awaitDriverIfBorrowing(ctx)
+	return dev.d.flushPrinted(dev.d.inner.Sync(ctx))
 }
 
 // Shutdown refuses new work, waits for the rest, releases everything made from the
@@ -142,7 +142,14 @@ func (dev *Device) Shutdown(ctx context.Context) error {
 		return isNil("device")
 	}
 	defer runtime.KeepAlive(dev)
-	return dev.d.core.Shutdown(ctx)
+	dev.d.awaitDriverIfBorrowing(ctx)
+	return dev.d.inner.Shutdown(ctx)
+}
+
+func (d *device) awaitDriverIfBorrowing(ctx context.Context) {
+	if d.borrowedStreams.Load() > 0 {
+		_ = d.awaitDriver(ctx) // If ctx has ended, the wait that follows says so.
+	}
 }
 
 // Close is [Device.Shutdown] with no deadline.

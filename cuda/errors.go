@@ -43,10 +43,14 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	if e.Site == "" {
-		return fmt.Sprintf("cuda: %s: %v", e.Op, e.Err)
+	call := "cuda: " + e.Op
+	if e.Site != "" {
+		call += ", from " + e.Site
 	}
-	return fmt.Sprintf("cuda: %s, from %s: %v", e.Op, e.Site, e.Err)
+	if module, ok := e.Err.(*ModuleError); ok && module != nil && module.Log != "" { //nolint:errorlint // A compiler's log stays whole.
+		return report.Fit(e, call) + ": " + module.Error()
+	}
+	return report.Fit(e, call+": "+report.Text(e.Err))
 }
 
 func (e *Error) Unwrap() error { return e.Err }
@@ -62,14 +66,15 @@ type DriverError struct {
 	Code int    // a CUresult
 	Call string // the driver's function
 
-	fatalTo uint64 // the id of the device that it killed, or 0
-	reason  string // from the driver's log
+	fatalTo uint64 // This is the id of the device that it killed, or 0.
+	reason  string // It comes from the driver's log.
 }
 
 // Name is the code's name in cuda.h, or "" if it is newer than this package.
-func (e *DriverError) Name() string { return driver.Result(e.Code).Name() }
+func (e *DriverError) Name() string { return driver.Result(report.OrZero(e).Code).Name() }
 
 func (e *DriverError) Error() string {
+	e = report.OrZero(e)
 	if e.reason == "" {
 		return driver.Result(e.Code).String()
 	}
@@ -78,12 +83,14 @@ func (e *DriverError) Error() string {
 
 // Is reports whether target is a DriverError with the same Code.
 func (e *DriverError) Is(target error) bool {
+	e = report.OrZero(e)
 	other, ok := target.(*DriverError)
 	return ok && other != nil && other.Code == e.Code
 }
 
 // LogValue implements [slog.LogValuer].
 func (e *DriverError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Int("code", e.Code), slog.String("name", e.Name()), slog.String("call", e.Call))
 }
 
@@ -108,6 +115,7 @@ type Usage struct {
 }
 
 func (e *OutOfMemoryError) Error() string {
+	e = report.OrZero(e)
 	var b strings.Builder
 	if e.Pinned {
 		fmt.Fprintf(&b, "out of pinned host memory for device %d", e.Device)
@@ -123,7 +131,7 @@ func (e *OutOfMemoryError) Error() string {
 	for _, u := range e.Largest {
 		fmt.Fprintf(&b, "\n  %s live in %s", report.Size(u.Bytes), report.Count(u.Buffers, "buffer"))
 		if u.Label != "" {
-			fmt.Fprintf(&b, " such as %q", u.Label)
+			b.WriteString(" " + report.Short(report.Named("such as", u.Label)))
 		}
 		if u.Site != "" {
 			b.WriteString(", made at " + u.Site)
@@ -132,10 +140,11 @@ func (e *OutOfMemoryError) Error() string {
 	return b.String() + "\n  ask for less, or close buffers sooner; " + report.See("out-of-memory")
 }
 
-func (e *OutOfMemoryError) Unwrap() error { return e.Err }
+func (e *OutOfMemoryError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *OutOfMemoryError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Int("device", e.Device), slog.Bool("pinned", e.Pinned),
 		slog.Int64("bytes", e.Bytes), slog.Int64("free", e.Free), slog.Int64("total", e.Total))
 }
@@ -149,22 +158,24 @@ type UnsupportedError struct {
 }
 
 func (e *UnsupportedError) Error() string {
+	e = report.OrZero(e)
 	text := "unsupported: " + e.Feature
 	if e.Needs != "" {
 		text += " needs " + e.Needs
 	} else if e.Err != nil {
-		text += ": " + e.Err.Error()
+		text += ": " + report.Text(e.Err)
 	}
-	return text + "; " + report.See("unsupported")
+	return report.Fit(e, text+"; "+report.See("unsupported"))
 }
 
 // Is reports whether target is [errors.ErrUnsupported].
 func (e *UnsupportedError) Is(target error) bool { return target == errors.ErrUnsupported }
 
-func (e *UnsupportedError) Unwrap() error { return e.Err }
+func (e *UnsupportedError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *UnsupportedError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.String("feature", e.Feature), slog.String("needs", e.Needs))
 }
 

@@ -20,7 +20,7 @@ type Event struct {
 
 // timer is the driver's event. Its fields are fixed once RecordEvent returns.
 type timer struct {
-	lease
+	releaser
 	handle   driver.Event
 	recorded bool
 }
@@ -33,7 +33,7 @@ func (s *Stream) RecordEvent(buffers ...Arg) *Event {
 	e := &Event{dev: s.Device(), timer: new(timer)}
 	t := e.timer
 	if s.valid() && mistake == nil { // A device that is shutting down takes no new event.
-		mistake = e.dev.d.core.Usable()
+		mistake = e.dev.d.inner.Usable()
 	}
 	if s.valid() && mistake == nil {
 		d := e.dev.d
@@ -41,13 +41,13 @@ func (s *Stream) RecordEvent(buffers ...Arg) *Event {
 			if t.handle == 0 {
 				return nil
 			}
-			return d.check("cuEventDestroy", d.drv.EventDestroy(t.handle))
+			return d.cu.Check("cuEventDestroy", d.drv.EventDestroy(t.handle))
 		}
-		if mistake = attach(&t.lease, d, d.frees, e, finalizer.Options{Op: "destroy", Kind: "event", Label: w.Label, PC: w.PC}); mistake == nil {
+		if mistake = attach(&t.releaser, d, d.frees, e, finalizer.Options{Op: "destroy", Kind: "event", Label: w.Label, PC: w.PC}); mistake == nil {
 			uses = append(uses, stream.Hold(t.resource))
 		}
 	}
-	e.point = s.core().Point(&w, func() error {
+	e.point = s.inner().Point(&w, func() error {
 		if mistake != nil {
 			return mistake
 		}
@@ -60,10 +60,10 @@ func (s *Stream) RecordEvent(buffers ...Arg) *Event {
 
 func (t *timer) record(q *queue) error {
 	d := t.dev
-	return d.bound(func() error {
+	return d.cu.Bound(func() error {
 		handle, r := d.drv.EventCreate(true)
 		if r != driver.Success {
-			return d.check("cuEventCreate", r)
+			return d.cu.Check("cuEventCreate", r)
 		}
 		t.handle = handle
 		err := q.record(handle)
@@ -109,7 +109,7 @@ func (s *Stream) WaitEvent(e *Event) {
 	if mistake != nil {
 		s.refuse(&w, mistake, nil)
 	} else {
-		s.core().Submit(&w, func() error { return s.own.queue.awaitForeign(e.timer) }, stream.Hold(e.timer.resource))
+		s.inner().Submit(&w, func() error { return s.own.queue.awaitForeign(e.timer) }, stream.Hold(e.timer.resource))
 	}
 	runtime.KeepAlive(e)
 	runtime.KeepAlive(s)
@@ -118,7 +118,7 @@ func (s *Stream) WaitEvent(e *Event) {
 // awaitForeign is await for an event whose own device may be the one that is dead.
 func (q *queue) awaitForeign(t *timer) error {
 	err := q.await(t.handle)
-	if d := q.dev; t.dev != d && d.isFatal(err) && !d.failsAgain() {
+	if d := q.dev; t.dev != d && d.isFatal(err) && !d.cu.FailsAgain() {
 		return report.New("the event's device has failed: " + err.Error()) // wrapped, it would poison this one
 	}
 	return err
@@ -173,7 +173,7 @@ func Elapsed(start, end *Event) (elapsed time.Duration, err error) {
 	err = dev.now(c, func(d *device) error {
 		ms, r := d.drv.EventElapsedTime(start.timer.handle, end.timer.handle)
 		elapsed = time.Duration(float64(ms) * float64(time.Millisecond))
-		return d.check("cuEventElapsedTime", r)
+		return d.cu.Check("cuEventElapsedTime", r)
 	})
 	return elapsed, err
 }

@@ -18,7 +18,7 @@ func (b *Buffer[T]) Fill(s *Stream, value T) {
 	w := s.work(stream.Copy, "fill", 0)
 	r := b.span(nil)
 	// A write of no bytes is one piece, and can stage memory of its own.
-	s.core().Write(&w, 0, func(_, _ int64) (stream.Piece, error) {
+	s.inner().Write(&w, 0, func(_, _ int64) (stream.Piece, error) {
 		if err := r.check(); err != nil || r.bytes == 0 {
 			return nil, err
 		}
@@ -38,14 +38,14 @@ func (q *queue) fill(dst driver.Ptr, total int64, pattern []byte) (stream.Piece,
 	}
 	size := int64(len(pattern))
 	done := min(total, max(1, seedBytes/size)*size)
-	seed, err := q.dev.host.get(q.dev, done)
+	seed, err := q.dev.pinned(done)
 	if err != nil {
 		return nil, err
 	}
-	for n := int64(copy(seed.bytes, pattern)); n < done; n *= 2 {
-		copy(seed.bytes[n:done], seed.bytes[:n])
+	for n := int64(copy(seed.Bytes, pattern)); n < done; n *= 2 {
+		copy(seed.Bytes[n:done], seed.Bytes[:n])
 	}
-	err = q.copy(dst, seed.ptr, done, false, true)
+	err = q.copy(dst, seed.Ptr, done, false, true)
 	for ; err == nil && done < total; done *= 2 {
 		err = q.copy(dst+driver.Ptr(done), dst, min(done, total-done), false, false)
 	}

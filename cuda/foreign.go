@@ -1,9 +1,11 @@
 package cuda
 
 import (
+	"errors"
 	"runtime"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -21,7 +23,8 @@ type Native struct {
 // handles that it needs. The work is held, ordered, skipped and blamed as a launch
 // is, and fn's error or panic comes back at the next synchronization point.
 //
-// fn must not use this Stream, and must end any capture that it begins.
+// fn must not use this Stream. If it leaves a capture open on the stream, the capture is
+// discarded and the work fails. The thread's contexts and capture mode are put back afterwards.
 func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 	w := s.work(stream.Call, "call", 0)
 	w.Name = name
@@ -36,32 +39,67 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 		}
 	}
 	if mistake != nil {
-		w.Kind = stream.Kernel // nothing was queued, so it is no suspect
+		w.Kind = stream.Kernel // Nothing was queued, so it is no suspect.
 	}
-	s.core().Submit(&w, func() error {
+	s.inner().Submit(&w, func() error {
 		if mistake != nil {
 			return mistake
 		}
-		q := s.own.queue
-		q.frees.private.Lock()
-		defer q.frees.private.Unlock()
-		return q.dev.bound(func() error { return fn(Native{Context: uintptr(q.dev.context), Stream: uintptr(q.handle)}) })
+		return s.own.queue.runForeign(fn)
 	}, held...)
 	runtime.KeepAlive(uses)
 	runtime.KeepAlive(s)
 }
 
+// runForeign needs the queue lock.
+func (q *queue) runForeign(fn func(Native) error) error {
+	cu := q.dev.cu
+	q.dev.peers.awaitFree()
+	q.frees.Foreign.Lock()
+	defer q.frees.Foreign.Unlock()
+	return cu.Foreign(func() (err error) {
+		defer func() {
+			if stray := q.discardCapture(); stray != nil {
+				err = errors.Join(err, stray)
+			}
+		}()
+		return report.Call(func() error { return fn(Native{Context: uintptr(cu.Handle), Stream: uintptr(q.handle)}) })
+	})
+}
+
+// discardCapture ends a capture that foreign code has left open. All later work on the stream
+// would otherwise be accepted and never run.
+func (q *queue) discardCapture() error {
+	capturing, err := q.capturing()
+	if !capturing {
+		return err
+	}
+	d := q.dev
+	graph, r := d.drv.StreamEndCapture(q.handle)
+	if r == driver.Success {
+		err = d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(graph))
+	} else if r != driver.CaptureInvalidated {
+		err = d.cu.Check("cuStreamEndCapture", r)
+	}
+	return errors.Join(misuse("it left a graph capture open on the stream, so the capture was discarded"), err)
+}
+
 // Do calls fn now, locked to a thread that has the device's context current, and
 // returns its error or panic. It is for foreign calls that queue no work, such as
-// making a library's handle.
+// making a library's handle. The thread's contexts and capture mode are put back afterwards.
 func (dev *Device) Do(fn func(Native) error) error {
-	return dev.now(dev.call("foreign call", settings{}), func(d *device) error {
+	return dev.holding(dev.call("foreign call", settings{}), func(d *device) error {
 		if fn == nil {
 			return isNil("function")
 		}
-		err := d.scope(func() error { return fn(Native{Context: uintptr(d.context)}) })
-		if err != nil && d.isFatal(d.probe()) { // the library's own error hides the fault
-			return d.probe()
+		err := d.cu.Foreign(func() error {
+			return d.scope(func() error { return fn(Native{Context: uintptr(d.cu.Handle)}) })
+		})
+		if err == nil || d.isFatal(err) {
+			return err
+		}
+		if fault := d.cu.Relaxed(d.cu.Probe); d.isFatal(fault) { // The library's own error hides the fault.
+			return errors.Join(fault, err)
 		}
 		return err
 	})
@@ -69,9 +107,9 @@ func (dev *Device) Do(fn func(Native) error) error {
 
 // Handle is something of the caller's that lives on a device, such as a cuBLAS handle.
 type Handle struct {
-	dev   *Device
-	label string
-	lease *lease
+	dev      *Device
+	label    string
+	releaser *releaser
 }
 
 // Attach ties a release function to the device. It runs exactly once, with the
@@ -81,12 +119,12 @@ type Handle struct {
 func (dev *Device) Attach(release func() error, options ...Option) (*Handle, error) {
 	how := settings{}.with(options)
 	c := dev.call("attach handle", how)
-	h := &Handle{dev: dev, label: how.label, lease: &lease{release: release, hostOnly: true}}
+	h := &Handle{dev: dev, label: how.label, releaser: &releaser{release: release, hostOnly: true}}
 	err := dev.holding(c, func(d *device) error {
 		if release == nil {
 			return isNil("release function")
 		}
-		return attach(h.lease, d, d.foreign, h, finalizer.Options{Kind: "handle", Label: how.label, PC: c.pc})
+		return attach(h.releaser, d, d.foreign, h, finalizer.Options{Kind: "handle", Label: how.label, PC: c.pc})
 	})
 	if err != nil {
 		return nil, err
@@ -94,7 +132,7 @@ func (dev *Device) Attach(release func() error, options ...Option) (*Handle, err
 	return h, nil
 }
 
-func (h *Handle) valid() bool { return h != nil && h.lease != nil }
+func (h *Handle) valid() bool { return h != nil && h.releaser != nil }
 
 func (h *Handle) name() string { return report.Named("handle", h.label) }
 
@@ -102,7 +140,7 @@ func (h *Handle) check() error {
 	if !h.valid() {
 		return isNil("handle")
 	}
-	if h.lease.closed.Load() {
+	if h.releaser.closed.Load() {
 		return &ClosedError{What: h.name()}
 	}
 	return nil
@@ -124,5 +162,5 @@ func (h *Handle) Close() error {
 		return isNil("handle")
 	}
 	defer runtime.KeepAlive(h)
-	return h.lease.close()
+	return h.releaser.close()
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
-func (r *rig) graphs() driver.Graphs { return r.base.(driver.Graphs) }
+func (r *rig) graphs() driver.Graphs { return r.base }
 
 // rawStream needs the context current.
 func (r *rig) rawStream() driver.Stream {

@@ -8,7 +8,7 @@ import (
 )
 
 // Progress is a view of how far the stream has got. It makes a Stream a [group.Member].
-func (s *Stream) Progress() stream.Progress { return s.core().Progress() }
+func (s *Stream) Progress() stream.Progress { return s.inner().Progress() }
 
 // Place opens a device for each rank of a group: rank r gets device ordinals[r].
 // Ranks with the same ordinal share one Device. If the list is empty or a device

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/gpusink/gpusink/finalizer"
@@ -17,24 +18,41 @@ func (dev *Device) Err() error {
 	if !dev.valid() {
 		return isNil("device")
 	}
-	return dev.d.core.Err()
+	return dev.d.inner.Err()
 }
 
 // Poisoned returns a channel that is closed when the device is poisoned.
-func (dev *Device) Poisoned() <-chan struct{} { return dev.known().core.Poisoned() }
+func (dev *Device) Poisoned() <-chan struct{} { return dev.known().inner.Poisoned() }
 
 // Record takes a failure with no owner from the caller's own cleanup code. It makes
 // a Device a sink.Recorder, for a finalizer.Queue of the caller's.
-func (dev *Device) Record(err error) { dev.known().core.Record(err) }
+func (dev *Device) Record(err error) { dev.known().inner.Record(err) }
 
 // Probe has the GPU write a few bytes, on a stream of its own, and checks them. It
 // finds a fault that other code caused, or a device that no longer answers, and
-// consumes no other failure.
+// consumes no other failure. It keeps its deadline even if the driver blocks.
 func (dev *Device) Probe(ctx context.Context) error {
 	c := dev.call("probe the device", settings{})
 	if ctx == nil {
 		return c.fail(isNil("context"))
 	}
+	var result error // It is read only if the probe was not abandoned.
+	if err := dev.holding(c, func(d *device) error {
+		return d.aside(ctx, d.probeLane, "the device to answer", func() error {
+			result = dev.probe(ctx, c)
+			return nil
+		}, func(error) {
+			if !errors.Is(result, ctx.Err()) && !errors.As(result, new(*ClosedError)) {
+				d.inner.Record(result)
+			}
+		})
+	}); err != nil {
+		return err
+	}
+	return result
+}
+
+func (dev *Device) probe(ctx context.Context, c call) error {
 	s, err := dev.newStream(c, settings{label: "probe"}, nil)
 	if err != nil {
 		return err
@@ -47,13 +65,13 @@ func (dev *Device) Probe(ctx context.Context) error {
 	defer func() { dev.Record(word.Close()) }()
 
 	const pattern = 0x600DF00D
-	var refused error // returned here, so it must not also go to the sink
-	s.own.core.Submit(&stream.Work{Kind: stream.Copy, Op: "probe", PC: c.pc}, func() error {
+	var refused error // It is returned here, so it must not also go to the sink.
+	s.own.inner.Submit(&stream.Work{Kind: stream.Copy, Op: "probe", PC: c.pc}, func() error {
 		refused = s.own.queue.memset(word.region.ptr(), pattern, raw.Size[uint32](), 1)
 		return nil
 	}, word.region.use(overwrites))
 	if refused != nil {
-		return c.fail(dev.d.core.Check(refused))
+		return c.fail(dev.d.inner.Check(refused))
 	}
 	return c.fail(word.Access(ctx, func(got []uint32) error {
 		if got[0] != pattern {
@@ -86,13 +104,13 @@ func (dev *Device) Stats() Stats {
 		return Stats{}
 	}
 	d := dev.d
-	core := d.core.Stats()
+	inner := d.inner.Stats()
 	st := Stats{
-		Recorded: core.Errors.Recorded, Delivered: core.Errors.Delivered, Dropped: core.Errors.Dropped,
-		Leaked: int(d.leaked.Load()) + core.Abandoned, Unfinished: core.Unfinished, Callbacks: core.Callbacks,
-		DeviceBytes: d.memory.liveBytes(),
+		Recorded: inner.Errors.Recorded, Delivered: inner.Errors.Delivered, Dropped: inner.Errors.Dropped,
+		Leaked: int(d.cu.Leaked.Load()) + inner.Abandoned, Unfinished: inner.Unfinished, Callbacks: inner.Callbacks,
+		DeviceBytes: d.caches.Device.Live(),
 	}
-	st.PinnedBytes, st.CachedBytes = d.host.usage()
+	st.PinnedBytes, st.CachedBytes = d.caches.Pinned.Usage()
 	for _, q := range []*finalizer.Queue{d.frees, d.foreign} {
 		qs := q.Stats()
 		st.Live += qs.Live

@@ -13,7 +13,7 @@ import (
 type Kernel struct {
 	module     *Module
 	dev        *device
-	code       *lease // the module's
+	code       *releaser // the module's
 	name       string
 	function   driver.Function
 	params     []modimage.Param
@@ -37,7 +37,7 @@ func (m *Module) Kernel(name string) (k *Kernel, err error) {
 		if k = m.kernels[name]; k != nil {
 			return nil
 		}
-		found := &Kernel{module: m, dev: d, code: &m.held.lease, name: name}
+		found := &Kernel{module: m, dev: d, code: &m.held.releaser, name: name}
 		if err := found.load(d); err != nil {
 			return err
 		}
@@ -50,7 +50,7 @@ func (m *Module) Kernel(name string) (k *Kernel, err error) {
 func (k *Kernel) load(d *device) (err error) {
 	r := driver.NotFound
 	if plainName(k.name) {
-		k.function, r = d.drv.ModuleGetFunction(k.module.held.handle, k.name)
+		k.function, r = k.module.held.function(d.drv, k.name)
 	}
 	if r != driver.Success {
 		return k.module.explainKernel(d, k.name, r)
@@ -72,7 +72,7 @@ func (k *Kernel) load(d *device) (err error) {
 		value     *int
 	}{{driver.FuncMaxThreadsPerBlock, &k.threads}, {driver.FuncSharedSizeBytes, &k.static}, {driver.FuncMaxDynamicSharedSize, &shared}} {
 		if *a.value, r = d.drv.FuncGetAttribute(k.function, a.attribute); r != driver.Success {
-			return d.check("cuFuncGetAttribute", r)
+			return d.cu.Check("cuFuncGetAttribute", r)
 		}
 	}
 	k.shared.Store(int64(shared))
@@ -89,7 +89,7 @@ func (k *Kernel) askParams(d *device) error {
 			break
 		}
 		if r != driver.Success {
-			return d.check("cuFuncGetParamInfo", r)
+			return d.cu.Check("cuFuncGetParamInfo", r)
 		}
 		k.params = append(k.params, modimage.Param{Offset: offset, Size: size})
 	}
@@ -168,7 +168,7 @@ func (k *Kernel) AllowShared(bytes int) error {
 			return misuse("%s is over the %d bytes that this device leaves the kernel", report.Exact(int64(bytes)), k.mostShared())
 		}
 		if r := d.drv.FuncSetAttribute(k.function, driver.FuncMaxDynamicSharedSize, bytes); r != driver.Success {
-			return d.check("cuFuncSetAttribute", r)
+			return d.cu.Check("cuFuncSetAttribute", r)
 		}
 		k.shared.Store(int64(bytes))
 		return nil

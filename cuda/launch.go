@@ -40,7 +40,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	}
 	w.Name, w.Kind = k.name, k.dev.launchKind
 	q := s.own.queue
-	s.own.core.Submit(&w, func() error {
+	s.own.inner.Submit(&w, func() error {
 		if !g.fits(k) {
 			return g.mistake(k)
 		}
@@ -49,7 +49,9 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
-		return q.submit("cuLaunchKernel", q.launchKernel)
+		d := q.dev
+		d.peers.awaitFree()
+		return d.cu.OnStream(q.handle, "cuLaunchKernel", func() driver.Result { return d.drv.LaunchKernel(l) })
 	}, append(uses, stream.Hold(k.code))...)
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(k)
@@ -80,8 +82,6 @@ func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {
 	s.refuse(w, mistake, uses)
 	runtime.KeepAlive(s)
 }
-
-func (q *queue) launchKernel() driver.Result { return q.dev.drv.LaunchKernel(&q.launch) }
 
 // pack lays the arguments out for the driver.
 func (k *Kernel) pack(l *driver.Launch, args []Arg) error {
@@ -129,7 +129,7 @@ func (k *Kernel) argumentMistake(args []Arg) error {
 	for n, i := range passed[:min(len(passed), len(k.params))] {
 		given, wanted := len(args[i].value()), k.params[n].Size
 		switch isBuffer := args[i].access != 0; {
-		case len(passed) != len(k.params): // the count is the likelier mistake
+		case len(passed) != len(k.params): // The count is the likelier mistake.
 		case isBuffer && wanted != pointerBytes:
 			return misuse("argument %d is a buffer, but the kernel takes %s there", i+1, report.Size(int64(wanted)))
 		case !isBuffer && given == 8 && wanted == 4:

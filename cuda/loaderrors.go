@@ -23,7 +23,11 @@ type noGPU struct{}
 func (noGPU) Is(target error) bool { return target == ErrNoGPU }
 
 func advise(cause, remedy, anchor string) string {
-	return cause + "\n  " + remedy + "; " + report.See(anchor)
+	return report.Fit(ErrNoGPU, cause) + adviceLine(remedy, anchor)
+}
+
+func adviceLine(remedy, anchor string) string {
+	return "\n  " + remedy + "; " + report.See(anchor)
 }
 
 // LibraryNotFoundError means that the NVIDIA driver's library is not there.
@@ -31,15 +35,16 @@ type LibraryNotFoundError struct {
 	noGPU
 	Tried []string // each path or bare name, in order
 
-	reasons []string // the loader's, for each of Tried
+	reasons []string // These are the loader's, one for each of Tried.
 }
 
 func (e *LibraryNotFoundError) Error() string {
+	e = report.OrZero(e)
 	var b strings.Builder
 	b.WriteString("the NVIDIA driver's library was not found")
 	for i, path := range e.Tried {
-		if b.WriteString("\n  tried " + path); i < len(e.reasons) {
-			b.WriteString(": " + e.reasons[i])
+		if b.WriteString("\n  tried " + report.Plain(path)); i < len(e.reasons) {
+			b.WriteString(": " + report.Plain(e.reasons[i]))
 		}
 	}
 	return advise(b.String(), "install the driver, give the container a GPU, or set "+libcuda.PathVariable+" to the library",
@@ -48,6 +53,7 @@ func (e *LibraryNotFoundError) Error() string {
 
 // LogValue implements [slog.LogValuer].
 func (e *LibraryNotFoundError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Any("tried", e.Tried))
 }
 
@@ -59,12 +65,15 @@ type NotLibraryError struct {
 }
 
 func (e *NotLibraryError) Error() string {
-	return advise(fmt.Sprintf("%s is not a CUDA driver library: %s", e.Path, strings.TrimPrefix(e.Reason, e.Path+": ")),
+	e = report.OrZero(e)
+	return advise(fmt.Sprintf("%s is not a CUDA driver library: %s", report.Plain(e.Path), report.Plain(strings.TrimPrefix(e.Reason, e.Path+": "))),
 		"reinstall the driver, or set "+libcuda.PathVariable+" to the real library", "not-a-driver-library")
 }
 
 // LogValue implements [slog.LogValuer].
-func (e *NotLibraryError) LogValue() slog.Value { return report.Log(e, slog.String("path", e.Path)) }
+func (e *NotLibraryError) LogValue() slog.Value {
+	return report.Log(e, slog.String("path", report.OrZero(e).Path))
+}
 
 // StubError means that the library found is the toolkit's stub, which is only for
 // linking against.
@@ -74,12 +83,15 @@ type StubError struct {
 }
 
 func (e *StubError) Error() string {
-	return advise(e.Path+" is the CUDA toolkit's stub, not a driver",
+	e = report.OrZero(e)
+	return advise(report.Plain(e.Path)+" is the CUDA toolkit's stub, not a driver",
 		"take its folder off LD_LIBRARY_PATH, and install the driver if there is none", "stub-library")
 }
 
 // LogValue implements [slog.LogValuer].
-func (e *StubError) LogValue() slog.Value { return report.Log(e, slog.String("path", e.Path)) }
+func (e *StubError) LogValue() slog.Value {
+	return report.Log(e, slog.String("path", report.OrZero(e).Path))
+}
 
 // MismatchError means that the driver's library and its kernel module do not match.
 type MismatchError struct {
@@ -89,14 +101,17 @@ type MismatchError struct {
 }
 
 func (e *MismatchError) Error() string {
-	return advise(fmt.Sprintf("%s does not match the driver's kernel module: %v", e.Path, e.Err),
+	e = report.OrZero(e)
+	return advise(fmt.Sprintf("%s does not match the driver's kernel module: %v", report.Plain(e.Path), e.Err),
 		"reboot if the driver was just updated, or remove the container's cuda-compat package", "driver-mismatch")
 }
 
-func (e *MismatchError) Unwrap() error { return e.Err }
+func (e *MismatchError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
-func (e *MismatchError) LogValue() slog.Value { return report.Log(e, slog.String("path", e.Path)) }
+func (e *MismatchError) LogValue() slog.Value {
+	return report.Log(e, slog.String("path", report.OrZero(e).Path))
+}
 
 // SymbolError means that the driver lacks a required function.
 type SymbolError struct {
@@ -106,7 +121,8 @@ type SymbolError struct {
 }
 
 func (e *SymbolError) Error() string {
-	cause := fmt.Sprintf("%s has no %s: the driver is too old", e.Path, e.Symbol)
+	e = report.OrZero(e)
+	cause := fmt.Sprintf("%s has no %s: the driver is too old", report.Plain(e.Path), e.Symbol)
 	if e.Version != "" {
 		cause += " (CUDA " + e.Version + ")"
 	}
@@ -115,6 +131,7 @@ func (e *SymbolError) Error() string {
 
 // LogValue implements [slog.LogValuer].
 func (e *SymbolError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.String("path", e.Path), slog.String("symbol", e.Symbol))
 }
 
@@ -135,6 +152,7 @@ func noDevice() *NoDeviceError {
 }
 
 func (e *NoDeviceError) Error() string {
+	e = report.OrZero(e)
 	if e.Masked {
 		return advise(fmt.Sprintf("the driver shows no device, with %s=%q", visibleVariable, e.Visible),
 			"unset it, or name a GPU that nvidia-smi -L lists", "no-device")
@@ -144,6 +162,7 @@ func (e *NoDeviceError) Error() string {
 
 // LogValue implements [slog.LogValuer].
 func (e *NoDeviceError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Bool("masked", e.Masked), slog.String("visible", e.Visible))
 }
 
@@ -154,12 +173,14 @@ type OrdinalError struct {
 }
 
 func (e *OrdinalError) Error() string {
+	e = report.OrZero(e)
 	return advise(fmt.Sprintf("there is no device %d: this process sees %s", e.Ordinal, report.Count(e.Count, "device")),
 		fmt.Sprintf("use an ordinal from 0 to %d", e.Count-1), "ordinal-out-of-range")
 }
 
 // LogValue implements [slog.LogValuer].
 func (e *OrdinalError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.Int("ordinal", e.Ordinal), slog.Int("count", e.Count))
 }
 

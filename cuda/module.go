@@ -29,11 +29,26 @@ type Module struct {
 }
 
 type loaded struct {
-	lease
+	releaser
 	handle driver.Module
-	// prints is set if a kernel may call printf, whose output waits in the driver for
-	// one of its own synchronizing calls.
-	prints bool
+
+	mu      sync.Mutex
+	refused map[string]driver.Result
+}
+
+// function asks the driver for a kernel. The driver refuses a kernel's code only the first time,
+// and then hands out a function that cannot run, so the refusal is kept.
+func (l *loaded) function(drv driver.Driver, name string) (driver.Function, driver.Result) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r, refused := l.refused[name]; refused {
+		return 0, r
+	}
+	f, r := drv.ModuleGetFunction(l.handle, name)
+	if refusesCode(r) {
+		l.refused[name] = r
+	}
+	return f, r
 }
 
 // global is shared by every Buffer on one variable, so that they share its mark.
@@ -51,7 +66,7 @@ type global struct {
 func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Option) (*Module, error) {
 	how := settings{}.with(options)
 	c := dev.call("load module", how)
-	m := &Module{dev: dev, label: how.label, held: new(loaded), kernels: map[string]*Kernel{}, globals: map[string]*global{}}
+	m := &Module{dev: dev, label: how.label, held: &loaded{refused: map[string]driver.Result{}}, kernels: map[string]*Kernel{}, globals: map[string]*global{}}
 	err := dev.holding(c, func(d *device) (err error) {
 		if ctx == nil {
 			return isNil("context")
@@ -61,29 +76,32 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 			return explainImage(err)
 		}
 		held, code := m.held, d.contentsOf(checked)
-		err = d.blocking(ctx, func() error {
+		err = d.stalling(ctx, func() error {
 			handle, log, r := d.drv.ModuleLoad(checked.Bytes)
 			held.handle = handle
 			if r != driver.Success {
 				return d.explainLoad(checked, log, r)
 			}
-			err := d.preload(&code, handle)
+			err := d.preload(&code, held)
+			if err == nil && code.MayPrint {
+				err = d.expectPrinting()
+			}
 			if err != nil {
-				d.park(handle)
+				d.caches.Modules.Add(handle)
 			}
 			return err
 		}, func(err error) {
 			if err == nil {
-				d.park(held.handle)
+				d.caches.Modules.Add(held.handle)
 			}
-			d.core.Record(c.fail(err))
+			d.inner.Record(c.fail(err))
 		})
 		if err != nil {
 			return err
 		}
-		m.code, held.prints = code, code.MayPrint
-		held.release, held.hostOnly = func() error { d.park(held.handle); return nil }, true
-		return attach(&held.lease, d, d.frees, m, finalizer.Options{Op: "unload", Kind: "module", Label: how.label, PC: c.pc})
+		m.code = code
+		held.release, held.hostOnly = func() error { d.caches.Modules.Add(held.handle); return nil }, true
+		return attach(&held.releaser, d, d.frees, m, finalizer.Options{Op: "unload", Kind: "module", Label: how.label, PC: c.pc})
 	})
 	if err != nil {
 		return nil, err
@@ -97,7 +115,7 @@ const mostPreloaded = 256
 // preload loads a module's kernels now, while the device is idle anyway. The driver
 // would load each when it is first asked for, and later work on every stream would
 // then wait for the kernels that were running at that moment.
-func (d *device) preload(code *contents, module driver.Module) error {
+func (d *device) preload(code *contents, module *loaded) error {
 	if len(code.Kernels) > mostPreloaded {
 		return nil
 	}
@@ -106,8 +124,8 @@ func (d *device) preload(code *contents, module driver.Module) error {
 			continue
 		}
 		// What is wrong with one kernel is told to whoever asks for it.
-		if _, r := d.drv.ModuleGetFunction(module, k.Name); r != driver.Success && r != driver.NotFound && !refusesCode(r) {
-			return report.Errorf("kernel %q: %w", k.Name, d.check("cuModuleGetFunction", r))
+		if _, r := module.function(d.drv, k.Name); r != driver.Success && r != driver.NotFound && !refusesCode(r) {
+			return report.Errorf("kernel %q: %w", k.Name, d.cu.Check("cuModuleGetFunction", r))
 		}
 	}
 	return nil
@@ -158,14 +176,14 @@ func (m *Module) kernelNames(d *device) (names []string, err error) {
 	case d.drv.Supports(driver.FunctionNames):
 		var r driver.Result
 		names, r = d.drv.ModuleFunctionNames(m.held.handle)
-		err = d.check("cuModuleEnumerateFunctions", r)
+		err = d.cu.Check("cuModuleEnumerateFunctions", r)
 	case m.code.Listed:
 		// These are the kernels for other devices, so the driver is asked about each.
 		for _, k := range m.code.Kernels {
-			if _, r := d.drv.ModuleGetFunction(m.held.handle, k.Name); r == driver.Success || refusesCode(r) {
+			if _, r := m.held.function(d.drv, k.Name); r == driver.Success || refusesCode(r) {
 				names = append(names, k.Name)
 			} else if r != driver.NotFound {
-				return nil, d.check("cuModuleGetFunction", r)
+				return nil, d.cu.Check("cuModuleGetFunction", r)
 			}
 		}
 	default:
@@ -216,57 +234,20 @@ func (m *Module) global(d *device, name string) (*global, error) {
 		return nil, m.noGlobal(name)
 	}
 	if r != driver.Success {
-		return nil, d.check("cuModuleGetGlobal", r)
+		return nil, d.cu.Check("cuModuleGetGlobal", r)
 	}
-	g.data = d.core.NewData(stream.DataOptions{Kind: "global", Label: name, Bytes: g.held.bytes, Resource: m.held.resource})
+	g.data = d.inner.NewData(stream.DataOptions{Kind: "global", Label: name, Bytes: g.held.bytes, Resource: m.held.resource})
 	m.globals[name] = g
 	return g, nil
 }
 
 // Close refuses further use of the module, its kernels and its globals. Unloading
 // waits for the GPU, so it is put off until [Device.Trim], shutdown, a lack of
-// memory, or 64 modules are waiting for it. Later calls return nil.
+// memory, or the device is idle with 64 modules waiting. Later calls return nil.
 func (m *Module) Close() error {
 	if m == nil || m.dev == nil {
 		return isNil("module")
 	}
 	defer runtime.KeepAlive(m)
 	return m.held.close()
-}
-
-const mostParked = 64
-
-// parkedModules are released, but not yet unloaded.
-type parkedModules struct {
-	mu      sync.Mutex
-	handles []driver.Module
-}
-
-func (d *device) park(handle driver.Module) {
-	p := &d.parked
-	p.mu.Lock()
-	p.handles = append(p.handles, handle)
-	p.mu.Unlock()
-	if p.overLimit() {
-		d.janitor.summon()
-	}
-}
-
-func (p *parkedModules) overLimit() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.handles) >= mostParked
-}
-
-// unloadParked can wait, and runs with the context bound.
-func (d *device) unloadParked() error {
-	p := &d.parked
-	p.mu.Lock()
-	handles := p.handles
-	p.handles = nil
-	p.mu.Unlock()
-	if err := freeEach(d, handles, "cuModuleUnload", d.drv.ModuleUnload); err != nil {
-		return report.Errorf("unload a closed module: %w", err)
-	}
-	return nil
 }

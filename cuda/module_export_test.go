@@ -1,4 +1,4 @@
 package cuda
 
 // Prints shows tests whether a module is taken to call printf.
-func (m *Module) Prints() bool { return m.held.prints }
+func (m *Module) Prints() bool { return m.code.MayPrint }

@@ -220,7 +220,7 @@ func TestEachBadModuleGetsItsOwnMessage(t *testing.T) {
 
 func TestAMissingFeatureNamesTheDriverItNeeds(t *testing.T) {
 	r := simulated(t, testgpu.Config{Version: 12020})
-	mod := must(must(cuda.Open(0, using(unpacking{r.sim, samples.Fatbin})))(r).LoadModule(r.ctx, samples.CompressedFatbin))(r)
+	mod := must(must(cuda.Open(0, using(&unpacking{r.sim, samples.Fatbin})))(r).LoadModule(r.ctx, samples.CompressedFatbin))(r)
 	r.dirty = true
 	assert.ErrorIs(t, second(mod.Kernel("saxpy")), errors.ErrUnsupported, "its arguments could not be checked")
 	err := second(mod.KernelNames())

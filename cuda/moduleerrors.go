@@ -68,11 +68,12 @@ type ModuleError struct {
 	Log     string // the JIT compiler's, with the line numbers of the PTX as given
 	Err     error  // a *DriverError, if it was the driver that refused
 
-	remedy string // better than the problem's usual one
+	remedy string // It replaces the problem's usual one.
 }
 
 func (e *ModuleError) Error() string {
-	text := fmt.Sprintf("%v: %s", e.Problem, e.Detail)
+	e = report.OrZero(e)
+	text := report.Fit(e, fmt.Sprintf("%v: %s", e.Problem, e.Detail))
 	for line := range strings.Lines(e.Log) {
 		text += "\n  " + strings.TrimRight(line, "\r\n")
 	}
@@ -80,10 +81,11 @@ func (e *ModuleError) Error() string {
 	if remedy == "" {
 		remedy = problems[e.Problem].remedy
 	}
-	return advise(text, remedy, strings.ToLower(strings.ReplaceAll(e.Problem.Error(), " ", "-")))
+	return text + adviceLine(remedy, strings.ToLower(strings.ReplaceAll(e.Problem.Error(), " ", "-")))
 }
 
 func (e *ModuleError) Unwrap() []error {
+	e = report.OrZero(e)
 	if e.Err == nil {
 		return []error{e.Problem}
 	}
@@ -92,6 +94,7 @@ func (e *ModuleError) Unwrap() []error {
 
 // LogValue implements [slog.LogValuer].
 func (e *ModuleError) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.String("problem", e.Problem.Error()), slog.String("detail", e.Detail), slog.String("log", e.Log))
 }
 
@@ -121,7 +124,7 @@ func refusesCode(r driver.Result) bool {
 
 // explainLoad says why the driver refused an image that looked sound.
 func (d *device) explainLoad(image *modimage.Image, log string, r driver.Result) error {
-	err := d.check("cuModuleLoadDataEx", r)
+	err := d.cu.Check("cuModuleLoadDataEx", r)
 	if !refusesCode(r) {
 		return err
 	}
@@ -179,7 +182,7 @@ func (m *Module) explainKernel(d *device, name string, r driver.Result) error {
 	if symbol == "" && r == driver.NotFound {
 		return m.noKernel(d, name)
 	}
-	err := d.check("cuModuleGetFunction", r)
+	err := d.cu.Check("cuModuleGetFunction", r)
 	if symbol == "" || r == driver.OutOfMemory || d.isFatal(err) {
 		return err
 	}

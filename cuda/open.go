@@ -6,8 +6,11 @@ import (
 	"os"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/cucall"
+	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/libcuda"
 	"github.com/gpusink/gpusink/internal/report"
@@ -85,15 +88,17 @@ func open(options []DeviceOption, acquire func(*device) error) (*Device, error) 
 	if err := loadDriver(&c); err != nil {
 		return nil, explainLoad(err)
 	}
-	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, slow: make(chan struct{}, 1)}
-	d.prepareRestorers()
+	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, stallLane: newLane(), askLane: newLane(), probeLane: newLane()}
+	d.cu = cucall.New(d.drv, d.newError, func(err error) { d.inner.Record(err) })
+	d.caches = cumem.New(d.cu, cacheOwner{d})
 	if err := acquire(d); err != nil {
 		return nil, err
 	}
 	dev := &Device{d: d}
 	if err := d.start(dev); err != nil {
-		return nil, errors.Join(err, d.bound(d.freeAll), d.releaseContext())
+		return nil, errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext())
 	}
+	d.joinPeers()
 	return dev, nil
 }
 
@@ -108,10 +113,10 @@ func (d *device) retainPrimary(ordinal int) error {
 	var r driver.Result
 	d.ordinal = ordinal
 	if d.handle, r = d.drv.DeviceGet(ordinal); r != driver.Success {
-		return d.check("cuDeviceGet", r)
+		return d.cu.Check("cuDeviceGet", r)
 	}
-	if d.context, r = d.drv.PrimaryCtxRetain(d.handle); r != driver.Success {
-		return &startError{what: fmt.Sprintf("device %d", ordinal), err: d.check("cuDevicePrimaryCtxRetain", r)}
+	if d.cu.Handle, r = d.drv.PrimaryCtxRetain(d.handle); r != driver.Success {
+		return &startError{what: fmt.Sprintf("device %d", ordinal), err: d.cu.Check("cuDevicePrimaryCtxRetain", r)}
 	}
 	return nil
 }
@@ -120,23 +125,23 @@ func (d *device) borrow(context driver.Context) error {
 	if context == 0 {
 		return isNil("context")
 	}
-	d.context, d.borrowed = context, true
-	return d.bound(func() error {
+	d.cu.Handle, d.borrowed = context, true
+	return d.cu.Bound(func() error {
 		var r driver.Result
 		d.handle, r = d.drv.CtxGetDevice()
-		d.ordinal = int(d.handle) // the driver numbers its handles by ordinal
-		return d.check("cuCtxGetDevice", r)
+		d.ordinal = int(d.handle) // The driver numbers its handles by ordinal.
+		return d.cu.Check("cuCtxGetDevice", r)
 	})
 }
 
 // start builds everything on top of the context.
 func (d *device) start(dev *Device) (err error) {
-	d.core, err = stream.NewDevice(stream.Config{
+	d.inner, err = stream.NewDevice(stream.Config{
 		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
 		Fatal:   d.isFatal,
 		Remedy:  "CUDA cannot recover from this: restart the process; " + report.See("poisoned"),
-		Probe:   d.probe,
-		Bind:    d.relax,
+		Probe:   d.cu.Probe,
+		Bind:    d.cu.Relax,
 		Handler: d.config.Handler,
 		NoBlame: d.config.NoBlame,
 
@@ -146,7 +151,7 @@ func (d *device) start(dev *Device) (err error) {
 	if err != nil {
 		return err
 	}
-	d.blame = d.core.Blames()
+	d.blame = d.inner.Blames()
 	// There a launch returns its own fault, so one that fails is still a suspect.
 	if os.Getenv("CUDA_LAUNCH_BLOCKING") != "1" {
 		d.launchKind = stream.Kernel
@@ -154,17 +159,16 @@ func (d *device) start(dev *Device) (err error) {
 	if err := d.describe(); err != nil {
 		return err
 	}
-	if err := d.bound(d.startMemory); err != nil {
+	limits := cumem.Limits{Total: d.totalMemory, KeepDevice: d.config.KeepDevice, KeepPinned: d.config.KeepPinned}
+	if err := d.cu.Bound(func() error { return d.caches.Start(d.handle, limits) }); err != nil {
 		return err
 	}
 
-	bound := finalizer.QueueOptions{Bind: d.bind}
-	d.foreign = finalizer.NewQueue(d.core, bound)
-	d.frees = finalizer.NewQueue(d.core, bound)
-	d.last = finalizer.NewQueue(d.core, finalizer.QueueOptions{})
-	d.janitor.dev = d
-	for _, r := range []stream.Releaser{d.foreign, d.frees, &d.janitor, d.last} {
-		d.core.Manage(r)
+	d.foreign = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.BindForeign})
+	d.frees = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind})
+	d.last = finalizer.NewQueue(d.inner, finalizer.QueueOptions{})
+	for _, r := range []stream.Releaser{d.foreign, d.frees, &d.caches.Trimmer, d.last} {
+		d.inner.Manage(r)
 	}
 	d.root, err = finalizer.Attach(d.last, dev, d, (*device).release,
 		finalizer.Options{Kind: fmt.Sprintf("device %d", d.ordinal), NoSite: true})
@@ -175,10 +179,10 @@ func (d *device) start(dev *Device) (err error) {
 func (d *device) describe() error {
 	var r driver.Result
 	if d.name, r = d.drv.DeviceGetName(d.handle); r != driver.Success {
-		return d.check("cuDeviceGetName", r)
+		return d.cu.Check("cuDeviceGetName", r)
 	}
 	if d.totalMemory, r = d.drv.DeviceTotalMem(d.handle); r != driver.Success {
-		return d.check("cuDeviceTotalMem", r)
+		return d.cu.Check("cuDeviceTotalMem", r)
 	}
 	l := &d.limits
 	for _, a := range []struct {
@@ -191,36 +195,42 @@ func (d *device) describe() error {
 		{driver.ComputeCapabilityMajor, &d.major}, {driver.ComputeCapabilityMinor, &d.minor},
 	} {
 		if *a.value, r = d.drv.DeviceGetAttribute(d.handle, a.attribute); r != driver.Success {
-			return d.check("cuDeviceGetAttribute", r)
+			return d.cu.Check("cuDeviceGetAttribute", r)
 		}
 	}
 	return nil
 }
 
 // release runs once everything that was made from the device has been released.
-func (d *device) release() error {
-	var err error
-	if d.core.Err() == nil { // on a dead device every free fails, and the context takes it all
-		err = d.bound(d.freeAll)
+func (d *device) release() (err error) {
+	defer d.leavePeers()
+	free := func() {
+		if err = d.endPrinting(); d.inner.Err() == nil { // On a dead device every free fails, and the context takes it all.
+			err = errors.Join(err, d.cu.Bound(d.caches.Stop))
+		}
 	}
-	// Reported apart, so that a fault found here does not hide the other.
-	d.core.Record(d.releaseContext())
+	if d.inner.Usable() != nil {
+		free()
+	} else { // It was collected, and a collection must not stall the others on its context.
+		for !d.peers.whenIdle(free) {
+			time.Sleep(idleRetry)
+		}
+	}
+	// This is reported apart, so that a fault found here does not hide the other.
+	d.inner.Record(d.releaseContext())
 	if d.returned != nil {
-		d.returned()
+		d.cu.AfterRelease(d.returned)
 	}
 	return err
 }
 
-func (d *device) freeAll() error {
-	errs := []error{d.unloadParked(), d.host.trim(d, 0), d.events.destroy(d), d.stopMemory()}
-	return errors.Join(errs...)
-}
+const idleRetry = 10 * time.Millisecond
 
 func (d *device) releaseContext() error {
 	if d.borrowed {
 		return nil
 	}
-	if err := d.check("cuDevicePrimaryCtxRelease", d.drv.PrimaryCtxRelease(d.handle)); err != nil {
+	if err := d.cu.Check("cuDevicePrimaryCtxRelease", d.drv.PrimaryCtxRelease(d.handle)); err != nil {
 		return report.Errorf("release the context of device %d: %w", d.ordinal, err)
 	}
 	return nil

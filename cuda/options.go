@@ -43,8 +43,8 @@ func KeepDeviceMemory(bytes int64) DeviceOption {
 }
 
 // KeepPinnedMemory bounds the freed pinned memory that is kept for reuse. The
-// default is 256 MiB. Giving pinned memory back stalls the device's launches until
-// its running kernels end.
+// default is 256 MiB. Giving pinned memory back would stall the device's launches until
+// its running kernels end, so the surplus stays until the device is idle or memory runs out.
 func KeepPinnedMemory(bytes int64) DeviceOption {
 	return deviceOption(func(c *setup.Device) { c.KeepPinned = notNegative(c, "KeepPinnedMemory", bytes) })
 }

@@ -5,6 +5,7 @@ import (
 	"runtime"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/raw"
 )
 
@@ -29,12 +30,15 @@ func allocPinned[T any](ctx context.Context, dev *Device, c call, n int, label s
 		if ctx == nil {
 			return isNil("context")
 		}
-		var b *block
-		try := func() (err error) { b, err = d.host.get(d, bytes); return err }
+		if err := d.awaitDriver(ctx); err != nil {
+			return err
+		}
+		var b *cumem.Block
+		try := func() (err error) { b, err = d.pinned(bytes); return err }
 		if err := d.reclaim(ctx, try(), finalizer.Info{Kind: kindPinned, Bytes: bytes}, false, try); err != nil {
 			return err
 		}
-		a := &allocation{ptr: b.ptr, bytes: bytes, host: b.bytes[:bytes]}
+		a := &allocation{ptr: b.Ptr, bytes: bytes, host: b.Bytes[:bytes]}
 		a.release, a.hostOnly = func() error { b.Release(); return nil }, true
 		clear(a.host)
 		return p.region.own(dev, a, d.frees, finalizer.Options{Op: "free", Kind: kindPinned, Label: label, PC: c.pc})

@@ -13,13 +13,13 @@ import (
 )
 
 func outOfMemory(err error) *OutOfMemoryError {
-	oom, _ := err.(*OutOfMemoryError) //nolint:errorlint // straight from the allocator, and nil must cost nothing
+	oom, _ := err.(*OutOfMemoryError) //nolint:errorlint // It comes straight from the allocator, and nil must cost nothing.
 	return oom
 }
 
 // reclaim takes the result of a first try. While that is a lack of memory, it
 // reclaims more and tries again. The collector cannot see device memory, so it may not have
-// run for a long time. The caller holds the device, and no stream's turn.
+// run for a long time. The caller holds the device, and no queue lock.
 func (d *device) reclaim(ctx context.Context, err error, want finalizer.Info, attached bool, try func() error) error {
 	if outOfMemory(err) == nil {
 		return err
@@ -53,9 +53,12 @@ func (d *device) reclaimUntil(ctx context.Context, err error, try func() error) 
 			failed = steps[i](limited)
 		}
 		if !errors.Is(failed, context.DeadlineExceeded) && !errors.Is(failed, context.Canceled) {
-			d.core.Record(failed)
+			d.inner.Record(failed)
 		}
-		_ = d.frees.Flush(limited) // the retry shows whether enough got done
+		_ = d.frees.Flush(limited)         // The retry shows whether enough got done.
+		if d.awaitDriver(limited) != nil { // The trim is still in the driver.
+			break
+		}
 		if err = try(); i >= len(steps) && !expected {
 			break
 		}
@@ -73,10 +76,10 @@ func (d *device) expectsFrees() bool {
 	if st.Held+st.Pending > 0 {
 		return true
 	}
-	if d.memory.freedInOrder.Load() && d.core.Stats().Unfinished > 0 {
+	if d.freedInOrder.Load() && d.inner.Stats().Unfinished > 0 {
 		return true
 	}
-	return d.memory.freedInOrder.Swap(false)
+	return d.freedInOrder.Swap(false)
 }
 
 func pause(ctx context.Context, d time.Duration) error {
@@ -92,20 +95,20 @@ const mostUsages = 5
 
 func (d *device) explain(e *OutOfMemoryError, want finalizer.Info, attached bool) {
 	e.Bytes, e.Pinned = want.Bytes, want.Kind == kindPinned
-	if !e.Pinned {
+	if !e.Pinned && d.peers.stalls.Load() == 0 {
 		// The error says less if this fails, but it is still the one to return.
-		d.core.Record(d.bound(func() error {
+		d.inner.Record(d.cu.Bound(func() error {
 			free, total, r := d.drv.MemGetInfo()
 			if r == driver.Success {
 				e.Free, e.Total = free, total
 			}
-			return d.check("cuMemGetInfo", r)
+			return d.cu.Check("cuMemGetInfo", r)
 		}))
 	}
 	// Equal descriptions are counted first, since finding a line is slow.
 	counts := map[finalizer.Info]int{}
 	for _, info := range d.frees.Live() {
-		if attached && info == want { // the one that is being allocated
+		if attached && info == want { // This is the one that is being allocated.
 			attached = false
 		} else if info.Kind == want.Kind && info.Bytes > 0 {
 			counts[info]++

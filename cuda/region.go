@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
@@ -31,7 +32,7 @@ type memory struct {
 // allocation is what the release of memory needs. Its fields are fixed once the
 // call that made it returns, but for freed.
 type allocation struct {
-	lease
+	releaser
 	ptr    driver.Ptr
 	bytes  int64
 	host   []byte // nil for device memory
@@ -56,7 +57,7 @@ func sizeOf[T any](n int) (int64, error) {
 	if n < 0 {
 		return 0, misuse("the length is negative: %d", n)
 	}
-	if int64(n) > (math.MaxInt64-hugeStep)/size { // leaves room for rounding up
+	if int64(n) > (math.MaxInt64-cumem.HugeStep)/size { // leaves room for rounding up
 		return 0, misuse("the length overflows: %d elements of %s", n, report.Size(size))
 	}
 	return int64(n) * size, nil
@@ -174,7 +175,7 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 	}
 	// The release has nothing left to do after a free in order, unless it is to trim.
 	var hold stream.Resource
-	surplus := d.memory.overLimit(d, a.bytes)
+	surplus := d.caches.Device.OverLimit(a.bytes)
 	if surplus {
 		hold = a.resource
 	}
@@ -192,13 +193,13 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 
 func (a *allocation) freeOn(q *queue, surplus bool) error {
 	d := a.dev
-	return d.relaxed(func() error {
+	return d.cu.Relaxed(func() error {
 		a.freed.Store(true)
-		d.memory.freedInOrder.Store(true)
-		err := d.free(a.ptr, a.bytes, q.handle)
-		q.freed(surplus)
+		d.freedInOrder.Store(true)
+		err := d.caches.Device.Free(a.ptr, a.bytes, q.handle)
+		q.frees.Add(surplus)
 		if err != nil {
-			d.leaked.Add(1)
+			d.cu.Leaked.Add(1)
 		}
 		return err
 	})
@@ -215,10 +216,10 @@ func (a *allocation) failure(err error) error {
 func (a *allocation) freeDevice() (err error) {
 	d := a.dev
 	if a.ptr != 0 && !a.freed.Swap(true) {
-		err = d.free(a.ptr, a.bytes, d.memory.service)
+		err = d.caches.Device.Free(a.ptr, a.bytes, d.cu.Service)
 	}
-	if d.memory.overLimit(d, 0) {
-		d.janitor.summon()
+	if d.caches.Device.OverLimit(0) {
+		d.caches.Trimmer.Wake()
 	}
 	return err
 }

@@ -19,16 +19,17 @@ import (
 // either bound, the next call waits.
 type Stream struct {
 	own *streamOwner
-	how settings // for the work queued through this handle
+	how settings // It applies to the work queued through this handle.
 }
 
 // streamOwner is shared by the handles that With makes.
 type streamOwner struct {
-	dev   *Device
-	core  *stream.Stream
-	queue *queue
-	lease *lease
-	ctx   context.Context
+	dev      *Device
+	inner    *stream.Stream
+	queue    *queue
+	releaser *releaser
+	ctx      context.Context
+	borrowed bool
 }
 
 // NewStream makes a stream that does not synchronize with the default stream.
@@ -65,7 +66,7 @@ func streamSettings(options []StreamOption) (how settings) {
 }
 
 func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, error) {
-	own := &streamOwner{dev: dev, ctx: how.ctx}
+	own := &streamOwner{dev: dev, ctx: how.ctx, borrowed: loan != nil}
 	if own.ctx == nil {
 		own.ctx = context.Background()
 	}
@@ -75,18 +76,18 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 		if err != nil {
 			return err
 		}
-		core, err := d.core.NewStream(backend, stream.Options{Label: how.label, Context: how.ctx, Exclusive: loan == nil})
+		inner, err := d.inner.NewStream(backend, stream.Options{Label: how.label, Context: how.ctx, Exclusive: loan == nil})
 		if err != nil {
 			if borrowed, ok := backend.(*borrowedQueue); ok {
 				borrowed.loan.release = func() error { return nil }
 			}
 			return errors.Join(err, backend.Close())
 		}
-		// The handle has a cleanup that leads to the lease, so the lease gets a copy:
+		// The handle has a cleanup that leads to the releaser, so the releaser gets a copy:
 		// GODEBUG=checkfinalizers=1 would abort on the cycle.
-		closer := *core
-		own.core, own.queue, own.lease = core, q, &lease{release: closer.Close, hostOnly: true}
-		return attach(own.lease, d, d.frees, own, finalizer.Options{Op: "close", Kind: "stream", Label: how.label, PC: c.pc})
+		closer := *inner
+		own.inner, own.queue, own.releaser = inner, q, &releaser{release: closer.Close, hostOnly: true}
+		return attach(own.releaser, d, d.frees, own, finalizer.Options{Op: "close", Kind: "stream", Label: how.label, PC: c.pc})
 	})
 	if err != nil {
 		return nil, err
@@ -108,24 +109,27 @@ func (q *queue) open(c call, loan *streamLoan) (backend, error) {
 		var r driver.Result
 		if q.handle, r = d.drv.StreamCreate(); r != driver.Success {
 			q.stop()
-			return nil, d.check("cuStreamCreate", r)
+			return nil, d.cu.Check("cuStreamCreate", r)
 		}
+		q.frees.Start(&d.caches.Device, q.handle)
 		return q, nil
 	}
 	q.handle = loan.handle
-	b := &borrowedQueue{queue: q, loan: lease{release: telling(loan.done), hostOnly: true}}
+	q.frees.Start(&d.caches.Device, q.handle)
+	b := &borrowedQueue{queue: q, loan: releaser{release: telling(loan.done), hostOnly: true}}
 	err := d.checkStream(loan.handle)
 	if err == nil {
 		err = attach(&b.loan, d, d.foreign, b, finalizer.Options{Op: "return", Kind: "borrowed stream", Label: c.label, PC: c.pc})
 	}
 	if err == nil && !b.loan.resource.Retain() {
-		err = d.core.Usable()
+		err = d.inner.Usable()
 	}
 	if err != nil {
 		q.stop()
 		return nil, err
 	}
-	return b, b.loan.close() // retained, so it follows the backend's Close
+	d.borrowedStreams.Add(1)
+	return b, b.loan.close() // It is retained, so the release follows the backend's Close.
 }
 
 func (d *device) checkStream(handle driver.Stream) error {
@@ -133,10 +137,10 @@ func (d *device) checkStream(handle driver.Stream) error {
 		return misuse("the per-thread default stream cannot be borrowed, since goroutines change threads")
 	}
 	context, r := d.drv.StreamGetCtx(handle)
-	if r == driver.Success && context != d.context {
+	if r == driver.Success && context != d.cu.Handle {
 		return misuse("the stream belongs to another context than device %d's", d.ordinal)
 	}
-	return d.check("cuStreamGetCtx", r)
+	return d.cu.Check("cuStreamGetCtx", r)
 }
 
 // telling is the release of something borrowed.
@@ -151,12 +155,12 @@ func telling(done func()) func() error {
 
 func (s *Stream) valid() bool { return s != nil && s.own != nil }
 
-// core is nil for a nil stream, which package stream reports.
-func (s *Stream) core() *stream.Stream {
+// inner is nil for a nil stream, which package stream reports.
+func (s *Stream) inner() *stream.Stream {
 	if !s.valid() {
 		return nil
 	}
-	return s.own.core
+	return s.own.inner
 }
 
 // work must be called straight from the exported function.
@@ -196,14 +200,17 @@ func (s *Stream) With(options ...Option) *Stream {
 // [*SyncError]. If ctx ends first, it returns a [*TimeoutError] and loses nothing.
 func (s *Stream) Sync(ctx context.Context) error {
 	defer runtime.KeepAlive(s)
-	return s.core().Sync(ctx)
+	if s.valid() && s.own.borrowed {
+		s.own.dev.d.awaitDriverIfBorrowing(ctx)
+	}
+	return s.Device().known().flushPrinted(s.inner().Sync(ctx))
 }
 
 // Poll reports, without waiting or draining, whether all work and callbacks have
 // ended. Its error is the device's fatal error, or says that the stream is closed.
 func (s *Stream) Poll() (idle bool, err error) {
 	defer runtime.KeepAlive(s)
-	return s.core().Poll()
+	return s.inner().Poll()
 }
 
 // Callback runs fn once, on a goroutine of the stream's own, after the earlier work
@@ -227,7 +234,7 @@ func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buff
 	if s.valid() && fn != nil && s.own.dev.d.config.Callback != nil {
 		fn = s.own.dev.d.config.Callback(fn)
 	}
-	s.core().Callback(&w, fn, uses...)
+	s.inner().Callback(&w, fn, uses...)
 	runtime.KeepAlive(buffers)
 	runtime.KeepAlive(s)
 }
@@ -241,7 +248,7 @@ func (s *Stream) Refuse(name string, reason error, uses ...Arg) {
 	}
 	w := s.work(stream.Bookkeeping, "call", 0)
 	w.Name = name
-	held, _ := named(nil, uses) // the caller's reason comes first
+	held, _ := named(nil, uses) // The caller's reason comes first.
 	s.refuse(&w, reason, held)
 	runtime.KeepAlive(uses)
 	runtime.KeepAlive(s)
@@ -249,7 +256,7 @@ func (s *Stream) Refuse(name string, reason error, uses ...Arg) {
 
 // refuse records a mistake in a piece of work, and marks its outputs.
 func (s *Stream) refuse(w *stream.Work, mistake error, uses []stream.Use) {
-	s.core().Submit(w, func() error { return mistake }, uses...)
+	s.inner().Submit(w, func() error { return mistake }, uses...)
 }
 
 // Watch attaches something that the stream's work depends on and that fails out of
@@ -258,18 +265,18 @@ func (s *Stream) Watch(source stream.Source) (stop func(), err error) {
 	defer runtime.KeepAlive(s)
 	if poll, abort := source.Poll, source.Abort; s.valid() && poll != nil {
 		d := s.own.dev.d
-		source.Poll = func() error { return d.bound(poll) }
+		source.Poll = func() error { return d.cu.Foreign(poll) }
 		if abort != nil {
-			source.Abort = func(cause error) error { return d.bound(func() error { return abort(cause) }) }
+			source.Abort = func(cause error) error { return d.cu.Foreign(func() error { return abort(cause) }) }
 		}
 	}
-	return s.core().Watch(source)
+	return s.inner().Watch(source)
 }
 
 // Fail declares that the stream's unfinished work has failed, marks what it writes
 // and aborts the watched sources. See [stream.Stream.Fail].
 func (s *Stream) Fail(cause error) {
-	s.core().Fail(cause)
+	s.inner().Fail(cause)
 	runtime.KeepAlive(s)
 }
 
@@ -280,5 +287,5 @@ func (s *Stream) Close() error {
 		return isNil("stream")
 	}
 	defer runtime.KeepAlive(s)
-	return s.own.lease.close()
+	return s.own.releaser.close()
 }

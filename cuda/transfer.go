@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
@@ -33,17 +34,17 @@ func (b *Buffer[T]) Upload(s *Stream, src []T) {
 func (b *Buffer[T]) upload(s *Stream, w *stream.Work, src []T) {
 	r := b.span(nil)
 	bytes, mistake := hostSide(r, src, "source")
-	s.core().Write(w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
+	s.inner().Write(w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
 		if mistake != nil || n == 0 {
 			return nil, mistake
 		}
 		q := s.own.queue
-		staged, err := q.dev.host.get(q.dev, n)
+		staged, err := q.dev.pinned(n)
 		if err != nil {
 			return nil, err
 		}
-		copyHost(staged.bytes[:n], bytes[offset:offset+n])
-		return staged, q.copy(r.ptr()+driver.Ptr(offset), staged.ptr, n, false, true)
+		copyHost(staged.Bytes[:n], bytes[offset:offset+n])
+		return staged, q.copy(r.ptr()+driver.Ptr(offset), staged.Ptr, n, false, true)
 	}, r.use(overwrites))
 	runtime.KeepAlive(b)
 	runtime.KeepAlive(s)
@@ -92,19 +93,23 @@ func (b *Buffer[T]) Download(ctx context.Context, s *Stream, dst []T) error {
 	bytes, mistake := hostSide(r, dst, "destination")
 	defer runtime.KeepAlive(b)
 	defer runtime.KeepAlive(s)
-	return s.core().Read(ctx, &w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
+	d := s.Device().known()
+	if s.valid() {
+		_ = d.awaitDriver(ctx) // If ctx has ended, the read says so.
+	}
+	return d.flushPrinted(s.inner().Read(ctx, &w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
 		if mistake != nil || n == 0 {
 			return nil, mistake
 		}
 		q := s.own.queue
-		staged, err := q.dev.host.get(q.dev, n)
+		staged, err := q.dev.pinned(n)
 		if err != nil {
 			return nil, err
 		}
-		return staged, q.copy(staged.ptr, r.ptr()+driver.Ptr(offset), n, true, false)
+		return staged, q.copy(staged.Ptr, r.ptr()+driver.Ptr(offset), n, true, false)
 	}, func(offset, n int64, p stream.Piece) {
-		copyHost(bytes[offset:offset+n], p.(*block).bytes[:n])
-	}, r.use(reads))
+		copyHost(bytes[offset:offset+n], p.(*cumem.Block).Bytes[:n])
+	}, r.use(reads)))
 }
 
 // Copy copies src to dst, which must be as long and must not overlap it. At most one
@@ -118,7 +123,7 @@ func Copy[T any](s *Stream, dst, src Memory[T]) {
 	if src != nil {
 		from = src.span(nil)
 	}
-	s.core().Submit(&w, func() error {
+	s.inner().Submit(&w, func() error {
 		if err := checkCopy[T](to, from); err != nil {
 			return err
 		}

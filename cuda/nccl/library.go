@@ -79,6 +79,9 @@ func load() (library, error) {
 	if only == "" {
 		paths = candidates()
 	}
+	if err := dl.PassOverHazards(dl.Driver); err != nil {
+		return nil, &LibraryError{pinned: only != "", Tried: paths[:1], reasons: []string{err.Error()}}
+	}
 	lib := new(symbols)
 	if _, attempts, err := dl.OpenFirst(paths, lib.bind); err != nil {
 		if errors.Is(err, dl.ErrUnsupported) {

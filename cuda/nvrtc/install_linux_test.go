@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/internal/badlib"
+	"github.com/gpusink/gpusink/internal/dl"
+	"github.com/gpusink/gpusink/internal/fakecuda"
 	"github.com/gpusink/gpusink/internal/isolate"
 )
 
@@ -145,4 +147,22 @@ func TestABadFileDoesNotHideNVRTC(t *testing.T) {
 		require.NoError(t, err)
 		badlib.Same(t, good, lib.path)
 	})
+}
+
+// NVRTC opens the driver by its bare name, with none of our care.
+func TestABadDriverFileNeitherHangsNorKillsTheCompiler(t *testing.T) {
+	path := realLibraryPath(t)
+	good := fakecuda.Library(t, dl.Driver, "int driver;", "-Wl,-soname,"+dl.Driver)
+	for name, then := range map[string]string{"before a good one": filepath.Dir(good), "alone": t.TempDir()} {
+		t.Run(name, func(t *testing.T) {
+			badlib.Each(t, dl.Driver, "int stub;", then, func(t *testing.T, bad, next string) {
+				_, err := load(path)
+				if _, missing := os.Stat(next); err != nil && missing != nil {
+					assert.ErrorContains(t, err, "it would open "+bad)
+				} else {
+					assert.NoError(t, err)
+				}
+			})
+		})
+	}
 }

@@ -47,6 +47,9 @@ func load(name string) (*library, error) {
 	if lib := loaded.byName[name]; lib != nil {
 		return lib, nil
 	}
+	if err := dl.PassOverHazards(dl.Driver); err != nil {
+		return nil, err
+	}
 	file, err := dl.Open(name)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ type capturing struct {
 
 func beginCapture(g *rig) *capturing {
 	g.need(driver.WriteValue)
-	c := &capturing{rig: g, graphs: g.Driver.(driver.Graphs), pool: g.pool(), before: g.event(false), event: g.event(false)}
+	c := &capturing{rig: g, graphs: g.Driver, pool: g.pool(), before: g.event(false), event: g.event(false)}
 	c.host, _ = pinned(g, int32(0))
 	c.pooled = g.allocFrom(c.pool, 64, g.other)
 	var r driver.Result
@@ -127,7 +127,7 @@ func captureCases() []testCase {
 }
 
 func replay(g *rig) {
-	graphs := g.Driver.(driver.Graphs)
+	graphs := g.Driver
 	x, y := upload(g, float32(1)), upload(g, float32(0))
 	g.ok(graphs.StreamBeginCapture(g.s, driver.CaptureGlobal))
 	g.launch(g.s, "saxpy", arg(int32(1)), arg(float32(3)), arg(x), arg(y))

@@ -51,11 +51,8 @@ var sampleCases = []testCase{
 	{name: "an unlinked kernel is listed, and fails alone", run: func(g *rig) {
 		g.needSM90()
 		m := g.loadSample(samples.RelocatablePrintCubin)
-		for range 2 {
-			r := result(g.ModuleGetFunction(m, "say"))
-			g.t.Log(r)
-			assert.NotEqual(g.t, driver.Success, r)
-		}
+		g.is(driver.InvalidImage, result(g.ModuleGetFunction(m, "say")))
+		g.ok(result(g.ModuleGetFunction(m, "say"))) // Only the first call tells.
 		names, r := g.ModuleFunctionNames(m)
 		g.ok(r)
 		assert.ElementsMatch(g.t, []string{"quiet", "say"}, names)

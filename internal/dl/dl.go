@@ -109,6 +109,24 @@ func OpenFirst(candidates []string, accept func(*Library) error) (*Library, []At
 	return nil, attempts, first(refused, broken, missing, ErrNotFound)
 }
 
+// Driver is the bare name by which NVRTC and NCCL open the CUDA driver on Linux.
+const Driver = "libcuda.so.1"
+
+// PassOverHazards comes before loading a library that opens name by itself. If that search
+// could meet a file that hangs or kills the loader, a good copy is loaded for it to find
+// instead. It fails if there is none.
+func PassOverHazards(name string) error {
+	path, reason := hazard(name)
+	if path == "" {
+		return nil
+	}
+	_, _, _ = OpenFirst([]string{name}, nil) // Only whether the hazard is gone matters.
+	if path, _ = hazard(name); path == "" {
+		return nil
+	}
+	return fmt.Errorf("it would open %s, which is on the loader's path and is %s", path, reason)
+}
+
 func first(errs ...error) error {
 	for _, err := range errs {
 		if err != nil {

@@ -87,6 +87,9 @@ func locate(name string) (string, bool) {
 	return "", false
 }
 
+// The loader survives these two.
+const isDirectory, denied = "is a directory", "permission denied"
+
 // unfit says what is wrong with a file that the loader would not survive: it
 // blocks on a pipe, and dies of SIGBUS on a library that was cut short.
 func unfit(path string) string {
@@ -95,13 +98,13 @@ func unfit(path string) string {
 	case err != nil:
 		return ""
 	case info.IsDir():
-		return "is a directory"
+		return isDirectory
 	case !info.Mode().IsRegular():
 		return "not a regular file"
 	}
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrPermission) {
-		return "permission denied"
+		return denied
 	} else if err != nil {
 		return ""
 	}

@@ -43,6 +43,8 @@ func open(name string) (handle uintptr, path string, err error) {
 
 func search(name string) []string { return []string{name} }
 
+func hazard(string) (path, reason string) { return "", "" }
+
 func lookup(handle uintptr, name string) uintptr {
 	addr, _ := windows.GetProcAddress(windows.Handle(handle), name) // zero says it all
 	return addr

@@ -24,6 +24,16 @@ func search(name string) []string {
 	return append([]string{name}, files...)
 }
 
+// hazard gives a file that a search for name could meet and would not survive.
+func hazard(name string) (path, reason string) {
+	for _, path := range filesNamed(name) {
+		if reason := unfit(path); reason != "" && reason != isDirectory && reason != denied && !isLoaded(name) {
+			return path, reason
+		}
+	}
+	return "", ""
+}
+
 // filesNamed lists what the loader could find for a bare name, in its order.
 func filesNamed(name string) (files []string) {
 	var paths []string

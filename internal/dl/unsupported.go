@@ -6,8 +6,10 @@ package dl
 
 func open(string) (uintptr, string, error) { return 0, "", ErrUnsupported }
 func search(name string) []string          { return []string{name} }
-func lookup(uintptr, string) uintptr       { return 0 }
-func unload(uintptr)                       {}
+func hazard(string) (path, reason string)  { return "", "" }
+
+func lookup(uintptr, string) uintptr { return 0 }
+func unload(uintptr)                 {}
 
 // CallWith is CallWord for a caller that has heap memory of its own for the arguments.
 func CallWith(uintptr, []uintptr) uintptr { return ^uintptr(0) }

@@ -141,10 +141,11 @@ type Driver interface {
 	FuncGetAttribute(Function, FuncAttribute) (int, Result)
 	FuncSetAttribute(f Function, a FuncAttribute, value int) Result
 	LaunchKernel(*Launch) Result
+
+	Graphs
 }
 
-// Graphs is what another library does with graphs. gpusink never calls it; its
-// tests do, to show that it leaves captures alone.
+// Graphs is the part of a Driver that captures work and replays it.
 type Graphs interface {
 	StreamBeginCapture(Stream, CaptureMode) Result
 	StreamEndCapture(Stream) (Graph, Result)

@@ -14,7 +14,6 @@ type library struct {
 
 var (
 	_ driver.Driver = (*library)(nil)
-	_ driver.Graphs = (*library)(nil)
 )
 
 func (l *library) Info() driver.Info { return l.info }

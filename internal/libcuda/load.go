@@ -19,7 +19,7 @@ var loaded struct {
 	lib *library
 }
 
-// Load finds and initializes the driver, which also implements driver.Graphs.
+// Load finds and initializes the driver.
 // The first success serves the whole process. A failure is a *LoadError, and
 // the next call tries again.
 func Load() (driver.Driver, error) {

@@ -74,7 +74,7 @@ func allowed() map[string][]string {
 	loader := []string{"github.com/ebitengine/purego", "github.com/ebitengine/purego/", "golang.org/x/sys/", "internal/dl", "internal/report"}
 	cuda := slices.Concat(stream, loader, []string{
 		"finalizer", "stream", "stream/group",
-		"internal/driver", "internal/libcuda", "internal/modimage", "internal/raw", "internal/setup",
+		"internal/cucall", "internal/cumem", "internal/driver", "internal/libcuda", "internal/modimage", "internal/raw", "internal/setup",
 	})
 	return map[string][]string{
 		"sink":          sink,

@@ -65,8 +65,20 @@ func Guard(fn func() error, done func(err error, exiting bool)) {
 
 // Call runs fn and returns its error, or its panic as an error.
 func Call(fn func() error) (err error) {
-	Guard(fn, func(e error, _ bool) { err = e })
-	return err
+	returned := false
+	defer func() {
+		if returned {
+			return
+		}
+		if recovered := recover(); recovered != nil {
+			err = Panic(recovered)
+		}
+	}()
+	err = fn()
+	if returned = true; err != nil {
+		return inspect(err)
+	}
+	return nil
 }
 
 // Safe gives err itself, unless it is a nil pointer or errors.Is and errors.As would

@@ -60,7 +60,7 @@ func (d *Driver) StreamIsCapturing(h driver.Stream) (bool, driver.Result) {
 	return r == driver.Success && s.capture != nil, r
 }
 
-// StreamBeginCapture implements driver.Graphs.
+// StreamBeginCapture implements driver.Driver.
 func (d *Driver) StreamBeginCapture(h driver.Stream, mode driver.CaptureMode) driver.Result {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -80,7 +80,7 @@ func (d *Driver) StreamBeginCapture(h driver.Stream, mode driver.CaptureMode) dr
 	return driver.Success
 }
 
-// StreamEndCapture implements driver.Graphs. Unless the capture is relaxed, it
+// StreamEndCapture implements driver.Driver. Unless the capture is relaxed, it
 // must be called on the thread that began it.
 func (d *Driver) StreamEndCapture(h driver.Stream) (driver.Graph, driver.Result) {
 	d.mu.Lock()
@@ -105,7 +105,7 @@ func (d *Driver) StreamEndCapture(h driver.Stream) (driver.Graph, driver.Result)
 	return g, driver.Success
 }
 
-// GraphInstantiate implements driver.Graphs.
+// GraphInstantiate implements driver.Driver.
 func (d *Driver) GraphInstantiate(h driver.Graph) (driver.GraphExec, driver.Result) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -118,7 +118,7 @@ func (d *Driver) GraphInstantiate(h driver.Graph) (driver.GraphExec, driver.Resu
 	return exec, driver.Success
 }
 
-// GraphLaunch implements driver.Graphs.
+// GraphLaunch implements driver.Driver.
 func (d *Driver) GraphLaunch(h driver.GraphExec, on driver.Stream) driver.Result {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -136,7 +136,7 @@ func (d *Driver) GraphLaunch(h driver.GraphExec, on driver.Stream) driver.Result
 	return s.submit(OpGraphLaunch, g.commands...)
 }
 
-// GraphExecDestroy implements driver.Graphs.
+// GraphExecDestroy implements driver.Driver.
 func (d *Driver) GraphExecDestroy(h driver.GraphExec) driver.Result {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -147,7 +147,7 @@ func (d *Driver) GraphExecDestroy(h driver.GraphExec) driver.Result {
 	return r
 }
 
-// GraphDestroy implements driver.Graphs.
+// GraphDestroy implements driver.Driver.
 func (d *Driver) GraphDestroy(h driver.Graph) driver.Result {
 	d.mu.Lock()
 	defer d.mu.Unlock()

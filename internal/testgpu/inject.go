@@ -86,8 +86,7 @@ func (r *activeRule) fires(op Op) bool {
 // A fatal code sticks as a real one does, but on every device, and work that
 // was already queued still runs.
 type Injector struct {
-	inner  driver.Driver
-	graphs driver.Graphs // nil if inner has none
+	inner driver.Driver
 
 	mu       sync.Mutex
 	rules    []*activeRule
@@ -99,13 +98,11 @@ type Injector struct {
 
 var (
 	_ driver.Driver = (*Injector)(nil)
-	_ driver.Graphs = (*Injector)(nil)
 )
 
 // Inject wraps inner, with no rules yet.
 func Inject(inner driver.Driver) *Injector {
 	in := &Injector{inner: inner, calls: map[Op]int{}}
-	in.graphs, _ = inner.(driver.Graphs)
 	for _, op := range allOps {
 		in.calls[op] = 0 // so that counting never grows the map
 	}
@@ -180,12 +177,4 @@ func (in *Injector) before(op Op) driver.Result {
 		in.fatal = code
 	}
 	return code
-}
-
-func (in *Injector) beforeGraph(op Op) driver.Result {
-	r := in.before(op)
-	if r == driver.Success && in.graphs == nil {
-		return driver.NotSupported
-	}
-	return r
 }

@@ -2,50 +2,50 @@ package testgpu
 
 import "github.com/gpusink/gpusink/internal/driver"
 
-// StreamBeginCapture implements driver.Graphs.
+// StreamBeginCapture implements driver.Driver.
 func (in *Injector) StreamBeginCapture(s driver.Stream, mode driver.CaptureMode) driver.Result {
-	if r := in.beforeGraph(OpStreamBeginCapture); r != driver.Success {
+	if r := in.before(OpStreamBeginCapture); r != driver.Success {
 		return r
 	}
-	return in.graphs.StreamBeginCapture(s, mode)
+	return in.inner.StreamBeginCapture(s, mode)
 }
 
-// StreamEndCapture implements driver.Graphs.
+// StreamEndCapture implements driver.Driver.
 func (in *Injector) StreamEndCapture(s driver.Stream) (driver.Graph, driver.Result) {
-	if r := in.beforeGraph(OpStreamEndCapture); r != driver.Success {
+	if r := in.before(OpStreamEndCapture); r != driver.Success {
 		return 0, r
 	}
-	return in.graphs.StreamEndCapture(s)
+	return in.inner.StreamEndCapture(s)
 }
 
-// GraphInstantiate implements driver.Graphs.
+// GraphInstantiate implements driver.Driver.
 func (in *Injector) GraphInstantiate(g driver.Graph) (driver.GraphExec, driver.Result) {
-	if r := in.beforeGraph(OpGraphInstantiate); r != driver.Success {
+	if r := in.before(OpGraphInstantiate); r != driver.Success {
 		return 0, r
 	}
-	return in.graphs.GraphInstantiate(g)
+	return in.inner.GraphInstantiate(g)
 }
 
-// GraphLaunch implements driver.Graphs.
+// GraphLaunch implements driver.Driver.
 func (in *Injector) GraphLaunch(g driver.GraphExec, s driver.Stream) driver.Result {
-	if r := in.beforeGraph(OpGraphLaunch); r != driver.Success {
+	if r := in.before(OpGraphLaunch); r != driver.Success {
 		return r
 	}
-	return in.graphs.GraphLaunch(g, s)
+	return in.inner.GraphLaunch(g, s)
 }
 
-// GraphExecDestroy implements driver.Graphs.
+// GraphExecDestroy implements driver.Driver.
 func (in *Injector) GraphExecDestroy(g driver.GraphExec) driver.Result {
-	if r := in.beforeGraph(OpGraphExecDestroy); r != driver.Success {
+	if r := in.before(OpGraphExecDestroy); r != driver.Success {
 		return r
 	}
-	return in.graphs.GraphExecDestroy(g)
+	return in.inner.GraphExecDestroy(g)
 }
 
-// GraphDestroy implements driver.Graphs.
+// GraphDestroy implements driver.Driver.
 func (in *Injector) GraphDestroy(g driver.Graph) driver.Result {
-	if r := in.beforeGraph(OpGraphDestroy); r != driver.Success {
+	if r := in.before(OpGraphDestroy); r != driver.Success {
 		return r
 	}
-	return in.graphs.GraphDestroy(g)
+	return in.inner.GraphDestroy(g)
 }

@@ -13,7 +13,6 @@ import (
 // absent is a driver that panics if a call reaches it.
 type absent struct {
 	driver.Driver
-	driver.Graphs
 }
 
 // quick answers the hot calls without allocating.
@@ -126,10 +125,6 @@ func TestObserverRunsFirstAndMayUseTheInjector(t *testing.T) {
 	in.Observe(nil)
 	in.StreamQuery(0)
 	assert.Equal(t, []testgpu.Op{testgpu.OpStreamQuery, testgpu.OpLaunchKernel}, seen)
-}
-
-func TestDriverWithoutGraphs(t *testing.T) {
-	assert.Equal(t, driver.NotSupported, testgpu.Inject(quick{}).GraphDestroy(1))
 }
 
 func TestPassingThroughAllocatesNothing(t *testing.T) {

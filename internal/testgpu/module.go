@@ -181,7 +181,8 @@ func (d *Driver) ModuleGetFunction(h driver.Module, name string) (driver.Functio
 	}
 	fn := d.functions[f]
 	if fn.unlinked {
-		return 0, driver.InvalidSource // callers must not count on which code it is
+		fn.unlinked = false // Hardware refuses it only once, though it can never run.
+		return 0, driver.InvalidImage
 	}
 	if !fn.loaded {
 		fn.loaded = true

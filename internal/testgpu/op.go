@@ -6,7 +6,7 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 )
 
-// Op names a method of driver.Driver or driver.Graphs.
+// Op names a method of driver.Driver.
 type Op string
 
 // The operations.

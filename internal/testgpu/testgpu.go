@@ -77,7 +77,6 @@ type Driver struct {
 
 var (
 	_ driver.Driver = (*Driver)(nil)
-	_ driver.Graphs = (*Driver)(nil)
 )
 
 // New makes a simulated driver. It has goroutines only while work runs.

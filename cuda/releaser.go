@@ -6,9 +6,9 @@ import (
 	"github.com/gpusink/gpusink/finalizer"
 )
 
-// lease is what the finalizer holds of a resource: all that its release needs, and
+// releaser is what the finalizer holds of a resource: all that its release needs, and
 // no path back to the user's handle.
-type lease struct {
+type releaser struct {
 	dev      *device
 	resource *finalizer.Resource
 	// release runs with the context bound.
@@ -16,12 +16,12 @@ type lease struct {
 	// hostOnly is true if release has work to do even on a dead device.
 	hostOnly bool
 	closed   atomic.Bool // by hand
-	users    int         // guarded by the lock of dev.core
+	users    int         // guarded by the lock of dev.inner
 }
 
 // Retain implements stream.Resource, for the streams of its own device only. They
 // share one hold, which spares a launch two atomic steps for each thing that it uses.
-func (l *lease) Retain() bool {
+func (l *releaser) Retain() bool {
 	if l.closed.Load() || l.users == 0 && !l.resource.Retain() {
 		return false
 	}
@@ -30,41 +30,41 @@ func (l *lease) Retain() bool {
 }
 
 // Release implements stream.Resource.
-func (l *lease) Release() {
+func (l *releaser) Release() {
 	if l.users--; l.users == 0 {
 		l.resource.Release()
 	}
 }
 
-// attach starts a lease that ends when owner is collected.
-func attach[T any](l *lease, d *device, q *finalizer.Queue, owner *T, o finalizer.Options) (err error) {
+// attach starts a releaser that ends when owner is collected.
+func attach[T any](l *releaser, d *device, q *finalizer.Queue, owner *T, o finalizer.Options) (err error) {
 	l.dev = d
 	o.Parent, o.NoSite = d.root, o.PC == 0
-	if l.resource, err = finalizer.Attach(q, owner, l, (*lease).end, o); err != nil {
-		return d.core.Usable() // only a device that has shut down refuses
+	if l.resource, err = finalizer.Attach(q, owner, l, (*releaser).end, o); err != nil {
+		return d.inner.Usable() // only a device that has shut down refuses
 	}
 	return nil
 }
 
-func (l *lease) end() error {
+func (l *releaser) end() error {
 	d := l.dev
-	if tell := d.config.Collected; tell != nil && !l.closed.Load() && d.core.Usable() == nil {
+	if tell := d.config.Collected; tell != nil && !l.closed.Load() && d.inner.Usable() == nil {
 		tell(l.resource.Info())
 	}
-	err := d.core.Err()
+	err := d.inner.Err()
 	if err == nil || l.hostOnly {
 		err = l.release()
 	}
 	if err != nil {
-		d.leaked.Add(1)
+		d.cu.Leaked.Add(1)
 	}
 	return err
 }
 
-func (l *lease) close() error {
+func (l *releaser) close() error {
 	l.closed.Store(true)
-	return l.dev.core.Check(l.resource.Close())
+	return l.dev.inner.Check(l.resource.Close())
 }
 
-// cancel ends a lease on something that was never made.
-func (l *lease) cancel() { l.resource.Disown() }
+// cancel ends a releaser on something that was never made.
+func (l *releaser) cancel() { l.resource.Disown() }

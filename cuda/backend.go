@@ -4,20 +4,21 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/stream"
 )
 
 // queue is a driver stream as a stream.Backend. It holds the device until it is
-// closed, and its work has ended.
+// closed and its work has ended.
 type queue struct {
 	dev    *device
 	handle driver.Stream
-	word   *block // the progress word; nil if there is none
-	frees  frees
+	word   *cumem.Block // This is the progress word, if there is one.
+	frees  cumem.Frees
 
-	launch driver.Launch // Each launch reuses it, while it holds the queue.
+	launch driver.Launch // Each launch reuses it, under the queue lock.
 }
 
 var (
@@ -29,7 +30,7 @@ var (
 )
 
 func (q *queue) submit(call string, fn func() driver.Result) error {
-	return q.dev.onStream(q.handle, call, fn)
+	return q.dev.cu.OnStream(q.handle, call, fn)
 }
 
 func (q *queue) memset(p driver.Ptr, value uint32, width int, count int64) error {
@@ -54,23 +55,53 @@ func (q *queue) record(e driver.Event) error {
 }
 
 func (q *queue) await(e driver.Event) error {
+	q.dev.peers.awaitFree() // The event may be another device's, and far off.
 	return q.submit("cuStreamWaitEvent", func() driver.Result { return q.dev.drv.StreamWaitEvent(q.handle, e) })
 }
 
+func (q *queue) capturing() (is bool, err error) {
+	err = q.submit("cuStreamIsCapturing", func() (r driver.Result) { is, r = q.dev.drv.StreamIsCapturing(q.handle); return r })
+	return is && err == nil, err
+}
+
+// marker is an event as a stream.Marker.
+type marker struct {
+	queue *queue
+	event driver.Event
+	frees uint64 // This many of the queue's frees are before it.
+}
+
 func (q *queue) NewMarker() (stream.Marker, error) {
-	e, err := q.dev.events.get(q.dev)
+	e, err := q.dev.caches.Events.Get()
 	if err != nil {
 		return nil, err
 	}
 	return &marker{queue: q, event: e}, nil
 }
 
+func (m *marker) Place() error {
+	m.frees = m.queue.frees.Queued()
+	return m.queue.record(m.event)
+}
+
+func (m *marker) Reached() (bool, error) {
+	d := m.queue.dev
+	var r driver.Result
+	err := d.cu.OnEvent("cuEventQuery", func() driver.Result { r = d.drv.EventQuery(m.event); return r })
+	if err != nil || r != driver.Success {
+		return false, err
+	}
+	return true, m.queue.frees.SyncEvent(m.frees, m.event)
+}
+
+func (m *marker) Close() error { return m.queue.dev.caches.Events.Put(m.event) }
+
 func (q *queue) After(m stream.Marker) error { return q.await(m.(*marker).event) }
 
 func (q *queue) Idle() (bool, error) {
-	idle, err := q.dev.idle(q.handle)
-	if idle && q.frees.surplus.Load() > q.frees.observed.Load() {
-		err = q.observeStream(q.frees.queued.Load())
+	idle, err := q.dev.cu.Idle(q.handle)
+	if idle {
+		err = q.frees.SyncSurplus()
 	}
 	return idle, err
 }
@@ -79,17 +110,17 @@ func (q *queue) Stamp(n uint32) error {
 	if q.word == nil {
 		return errors.ErrUnsupported
 	}
-	return q.submit("cuStreamWriteValue32", func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.ptr, n) })
+	return q.submit("cuStreamWriteValue32", func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.Ptr, n) })
 }
 
 func (q *queue) Stamped() uint32 {
 	if q.word == nil {
 		return 0
 	}
-	return atomic.LoadUint32(q.progress())
+	return atomic.LoadUint32(wordOf(q.word))
 }
 
-func (q *queue) progress() *uint32 { return &raw.Slice[uint32](q.word.bytes)[0] }
+func wordOf(b *cumem.Block) *uint32 { return &raw.Slice[uint32](b.Bytes)[0] }
 
 // Notify uses a stream callback because a host function never runs behind a fault.
 func (q *queue) Notify(signal func()) error {
@@ -102,16 +133,16 @@ func (q *queue) Notify(signal func()) error {
 func (q *queue) start() (err error) {
 	d := q.dev
 	if !d.root.Retain() {
-		return d.core.Usable()
+		return d.inner.Usable()
 	}
 	if !d.blame || !d.drv.Supports(driver.WriteValue) || d.limits.unified == 0 {
 		return nil
 	}
-	if q.word, err = d.host.get(d, int64(raw.Size[uint32]())); err != nil {
+	if q.word, err = d.pinned(int64(raw.Size[uint32]())); err != nil {
 		d.root.Release()
 		return err
 	}
-	atomic.StoreUint32(q.progress(), 0)
+	atomic.StoreUint32(wordOf(q.word), 0)
 	return nil
 }
 
@@ -125,30 +156,26 @@ func (q *queue) stop() {
 func (q *queue) Close() error {
 	defer q.stop()
 	d := q.dev
-	unobserved := q.endFrees()
-	err := d.core.Err()
+	err := d.inner.Err()
+	unsynced := q.frees.End(err != nil)
 	if err == nil {
 		err = q.submit("cuStreamDestroy", func() driver.Result { return d.drv.StreamDestroy(q.handle) })
 	}
 	if err != nil {
-		d.leaked.Add(1)
+		d.cu.Leaked.Add(1)
 	}
-	return errors.Join(unobserved, err)
+	return errors.Join(unsynced, err)
 }
 
 // borrowedQueue is a stream that another library owns, and may be capturing.
 type borrowedQueue struct {
 	*queue
-	loan lease // tells the owner
+	loan releaser // It tells the owner.
 }
 
 func (q *borrowedQueue) Admit() error {
-	var capturing bool
-	err := q.submit("cuStreamIsCapturing", func() (r driver.Result) {
-		capturing, r = q.dev.drv.StreamIsCapturing(q.handle)
-		return r
-	})
-	if err == nil && capturing {
+	capturing, err := q.capturing()
+	if capturing {
 		return misuse("its owner is capturing the stream into a graph, where work cannot be followed; " +
 			"queue the work before or after the capture, or replay the graph with Stream.Run")
 	}
@@ -156,6 +183,7 @@ func (q *borrowedQueue) Admit() error {
 }
 
 func (q *borrowedQueue) Close() error {
+	q.dev.borrowedStreams.Add(-1)
 	q.loan.resource.Release()
 	q.stop()
 	return nil

@@ -1,4 +1,4 @@
-package cuda
+package cucall
 
 import (
 	"regexp"
@@ -17,13 +17,13 @@ var (
 
 // loggedReason gives the driver's reason for an "invalid value", or "". It must run on
 // the goroutine that made the call, before another call fails there.
-func (d *device) loggedReason(call string, r driver.Result) string {
+func (c *Context) loggedReason(call string, r driver.Result) string {
 	if r != driver.InvalidValue {
 		return ""
 	}
 	var reason, symbol string
 	closed := false
-	for _, line := range d.drv.TakeLog() {
+	for _, line := range c.Driver.TakeLog() {
 		line = strings.TrimSpace(line)
 		if closing := closingLine.FindStringSubmatch(line); closing != nil {
 			if closed || closing[1] != "1" {
