@@ -43,6 +43,7 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
+	e = report.OrZero(e)
 	call := "cuda: " + e.Op
 	if e.Site != "" {
 		call += ", from " + e.Site
@@ -53,10 +54,11 @@ func (e *Error) Error() string {
 	return report.Fit(e, call+": "+report.Text(e.Err))
 }
 
-func (e *Error) Unwrap() error { return e.Err }
+func (e *Error) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
 func (e *Error) LogValue() slog.Value {
+	e = report.OrZero(e)
 	return report.Log(e, slog.String("op", e.Op), slog.String("site", e.Site), slog.Any("cause", e.Err))
 }
 

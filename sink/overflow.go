@@ -13,7 +13,7 @@ type OverflowError struct {
 }
 
 func (e *OverflowError) Error() string {
-	if e.Dropped == 1 {
+	if e = report.OrZero(e); e.Dropped == 1 {
 		return "1 more error was dropped because the sink was full"
 	}
 	return fmt.Sprintf("%d more errors were dropped because the sink was full", e.Dropped)
@@ -21,5 +21,5 @@ func (e *OverflowError) Error() string {
 
 // LogValue implements [slog.LogValuer].
 func (e *OverflowError) LogValue() slog.Value {
-	return report.Log(e, slog.Uint64("dropped", e.Dropped))
+	return report.Log(e, slog.Uint64("dropped", report.OrZero(e).Dropped))
 }

@@ -36,7 +36,7 @@ var withMethods = []reflect.Type{
 	reflect.TypeFor[group.Error](), reflect.TypeFor[group.Group[*stream.Stream]](),
 	reflect.TypeFor[group.PlacementError](), reflect.TypeFor[group.TimeoutError](),
 
-	reflect.TypeFor[cuda.Buffer[int32]](), reflect.TypeFor[cuda.Device](), reflect.TypeFor[cuda.DriverError](),
+	reflect.TypeFor[cuda.Buffer[int32]](), reflect.TypeFor[cuda.Device](), reflect.TypeFor[cuda.Dim](), reflect.TypeFor[cuda.DriverError](),
 	reflect.TypeFor[cuda.Error](), reflect.TypeFor[cuda.Event](), reflect.TypeFor[cuda.Handle](), reflect.TypeFor[cuda.Kernel](),
 	reflect.TypeFor[cuda.LibraryNotFoundError](), reflect.TypeFor[cuda.MismatchError](), reflect.TypeFor[cuda.Module](),
 	reflect.TypeFor[cuda.ModuleError](), reflect.TypeFor[cuda.NoDeviceError](), reflect.TypeFor[cuda.NotLibraryError](),
@@ -75,10 +75,10 @@ func TestNoNilOrZeroValuePanics(t *testing.T) {
 			"nil":  func() reflect.Value { return reflect.Zero(reflect.PointerTo(typ)) },
 			"zero": func() reflect.Value { return reflect.New(typ) },
 		} {
-			_, isError := reflect.TypeAssert[error](receiver())
+			_, valueHasIs := typ.MethodByName("Is")
 			for i := range receiver().NumMethod() {
 				name := receiver().Type().Method(i).Name
-				if _, onValue := typ.MethodByName(name); onValue && kind == "nil" && !isError {
+				if _, onValue := typ.MethodByName(name); onValue && kind == "nil" {
 					continue // Go itself refuses to copy the value that a nil pointer points to.
 				}
 				method := receiver().Method(i)
@@ -94,7 +94,7 @@ func TestNoNilOrZeroValuePanics(t *testing.T) {
 			}
 			if err, ok := reflect.TypeAssert[error](receiver()); ok {
 				assert.NotPanics(t, func() {
-					assert.False(t, errors.Is(err, io.EOF))
+					assert.False(t, (kind == "zero" || !valueHasIs) && errors.Is(err, io.EOF))
 					assert.NotContains(t, err.Error(), "PANIC")
 					logger.Error("failed", "error", err)
 				}, "%s %s", kind, apiName(typ))
