@@ -118,7 +118,7 @@ func TestDrainFoldsRepeatsOnlyInItsText(t *testing.T) {
 
 func TestNilPointersInsideErrorsDoNotPanic(t *testing.T) {
 	err := holding(4, (*sink.OverflowError)(nil), (*fs.PathError)(nil)).Drain()
-	assert.EqualError(t, err, "<nil> (2 times)")
+	assert.EqualError(t, err, "0 more errors were dropped because the sink was full\n<nil>")
 }
 
 func TestAnOverflowMovesBetweenSinksAsACount(t *testing.T) {

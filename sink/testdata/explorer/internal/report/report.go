@@ -14,3 +14,5 @@ func Join(errs []error) error {
 }
 
 func Log(error, ...slog.Attr) slog.Value { return slog.Value{} }
+
+func OrZero[T any](e *T) *T { return e }
