@@ -88,11 +88,11 @@ func TestLargeParameters(t *testing.T) {
 	// What ptxas 13.0 writes for a byte, 20,000 bytes aligned to 8, and a byte.
 	info, err := hex.DecodeString("04450c00000000000200284e01000000" + "04450c000000000001000800204e0000" + "04450c00000000000000000001000000")
 	require.NoError(t, err)
-	params, ok := readParams(info)
+	params, ok := ReadParams(info)
 	assert.True(t, ok)
 	assert.Equal(t, []Param{{0, 1, 0}, {8, 20000, 0}, {20008, 1, 0}}, params)
 
-	_, ok = readParams(info[:32])
+	_, ok = ReadParams(info[:32])
 	assert.False(t, ok, "the first parameter is missing")
 }
 

@@ -125,14 +125,14 @@ func (c *cubin) addKernel(name string) *Error {
 	if refusal := c.spend(len(info)); refusal != nil {
 		return refusal
 	}
-	params, ok := readParams(info)
+	params, ok := ReadParams(info)
 	c.img.Listed = c.img.Listed && found && ok
 	c.img.Kernels = append(c.img.Kernels, Kernel{Name: name, Params: params})
 	return nil
 }
 
-// readParams returns a kernel's parameters in order, if info makes sense.
-func readParams(info []byte) (params []Param, ok bool) {
+// ReadParams returns a kernel's parameters in order, if its .nv.info section makes sense.
+func ReadParams(info []byte) (params []Param, ok bool) {
 	byOrdinal := make(map[int]Param)
 	whole := eachAttribute(info, func(id byte, value []byte) {
 		if id != attributeParam && id != attributeLargeParam || len(value) < 12 {

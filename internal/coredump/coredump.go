@@ -1,0 +1,142 @@
+// Package coredump reads what faulted from a GPU core dump of the CUDA driver.
+//
+// It trusts nothing in the file, and reads only the tables and symbols that it needs:
+// never a device's memory, and nothing that is compressed. The limits on its time and
+// memory are constants in this file.
+package coredump
+
+import (
+	"io"
+	"slices"
+
+	"github.com/gpusink/gpusink/internal/modimage"
+)
+
+const (
+	// maxSections allows for a dozen full GPUs: each live thread has up to four sections.
+	// Their table passes through a small buffer.
+	maxSections = 16 << 20
+	// maxTables is how many of those sections may be of a kind that is read.
+	maxTables = 256 << 10
+	// maxRead is all that is read apart from the section table.
+	maxRead = 512 << 20
+	// maxPiece is the largest section of a module that is read. Two are held at a time.
+	maxPiece = 64 << 20
+	// maxTable is the largest table of devices, grids, blocks, warps or threads.
+	maxTable = 4 << 20
+	// maxText is the longest name, and the most bytes of parameters.
+	maxText = 64 << 10
+	// maxRows is how many rows of one function's line table inlined code can refer to.
+	maxRows = 1 << 20
+	// maxListed is the most faults, and the most running launches, in a Dump.
+	maxListed = 32
+)
+
+// A Dump is what a core dump establishes.
+type Dump struct {
+	// Faults has one entry for each launch, exception and instruction. Those that a live
+	// warp answers for come first. A dump that was taken on request has none.
+	Faults []Fault
+	// Unlisted counts the faulting warps that Faults had no room for. They may be of any launch.
+	Unlisted int
+	// Running has the first few launches that were on the devices, guilty or not.
+	Running []*Launch
+}
+
+// Guilty gives each launch that is known to have faulted, once.
+func (d *Dump) Guilty() (launches []*Launch) {
+	for _, f := range d.Faults {
+		if f.Launch != nil && !slices.Contains(launches, f.Launch) {
+			launches = append(launches, f.Launch)
+		}
+	}
+	return launches
+}
+
+// A Fault is an exception at one instruction. What the dump does not establish is nil or zero.
+type Fault struct {
+	Exception Exception
+	Device    Device
+	// Kernel is the symbol of the kernel that was launched.
+	Kernel string
+	// Function is the symbol of the device function that has the instruction, if that
+	// is not the kernel itself.
+	Function string
+	// Offset is the instruction's place in Function, or else in Kernel, in bytes.
+	Offset *uint64
+
+	// Source is the instruction's line: for inlined code, the innermost.
+	Source Source
+	// InlinedAt is, for inlined code, the outermost line that led to it.
+	InlinedAt Source
+	// NoLineInfo says that Source is missing because the code was compiled without it.
+	NoLineInfo bool
+
+	// Launch is nil if the warp had ended, as after a store that is its last act.
+	// A running launch of the same kernel need not be the guilty one then.
+	Launch *Launch
+	// Block, Warp and Thread are those of the first warp that faulted. Warp counts
+	// within the block. Most exceptions are known only by their warp.
+	Block  *Dim
+	Warp   *int
+	Thread *Dim
+	// Warps counts the live warps that faulted so.
+	Warps int
+}
+
+// A Launch is a grid that was on a device.
+type Launch struct {
+	Device Device
+	// ID counts the context's launches, along with the nodes of its graphs.
+	ID uint64
+	// HostThread is the system's id of the thread that launched it.
+	HostThread uint32
+	// Kernel is the kernel's symbol, or empty if no module has it.
+	Kernel      string
+	Grid, Block Dim
+	// Params has the parameters as they were passed, with any padding between them.
+	// It is nil if the dump lacks them, and empty if the kernel takes none.
+	Params []byte
+	// Layout places each parameter within Params. It is nil if the module does not say.
+	Layout []Param
+}
+
+// A Param is a parameter's offset and size.
+type Param = modimage.Param
+
+// A Device is a GPU, as the process that faulted knew it.
+type Device struct {
+	Ordinal           int
+	Name              string
+	PCIBus, PCIDevice uint32
+}
+
+// A Dim is a size or an index in three dimensions.
+type Dim struct{ X, Y, Z uint32 }
+
+// A Source is a line of a source file, whose path is as the compiler saw it.
+type Source struct {
+	File string
+	Line int
+}
+
+// Read reads a dump of size bytes. Its error says why the file is no whole dump.
+// A module that is damaged or past the limits only leaves names or lines unknown.
+func Read(r io.ReaderAt, size int64) (*Dump, error) {
+	size = max(size, 0)
+	// Sections can overlap, so a small file must not get the whole budget.
+	in := &input{r: r, budget: uint64(min(size, maxRead/64) * 64)}
+	t, err := openTree(in, uint64(size))
+	if err != nil {
+		return nil, err
+	}
+	found, err := findFaults(t)
+	if err != nil {
+		return nil, err
+	}
+	dump := found.name(t)
+	if in.err != nil {
+		return nil, in.err
+	}
+	return dump, nil
+}
