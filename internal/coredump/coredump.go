@@ -28,7 +28,8 @@ const (
 	maxText = 64 << 10
 	// maxRows is how many rows of one function's line table inlined code can refer to.
 	maxRows = 1 << 20
-	// maxListed is the most faults, and the most running launches, in a Dump.
+	// maxListed is the most running launches in a Dump, and the most faults: half of
+	// them for live warps, and half for warps that had ended.
 	maxListed = 32
 )
 
@@ -74,6 +75,7 @@ type Fault struct {
 
 	// Launch is nil if the warp had ended, as after a store that is its last act.
 	// A running launch of the same kernel need not be the guilty one then.
+	// It is also nil if the hardware tied the exception to no warp.
 	Launch *Launch
 	// Block, Warp and Thread are those of the first warp that faulted. Warp counts
 	// within the block. Most exceptions are known only by their warp.

@@ -131,20 +131,15 @@ func (m *module) layout(kernel symbol) ([]Param, bool) {
 }
 
 func (m *module) findLine(at *spot) {
-	s, found, err := m.lineSection()
-	var table []byte
-	if found {
-		table, err = m.contents(s, maxPiece)
-	}
-	if err == nil {
-		at.source, at.inlinedAt, at.noLineInfo = lookUpLine(table, at.address)
-	}
-}
-
-func (m *module) lineSection() (s section, found bool, err error) {
 	names, err := m.contents(m.section(m.names), maxPiece)
-	s, found = m.find(func(s section) bool {
+	if err != nil || len(names) == 0 {
+		return
+	}
+	// With no such section the table is empty.
+	s, _ := m.find(func(s section) bool {
 		return uint64(s.name) < uint64(len(names)) && bytes.HasPrefix(names[s.name:], []byte(".debug_line\x00"))
 	})
-	return s, found, err
+	if table, err := m.contents(s, maxPiece); err == nil {
+		at.source, at.inlinedAt, at.noLineInfo = lookUpLine(table, at.address)
+	}
 }

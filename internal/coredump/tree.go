@@ -1,9 +1,6 @@
 package coredump
 
-import (
-	"debug/elf"
-	"errors"
-)
+import "debug/elf"
 
 // The kinds of section that are read, from the toolkit's cudacoredump.h.
 const (
@@ -62,7 +59,7 @@ func openTree(in *input, size uint64) (*tree, error) {
 		return nil, err
 	}
 	if t.devices.size == 0 {
-		return nil, errors.New("the dump is damaged: it lists no device")
+		return nil, damaged("it lists no device")
 	}
 	return t, nil
 }
