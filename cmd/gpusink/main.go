@@ -1,7 +1,8 @@
 // Command gpusink shows what the library does, and checks a machine for it.
 //
-//	gpusink demo                      provoke each kind of failure and print its error
-//	gpusink doctor [--json] [FILE...] check the driver, the devices and module files
+//	gpusink demo                       provoke each kind of failure and print its error
+//	gpusink doctor [--json] [FILE...]  check the driver, the devices and module files
+//	gpusink explain [--no-values] FILE say what faulted, from a GPU core dump
 //
 // It exits 0 if all is as it should be, 1 if not, and 2 for bad usage.
 package main
@@ -32,6 +33,9 @@ const usage = `Usage:
   gpusink doctor [--json] [FILE...]
         Check the driver and each device, and load each PTX, cubin or fatbin FILE.
         --json prints the same report as one JSON object.
+  gpusink explain [--no-values] FILE
+        Say what faulted, from the GPU core dump of any program. It needs no GPU.
+        --no-values gives the sizes of the kernel's arguments, and not their values.
 
 Exit status: 0 if all is as it should be, 1 if not, 2 for bad usage.
 `
@@ -70,6 +74,13 @@ func parse(args []string) (command func() (ok bool), err error) {
 		asJSON := flags.Bool("json", false, "")
 		files, err := operands(flags, args[1:])
 		return func() bool { return runDoctor(files, *asJSON) }, err
+	case "explain":
+		noValues := flags.Bool("no-values", false, "")
+		files, err := operands(flags, args[1:])
+		if err == nil && len(files) != 1 {
+			err = fmt.Errorf("explain takes one file, but got %d", len(files))
+		}
+		return func() bool { return runExplain(files[0], !*noValues) }, err
 	case "help", "-h", "-help", "--help":
 		return nil, flag.ErrHelp
 	}
