@@ -108,18 +108,23 @@ const (
 )
 
 // use gives the zero Use for a region that fails check for lack of data.
-func (r *region) use(a access) stream.Use {
+func (r *region) use(a access) (u stream.Use) {
 	if !r.valid() || r.memory.data == nil {
-		return stream.Use{}
+		return u
 	}
 	data := r.memory.data
 	switch a {
 	case reads:
-		return data.In().Range(r.offset, r.bytes)
+		u = data.In()
 	case overwrites:
-		return data.Out().Range(r.offset, r.bytes)
+		u = data.Out()
+	default:
+		u = data.InOut()
 	}
-	return data.InOut().Range(r.offset, r.bytes)
+	if r.owns { // It stands for the whole allocation.
+		return u
+	}
+	return u.Range(r.offset, r.bytes)
 }
 
 func (r *region) device() *Device {

@@ -55,10 +55,18 @@ func (f *Frame) CallWord(fn uintptr, args ...uintptr) uintptr {
 
 // Call is Frame.Call for a function that is given no Go memory.
 func Call(fn uintptr, args ...uintptr) int32 {
-	f := NewFrame()
-	r := f.Call(fn, args...)
-	frames.Put(f)
-	return r
+	return int32(CallWith(fn, unsafe.Slice(unescaped(unsafe.SliceData(args)), len(args))))
+}
+
+// unescaped lets a caller's arguments stay on its stack. The callee copies them and keeps no
+// pointer, which the compiler cannot see. The stack must not move while p is only a number.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func unescaped(p *uintptr) *uintptr {
+	hidden := uintptr(unsafe.Pointer(p))
+	return *(**uintptr)(unsafe.Pointer(&hidden))
 }
 
 // Address is Ref for memory that the caller knows to be on the heap, and keeps alive.
