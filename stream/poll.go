@@ -150,10 +150,12 @@ func (s *streamState) askInOrderUnlocks() {
 		m := s.markers.at(0)
 		seq := m.seq
 		a := s.askUnlocks(m)
-		if a.err != nil && s.dev.dead == nil {
+		if a.err != nil && s.dev.dead == nil && seq > s.ended {
 			a = s.askAgainUnlocks(seq, a.err)
 		}
 		switch {
+		case seq <= s.ended: // Another poll has found out meanwhile, and has dealt with any failure.
+			continue
 		case a.err != nil:
 			s.pollFailedLocked(a.err)
 			return
@@ -183,15 +185,12 @@ func (s *streamState) askAgainUnlocks(seq uint64, err error) answer {
 		if later := s.askLaterUnlocks(answer{err: err}); !later.reached && later.cause == nil {
 			return later
 		}
-		if seq <= s.ended { // Another poll has found out meanwhile.
-			return answer{reached: true}
-		}
 		m := s.markers.first(seq)
-		if m == nil {
+		if m == nil || seq <= s.ended {
 			return answer{err: err}
 		}
 		a := s.askUnlocks(m)
-		if err = a.err; err == nil || s.dev.dead != nil {
+		if err = a.err; err == nil || s.dev.dead != nil || seq <= s.ended {
 			return a
 		}
 	}

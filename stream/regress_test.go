@@ -1,0 +1,56 @@
+package stream_test
+
+import (
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/stream"
+)
+
+// numberedMarkers is a backend whose markers answer by the order in which they were placed, from 1.
+type numberedMarkers struct {
+	placed  atomic.Int64
+	reached func(number int64) (bool, error)
+}
+
+type numberedMarker struct {
+	of     *numberedMarkers
+	number int64
+}
+
+func (b *numberedMarkers) NewMarker() (stream.Marker, error) { return &numberedMarker{of: b}, nil }
+func (m *numberedMarker) Place() error                       { m.number = m.of.placed.Add(1); return nil }
+func (m *numberedMarker) Reached() (bool, error)             { return m.of.reached(m.number) }
+func (m *numberedMarker) Close() error                       { return nil }
+
+func (r *rig) numberedStream(reached func(number int64) (bool, error)) *stream.Stream {
+	s, err := r.NewStream(&numberedMarkers{reached: reached}, stream.Options{Exclusive: true})
+	require.NoError(r.t, err)
+	return s
+}
+
+func TestTwoPollsOfAFailedMarkerReportItOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, basic, stream.Config{})
+		pass, open := r.gate()
+		delay := once(func() error { pass(); return nil })
+		s := r.numberedStream(func(number int64) (bool, error) {
+			if number == 1 {
+				_ = delay()
+				return false, errBoom
+			}
+			return true, nil
+		})
+		s.Submit(nil, succeeds)
+		s.Submit(nil, succeeds)
+		overtaken := background(func() error { _, err := s.Poll(); return err })
+		synctest.Wait()
+		require.ErrorIs(t, s.Sync(r.ctx), errBoom)
+		open()
+		require.NoError(t, receive(r, overtaken))
+		require.NoError(t, s.Sync(r.ctx))
+	})
+}
