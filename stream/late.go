@@ -115,7 +115,7 @@ func (f *lateFailure) replayWorkLocked(at position) {
 
 func (f *lateFailure) tellPointLocked(at position, e *entry, input *MarkedError, own bool) {
 	e.point.tellLocked(input)
-	if own || e.work.Kind != Copy { // A read answers only for its data.
+	if own || e.point.observes { // A read answers only for its data.
 		f.tellOfEarlierWorkLocked(e.point)
 	}
 	if input != nil && f.streams[at.stream] == nil { // Its waiter has not been woken yet.

@@ -7,6 +7,8 @@ type Point struct {
 	stream *streamState
 	seq    uint64 // It is 0 if the point never got into the queue.
 	status error  // The first reason stays.
+
+	observes bool // It is told of earlier work too, which a read is not.
 }
 
 // Point marks the end of the work queued so far, and of the writers of the data
@@ -50,7 +52,7 @@ func (p *Point) skipUnallocatedLocked(d *Device, uses []Use) {
 
 // placeLocked fixes the point's place, and what it is told of the past.
 func (p *Point) placeLocked(at position, j *job, uses []Use) {
-	p.stream, p.seq = at.stream, at.seq
+	p.stream, p.seq, p.observes = at.stream, at.seq, j.observes
 	if !j.observes { // A read answers only for its data.
 		return
 	}

@@ -54,3 +54,20 @@ func TestTwoPollsOfAFailedMarkerReportItOnce(t *testing.T) {
 		require.NoError(t, s.Sync(r.ctx))
 	})
 }
+
+func TestAPointOfAnyKindIsToldOfEarlierWorkThatFailsLate(t *testing.T) {
+	for _, kind := range []stream.Kind{stream.Call, stream.Kernel, stream.Copy, stream.Bookkeeping} {
+		r := newRig(t, basic, stream.Config{})
+		var ended atomic.Bool
+		s := r.numberedStream(func(number int64) (bool, error) {
+			if number == 1 && ended.Load() {
+				return false, stream.Failed(errBoom)
+			}
+			return number > 1, nil
+		})
+		s.Submit(nil, succeeds)
+		p := s.Point(&stream.Work{Kind: kind}, succeeds)
+		ended.Store(true)
+		require.ErrorIs(t, p.Wait(r.ctx), errBoom, "kind %d", kind)
+	}
+}
