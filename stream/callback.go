@@ -21,8 +21,6 @@ type callback struct {
 	uses    []Use      // Each is retained.
 	others  []position // It also follows this work, which is on other streams or was being issued.
 	started time.Time
-	// unsure is true if a writer was being issued. That had cleared the mark, and may have failed since.
-	unsure bool
 }
 
 // callbacks is a stream's queue of them, and the goroutine that runs it.
@@ -137,7 +135,9 @@ func (cb *callback) followWritersLocked() {
 			if at.stream == cb.stream && !at.beingIssuedLocked() {
 				continue
 			}
-			cb.others, cb.unsure = append(cb.others, at), cb.unsure || at.beingIssuedLocked()
+			if cb.others = append(cb.others, at); at.beingIssuedLocked() {
+				at.stream.queue.followers = append(at.stream.queue.followers, cb)
+			}
 			if at.stream.markers.want(at.seq); at.seq > at.stream.done {
 				at.addFollowerLocked(cb.stream)
 			}
@@ -207,9 +207,6 @@ func (s *streamState) runCallbacks() {
 }
 
 func (cb *callback) statusLocked() error {
-	for i := 0; cb.unsure && cb.status == nil && i < len(cb.uses); i++ {
-		cb.status = cb.uses[i].markedLocked()
-	}
 	status, cs := cb.verdictLocked(), &cb.stream.callbacks
 	if status == nil && cb.number <= cs.failedUpTo {
 		return cs.failure

@@ -38,6 +38,7 @@ func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err 
 	defer func() {
 		d.mu.Lock()
 		if err = s.commitLocked(j, &c); err != nil && exiting { // The caller will not get to do it.
+			s.leaveQueueLocked(j)
 			_ = s.failUnlocks(j, uses, err)
 		}
 	}()

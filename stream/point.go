@@ -56,11 +56,14 @@ func (p *Point) placeLocked(at position, j *job, uses []Use) {
 	if !j.observes { // A read answers only for its data.
 		return
 	}
+	if p.tellMarksLocked(uses); p.status == nil {
+		p.status = at.stream.failures.undelivered
+	}
+}
+
+func (p *Point) tellMarksLocked(uses []Use) {
 	for i := 0; i < len(uses) && p.status == nil; i++ {
 		p.status = uses[i].markedLocked()
-	}
-	if p.status == nil {
-		p.status = at.stream.failures.undelivered
 	}
 }
 

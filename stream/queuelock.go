@@ -20,6 +20,8 @@ type queueLock struct {
 	unbound   bool   // The holder is on the fast path, and skips Config.Bind.
 	published bool   // The holder is in jobs, which is filled only once somebody waits for it.
 
+	followers []*callback // These name data that the holder's submission writes, and it may yet fail.
+
 	changed wait.Cond // It is broadcast when the lock is given up, and when a marker is placed.
 	waiters list.List // It holds a *queueWaiter for each, first come first served.
 	jobs    wait.Jobs

@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -69,5 +70,23 @@ func TestAPointOfAnyKindIsToldOfEarlierWorkThatFailsLate(t *testing.T) {
 		p := s.Point(&stream.Work{Kind: kind}, succeeds)
 		ended.Store(true)
 		require.ErrorIs(t, p.Wait(r.ctx), errBoom, "kind %d", kind)
+	}
+}
+
+func TestAnOverwriteDoesNotHideAFailedIssueFromACallback(t *testing.T) {
+	for _, fail := range []func() error{fails, func() error { runtime.Goexit(); return nil }} {
+		everyModeInABubble(t, func(t *testing.T, r *rig) {
+			writer, watcher, x := r.lane("writer"), r.lane("watcher"), r.cell("x")
+			issuing, failNow := r.gate()
+			go writer.Submit(nil, func() error { issuing(); return fail() }, x.Out())
+			synctest.Wait()
+			open := watcher.block()
+			told := watcher.status(x.In())
+			failNow()
+			synctest.Wait()
+			writer.launch("overwrite", nothing, x.Out())
+			open()
+			as[*stream.MarkedError](t, told())
+		})
 	}
 }

@@ -43,6 +43,8 @@ type job struct {
 	point  *Point
 	long   *longRead // It is set for a read that lets go of the queue lock between pieces.
 
+	followers []*callback // These were queued while it was being issued, and are told if it fails.
+
 	hasQueue bool // It holds the stream's queue lock.
 	observes bool // It is told of marks instead of being skipped.
 	// A fence is a wait's own entry. Neither the end of the stream's context nor the start
@@ -94,7 +96,9 @@ func (s *streamState) enterQueueUnlocks(ctx context.Context, j *job) error {
 
 func (s *streamState) leaveQueueLocked(j *job) {
 	if j.hasQueue {
-		j.hasQueue = false
+		if j.hasQueue = false; s.queue.followers != nil {
+			j.followers, s.queue.followers = s.queue.followers, nil
+		}
 		s.unlockQueueLocked()
 	}
 }
@@ -159,6 +163,9 @@ func (s *streamState) failUnlocks(j *job, uses []Use, reason error) error {
 	}
 	err := s.workErrorLocked(j, uses, reason)
 	elsewhere := d.markOutputsLocked(uses, err)
+	for _, cb := range j.followers { // By the time that it runs, later work may have cleared the marks.
+		cb.tellMarksLocked(cb.uses)
+	}
 	s.workFailedLocked(err, s.issued+1)
 	if elsewhere {
 		d.runUnlocks(func() { markOutputsElsewhere(d, uses, err) })
