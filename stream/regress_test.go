@@ -1,6 +1,8 @@
 package stream_test
 
 import (
+	"context"
+	"errors"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -89,4 +91,21 @@ func TestAnOverwriteDoesNotHideAFailedIssueFromACallback(t *testing.T) {
 			as[*stream.MarkedError](t, told())
 		})
 	}
+}
+
+func TestAReadsOwnFailureIsNotReplacedByAnother(t *testing.T) {
+	failingRead := func(ctx context.Context, l lane, cause error) error {
+		return l.Read(ctx, nil, 8, func(int64, int64) (stream.Piece, error) { return nil, cause }, func(int64, int64, stream.Piece) {})
+	}
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		l := r.lane("reader")
+		open := l.block()
+		as[*stream.TimeoutError](t, failingRead(brief(t), l, errBoom))
+		open()
+		require.ErrorIs(t, l.sync(), errBoom, "giving up loses no error")
+
+		err := failingRead(r.ctx, l, errors.Join(errFault, errOther))
+		require.Same(t, r.Err(), as[*stream.SyncError](t, err).Result)
+		require.ErrorIs(t, err, errOther)
+	})
 }

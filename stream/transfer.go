@@ -147,9 +147,7 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 		b.seq = c.issued
 	}
 	b.hasFailed = result != nil
-	if err := b.awaitUnlocks(ctx); err != nil {
-		return err
-	}
+	gaveUp := b.awaitUnlocks(ctx)
 	switch reason := result.(type) { //nolint:errorlint // These are our own.
 	case nil:
 		result = j.point.status
@@ -158,6 +156,12 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 	case *WorkError, *MarkedError, *PoisonedError:
 	default:
 		result = c.workErrorLocked(&j, uses, reason)
+		if j.point.seq != 0 && (gaveUp != nil || c.dev.dead != nil) { // Another error takes its place as the result.
+			c.recordLocked(result)
+		}
+	}
+	if gaveUp != nil {
+		return gaveUp
 	}
 	return c.concludeLocked(SyncError{Result: result, read: true}, nil)
 }
