@@ -109,3 +109,22 @@ func TestAReadsOwnFailureIsNotReplacedByAnother(t *testing.T) {
 		require.ErrorIs(t, err, errOther)
 	})
 }
+
+func TestSyncAsksANewSourceAfterOneEndedItsGoroutine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, basic, stream.Config{})
+		l := r.lane("watched")
+		pass, open := r.gate()
+		l.then(func(context.Context, error) error { pass(); return nil })
+		synced := background(l.sync)
+		synctest.Wait()
+		_, err := l.Watch(stream.Source{Poll: func() error { runtime.Goexit(); return nil }})
+		require.NoError(t, err)
+		require.Error(t, l.Point(nil, nil).Wait(r.ctx))
+		synctest.Wait()
+		_, err = l.Watch(stream.Source{Poll: fails})
+		require.NoError(t, err)
+		open()
+		require.ErrorIs(t, receive(r, synced), errBoom)
+	})
+}

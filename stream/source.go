@@ -174,10 +174,10 @@ func (s *streamState) abortLocked(cause error, o outcome, sources []*source) {
 // awaitRoundUnlocks waits until a round after the one with this number has asked every source.
 func (s *streamState) awaitRoundUnlocks(ctx context.Context, begun uint64) error {
 	ss := &s.sources
-	if ss.begun == begun {
-		s.askSourcesLocked()
-	}
 	for ss.finished <= begun && ss.live > 0 && s.dev.dead == nil {
+		if ss.begun == begun || !ss.running { // A round whose Poll ended its goroutine never finishes.
+			s.askSourcesLocked()
+		}
 		if err := s.progress.Wait(ctx, &s.dev.mu, s.dev.asking.All()); err != nil {
 			return s.gaveUpLocked(err)
 		}
