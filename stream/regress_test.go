@@ -128,3 +128,13 @@ func TestSyncAsksANewSourceAfterOneEndedItsGoroutine(t *testing.T) {
 		require.ErrorIs(t, receive(r, synced), errBoom)
 	})
 }
+
+type incomparableError []string
+
+func (e incomparableError) Error() string { return e[0] }
+
+func TestARecordedSkipMayHaveAnIncomparableCause(t *testing.T) {
+	l := newRig(t, basic, stream.Config{}).lane("own")
+	l.Record(&stream.WorkError{Skipped: true, Err: incomparableError{"no input"}})
+	as[incomparableError](t, l.sync())
+}

@@ -167,11 +167,15 @@ func (s *streamState) concludeLocked(e SyncError, heard *WorkError) error {
 // rootsOf gives the causes of the failures of work among these lists.
 func rootsOf(lists ...[]error) (roots map[error]bool) {
 	for _, err := range slices.Concat(lists...) {
-		if work, ok := err.(*WorkError); ok { //nolint:errorlint // It is as it was recorded.
+		work, ok := err.(*WorkError) //nolint:errorlint // It is as it was recorded.
+		if !ok {
+			continue
+		}
+		if root, ok := work.root().(*WorkError); ok { //nolint:errorlint // A user's own cause may not be fit for a key.
 			if roots == nil {
 				roots = map[error]bool{}
 			}
-			roots[work.root()] = true
+			roots[root] = true
 		}
 	}
 	return roots
