@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/stream"
+	"github.com/gpusink/gpusink/stream/group"
 )
 
 // numberedMarkers is a backend whose markers answer by the order in which they were placed, from 1.
@@ -137,4 +138,15 @@ func TestARecordedSkipMayHaveAnIncomparableCause(t *testing.T) {
 	l := newRig(t, basic, stream.Config{}).lane("own")
 	l.Record(&stream.WorkError{Skipped: true, Err: incomparableError{"no input"}})
 	as[incomparableError](t, l.sync())
+}
+
+func TestAClosedGroupLeavesNoGoroutineInABubble(t *testing.T) {
+	require.NotPanics(t, func() {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, basic, stream.Config{})
+			g, err := group.New(r.lane("rank").Stream)
+			require.NoError(t, err)
+			require.NoError(t, errors.Join(g.Sync(r.ctx), g.Close()))
+		})
+	})
 }

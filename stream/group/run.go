@@ -24,6 +24,8 @@ type run struct {
 	cancel  context.CancelCauseFunc
 	faulted atomic.Bool // A rank's device is poisoned, and the rank to blame is still to be chosen.
 
+	ended chan struct{} // It is closed when the run is stopped.
+
 	mu       sync.Mutex
 	ranks    []steps.Steps // This is fixed once start returns.
 	failure  *Error        // It is set once every rank is halted.
@@ -33,7 +35,7 @@ type run struct {
 }
 
 func start[S Member](members []S) (*run, error) {
-	r := new(run)
+	r := &run{ended: make(chan struct{})}
 	r.failed, r.cancel = context.WithCancelCause(context.Background())
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -63,7 +65,11 @@ func (r *run) stop() {
 }
 
 func (r *run) stopLocked() {
+	if r.stopped {
+		return
+	}
 	r.stopped = true
+	close(r.ended)
 	for _, steps := range r.ranks {
 		steps.Stop()
 	}
@@ -164,7 +170,10 @@ func (r *run) watch(stepping bool) {
 
 func (r *run) monitor() {
 	for again := true; again; {
-		time.Sleep(tick)
+		select {
+		case <-time.After(tick):
+		case <-r.ended: // A bubble of testing/synctest cannot end while this goroutine sleeps.
+		}
 		for _, steps := range r.ranks {
 			steps.AskSources()
 		}
