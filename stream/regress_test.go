@@ -150,3 +150,17 @@ func TestAClosedGroupLeavesNoGoroutineInABubble(t *testing.T) {
 		})
 	})
 }
+
+func TestAGroupClosedDuringSyncStillReturnsAFault(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		l := r.lane("rank")
+		g, err := group.New(l.Stream)
+		require.NoError(t, err)
+		l.block()
+		synced := background(func() error { return g.Sync(r.ctx) })
+		synctest.Wait()
+		require.NoError(t, g.Close())
+		r.fault()
+		require.ErrorIs(t, receive(r, synced), errFault)
+	})
+}

@@ -33,18 +33,19 @@ func (g *Group[S]) Sync(ctx context.Context) error {
 	defer context.AfterFunc(r.failed, cancel)()
 
 	var found drained
-	var timeout error
+	var result error // The group's failure takes its place, but a group that is closed meanwhile has none.
 	for rank, member := range g.members {
 		err := syncRank(waiting, member)
 		if gaveUp(err) {
 			if errors.Is(w.Err(), context.DeadlineExceeded) {
 				r.expire(w, func(int) bool { return false })
 			}
-			timeout = w.timeout(r.busy())
+			result = w.timeout(r.busy())
 			break
 		}
 		if cause := found.add(err); cause != nil {
 			r.fail(rank, r.ranks[rank].State().Step, cause)
+			result = resultOf(err)
 			break
 		}
 	}
@@ -52,7 +53,7 @@ func (g *Group[S]) Sync(ctx context.Context) error {
 		found.dropEchoes(failure)
 		return found.besides(failure)
 	}
-	return found.besides(timeout)
+	return found.besides(result)
 }
 
 // Reset lets a group that has failed run again. Call it once the state has been
