@@ -164,3 +164,16 @@ func TestAGroupClosedDuringSyncStillReturnsAFault(t *testing.T) {
 		require.ErrorIs(t, receive(r, synced), errFault)
 	})
 }
+
+func TestACallbackMayResetItsGroup(t *testing.T) {
+	r := newRig(t, basic, stream.Config{})
+	l := r.lane("rank")
+	g, err := group.New(l.Stream)
+	require.NoError(t, err)
+	l.refused()
+	require.ErrorIs(t, g.Err(), errBoom)
+	reset := make(chan error, 1)
+	l.then(func(context.Context, error) error { reset <- g.Reset(r.ctx); return nil })
+	require.NoError(t, receive(r, reset))
+	require.NoError(t, errors.Join(g.Sync(r.ctx), g.Close()))
+}

@@ -95,12 +95,13 @@ func (g *Group[S]) settle(r *run, w deadline, found *drained) error {
 		return err
 	}
 	for rank, member := range g.members {
-		for busy := true; busy; busy = r.ranks[rank].State().Busy { // A failure cuts a Sync short.
+		for again := true; again; {
 			err := syncRank(w, member)
 			if gaveUp(err) {
 				return w.timeout(r.busy())
 			}
-			_ = found.add(err)
+			// Only a failure cuts a Sync short. A rank is also busy while its own callback is the caller.
+			again = found.add(err) != nil && r.ranks[rank].State().Busy
 			switch result := resultOf(err); result.(type) { //nolint:errorlint // Only the outermost counts.
 			case nil, *stream.WorkError: // Another call has drained that.
 			default:
