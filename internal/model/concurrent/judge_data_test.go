@@ -31,7 +31,7 @@ func (j *judge) strikes(late, work *op) bool {
 	case late.kind == fail:
 		return work.issued < late.start && late.end < work.ran
 	}
-	return late.kind == watch && late.ran < work.ran && work.issued < late.answered && !j.abortedBefore(late, work.issued)
+	return late.kind == watch && late.ran < work.ran && work.issued < late.answered && !j.abortedBefore(late, max(work.issued, late.ran))
 }
 
 // abortedBefore reports whether a Fail may have ended the watch of a source.

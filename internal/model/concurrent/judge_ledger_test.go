@@ -13,11 +13,8 @@ import (
 // owed reports whether the op's failure has to be delivered. Work that something else had
 // failed already need not be reported again when its marker fails too.
 func (j *judge) owed(o *op) bool {
-	switch {
-	case o.fate == failsLate:
+	if o.fate == failsLate {
 		return o.ran != never && !j.mayFailForOthers(o)
-	case o.kind == read: // Its own failure is its result, which a call that is cut short does not have.
-		return o.failure.raised && !o.cutShort()
 	}
 	return o.failure.raised
 }
