@@ -152,6 +152,13 @@ func (s *streamState) mustFollowLocked(at position) bool {
 
 func (s *streamState) followConflictsUnlocks(ctx context.Context) error {
 	defer s.forgetConflictsLocked()
+	// A failing marker needs a later one to be judged by, and nobody else can place that
+	// while this goroutine waits. The other stream may be waiting for this one in turn.
+	if ms := &s.markers; s.orderer == nil && !s.dev.config.Sticky && ms.placed.len()-ms.before(s.issued) == 1 {
+		if err := s.placeMarkerUnlocks(); err != nil {
+			s.reportPollErrorLocked(err)
+		}
+	}
 	for _, at := range s.conflicts {
 		for s.dev.dead == nil && s.mustFollowLocked(at) {
 			if err := s.followUnlocks(ctx, at); err != nil {

@@ -177,3 +177,26 @@ func TestACallbackMayResetItsGroup(t *testing.T) {
 	require.NoError(t, receive(r, reset))
 	require.NoError(t, errors.Join(g.Sync(r.ctx), g.Close()))
 }
+
+func TestStreamsThatWaitForEachOthersFailedWorkAreNotGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, basic, stream.Config{})
+		var ended atomic.Bool
+		firstFails := func(number int64) (bool, error) {
+			if number == 1 && ended.Load() {
+				return false, errBoom
+			}
+			return ended.Load(), nil
+		}
+		a, b, x, y := r.numberedStream(firstFails), r.numberedStream(firstFails), r.cell("x"), r.cell("y")
+		a.Submit(nil, succeeds, x.Out())
+		b.Submit(nil, succeeds, y.Out())
+		first := background(func() error { a.Submit(nil, succeeds, y.In()); return a.Sync(r.ctx) })
+		second := background(func() error { b.Submit(nil, succeeds, x.In()); return b.Sync(r.ctx) })
+		synctest.Wait()
+		ended.Store(true)
+		require.ErrorIs(t, receive(r, first), errBoom)
+		require.ErrorIs(t, receive(r, second), errBoom)
+		require.Zero(t, r.Stats().Abandoned)
+	})
+}
