@@ -11,4 +11,5 @@
 // A program is one goroutine. It keeps work unfinished by holding streams, so no
 // verdict depends on timing. Where the guarantees allow two outcomes, as for work
 // that may have ended before its stream was failed, the model accepts both.
+// Package concurrent, beneath this one, has the programs of several goroutines.
 package model

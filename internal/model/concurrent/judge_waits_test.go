@@ -1,5 +1,7 @@
 package concurrent_test
 
+import "github.com/gpusink/gpusink/stream"
+
 // These checks hold what a wait promises about the work and the callbacks before it.
 
 // awaits reports whether o answers for an earlier call.
@@ -17,6 +19,8 @@ func (o *op) told() moment {
 }
 
 func (j *judge) checkWait(o *op) {
+	_, misuse := o.err.(*stream.MisuseError) //nolint:errorlint // One that is wrapped is about other work.
+	j.require(!misuse || o.parent != nil || o.kind == handle, falseFailure, "%s was refused, though nothing waits for it", o.name)
 	if !o.clean {
 		return
 	}
