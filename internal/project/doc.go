@@ -1,3 +1,3 @@
 // Package project has the tests of the repository as a whole: its import graph, its
-// exported API and its manual.
+// exported API, its manual and its planted bugs.
 package project

@@ -5,6 +5,7 @@
 //	go test -race ./internal/model/concurrent -v                  also counts what was reached
 //	go test -race ./internal/model/concurrent -seeds=20000        more programs
 //	go test -race ./internal/model/concurrent -seed=N -seeds=1    one program
+//	go test -race ./internal/model/concurrent -survey             counts the seeds that fail, by kind
 //
 // A program fails work late, calls back in from callbacks, releases and handlers, and
 // may shut a device down while the rest goes on. It only writes down what happened and
