@@ -61,9 +61,9 @@ type op struct {
 	holding *op // The work holds the resource of this release.
 
 	start, end moment // The call lies between these.
-	issued     moment // Its issue function was called.
+	issued     moment // Its issue function was called, or its resource was attached.
 	ran        moment // The device ran it, or its function was called, or its source broke.
-	waiting    moment // It was certainly waiting by then.
+	waiting    moment // It was certainly waiting by then, or its source was aborted.
 	answered   moment // It had its answer, or its function returned, or its source gave its error.
 	runs       int
 	from       []*op // For each cell that it read, this is the work that had last written it.

@@ -7,6 +7,9 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
+// slow is enough polls for a waiter to stop polling for itself.
+const slow = 40
+
 func (a *actor) fail(l *lane) {
 	o := a.begin(&op{kind: fail, lane: l})
 	l.api.Fail(a.raise(o))

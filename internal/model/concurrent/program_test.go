@@ -29,7 +29,7 @@ func moves() []move {
 		{2, (*actor).access},
 		{5, (*actor).point},
 		{10, (*actor).callback},
-		{4, (*actor).holdAndClose},
+		{4, (*actor).hold},
 		{8, (*actor).syncStream},
 		{2, (*actor).syncDevice},
 		{2, (*actor).record},

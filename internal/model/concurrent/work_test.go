@@ -9,9 +9,6 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
-// slow is enough polls for a waiter to stop polling for itself.
-const slow = 40
-
 func (o *op) uses() (uses []stream.Use) {
 	for _, c := range o.reads {
 		uses = append(uses, c.api.In())
@@ -110,14 +107,18 @@ func (a *actor) callback(l *lane) {
 	a.note(&o.end)
 }
 
-// holdAndClose closes a resource under the work that holds it.
-func (a *actor) holdAndClose(l *lane) {
+// hold closes a resource under the work that holds it. Some are left for Shutdown instead,
+// and their release gives it one more callback to wait for.
+func (a *actor) hold(l *lane) {
 	o, owner := a.begin(&op{kind: release, device: l.device}), new(int)
 	a.do(func() { a.owners = append(a.owners, owner) })
-	inside := a.child(o)
+	inside, leftOpen := a.child(o), a.oneIn(3)
 	r, err := finalizer.Attach(l.device.releases, owner, 0, func(int) error {
 		a.do(func() { o.ran, o.runs = a.tickLocked(), o.runs+1 })
 		defer a.note(&o.answered)
+		if leftOpen {
+			inside.callback(l)
+		}
 		if inside.callBackIn(); inside.oneIn(3) {
 			return a.raise(o)
 		}
@@ -128,7 +129,9 @@ func (a *actor) holdAndClose(l *lane) {
 		work := a.someWork(l)
 		work.holding = o
 		a.submit(work, stream.Hold(r))
-		err = r.Close()
+		if !leftOpen {
+			err = r.Close()
+		}
 	}
 	a.do(func() { o.end, o.err = a.tickLocked(), err })
 }

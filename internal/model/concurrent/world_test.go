@@ -19,7 +19,7 @@ var promise = func(*device, *stream.Config) {}
 // world is two devices and the history of a program. Its lock is never held across a
 // call of the library.
 type world struct {
-	ctx     context.Context // It ends only if the program hangs.
+	ctx     context.Context // It ends after the program, or once that has hung.
 	devices [2]*device
 	calm    bool // Failures are rare, so that good data gets far.
 	fatal   bool // A device may fault.
