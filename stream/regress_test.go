@@ -89,7 +89,7 @@ func TestAnOverwriteDoesNotHideAFailedIssueFromACallback(t *testing.T) {
 			synctest.Wait()
 			writer.launch("overwrite", nothing, x.Out())
 			open()
-			as[*stream.MarkedError](t, told())
+			_ = as[*stream.MarkedError](t, told())
 		})
 	}
 }
@@ -101,7 +101,7 @@ func TestAReadsOwnFailureIsNotReplacedByAnother(t *testing.T) {
 	everyModeInABubble(t, func(t *testing.T, r *rig) {
 		l := r.lane("reader")
 		open := l.block()
-		as[*stream.TimeoutError](t, failingRead(brief(t), l, errBoom))
+		_ = as[*stream.TimeoutError](t, failingRead(brief(t), l, errBoom))
 		open()
 		require.ErrorIs(t, l.sync(), errBoom, "giving up loses no error")
 
@@ -137,7 +137,7 @@ func (e incomparableError) Error() string { return e[0] }
 func TestARecordedSkipMayHaveAnIncomparableCause(t *testing.T) {
 	l := newRig(t, basic, stream.Config{}).lane("own")
 	l.Record(&stream.WorkError{Skipped: true, Err: incomparableError{"no input"}})
-	as[incomparableError](t, l.sync())
+	_ = as[incomparableError](t, l.sync())
 }
 
 func TestAClosedGroupLeavesNoGoroutineInABubble(t *testing.T) {
