@@ -11,24 +11,25 @@ import (
 const (
 	wordBytes = 8
 	// usualUses is how many uses of a piece of work fit on the stack.
-	usualUses = 8
+	usualUses = 10
 )
 
 // Arg is an argument of a kernel, or something else that a piece of work uses. It
-// comes from [Value], from a buffer's In, Out or InOut, from [Indirect], or from
+// comes from [Value], from [Check], from a buffer's In, Out or InOut, from [Indirect], or from
 // [Handle.Use].
 type Arg struct {
 	// Four fields and four words are the most that the compiler keeps in registers.
 	region *region
 	other  *otherArg
-	word   uint64 // a small value
+	word   uint64 // It holds a small value.
 	role
 }
 
 type role struct {
-	access   access // 0 unless it is a buffer
+	access   access // It is 0 unless the Arg is a buffer.
 	indirect bool
-	size     uint8 // of the value in word
+	isCheck  bool
+	size     uint8 // This many bytes of word are the value.
 }
 
 // otherArg is the rare kinds of Arg, kept apart so that the usual ones are cheap.
@@ -107,7 +108,7 @@ func (a *Arg) check() error {
 		return a.other.handle.check()
 	case a.other != nil:
 		return a.other.err
-	case a.size == 0:
+	case a.size == 0 && !a.isCheck:
 		return misuse("it is the zero Arg")
 	}
 	return nil
@@ -121,6 +122,9 @@ func named(uses []stream.Use, args []Arg) (_ []stream.Use, mistake error) {
 		err := a.check()
 		if err == nil && len(a.value()) > 0 {
 			err = misuse("it is a Value, which only a kernel takes")
+		}
+		if a.isCheck {
+			err = misuse("it is a Check, which only a kernel takes")
 		}
 		if err != nil && mistake == nil {
 			mistake = argumentError(i, err)

@@ -26,6 +26,7 @@ type device struct {
 	cu     *cucall.Context
 	caches *cumem.Caches
 	peers  *peers
+	checks checkSlots
 
 	ordinal      int
 	handle       driver.Device

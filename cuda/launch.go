@@ -5,7 +5,9 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -26,13 +28,14 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	g.describe(&w)
 	var room [usualUses]stream.Use
 	uses := room[:0]
-	if len(args) >= usualUses {
-		list := borrowList(len(args) + 1)
+	if len(args) > usualUses-2 { // The module and a witness may be added.
+		list := borrowList(len(args) + 2)
 		defer returnList(list)
 		uses = (*list)[:0]
 	}
+	checked := false
 	for i := range args {
-		uses = args[i].appendUse(uses)
+		uses, checked = args[i].appendUse(uses), checked || args[i].isCheck
 	}
 	if !k.runsOn(s) {
 		s.refuseLaunch(k, &w, uses)
@@ -40,12 +43,22 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	}
 	w.Name, w.Kind = k.name, k.dev.launchKind
 	q := s.own.queue
+	var param check.Param
+	if checked {
+		slot, err := q.dev.takeCheckSlot()
+		if err != nil {
+			s.refuse(&w, err, uses)
+			return
+		}
+		defer slot.Release()
+		uses, param = append(uses, stream.Witnessed(slot)), slot.param
+	}
 	s.own.inner.Submit(&w, func() error {
 		if !g.fits(k) {
 			return g.mistake(k)
 		}
 		l := &q.launch
-		if err := k.pack(l, args); err != nil {
+		if err := k.pack(l, args, &param); err != nil {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
@@ -84,7 +97,7 @@ func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {
 }
 
 // pack lays the arguments out for the driver.
-func (k *Kernel) pack(l *driver.Launch, args []Arg) error {
+func (k *Kernel) pack(l *driver.Launch, args []Arg, checkParam *check.Param) error {
 	if cap(l.Params) < k.paramBytes {
 		l.Params = make([]byte, max(k.paramBytes, 256))
 	}
@@ -105,6 +118,8 @@ func (k *Kernel) pack(l *driver.Launch, args []Arg) error {
 			binary.LittleEndian.PutUint64(place, uint64(a.region.ptr()))
 		case size > 0 && size == len(a.value()):
 			copy(place, a.value())
+		case size == check.ParamBytes && a.isCheck:
+			copy(place, raw.BytesOf(checkParam))
 		default:
 			return k.argumentMistake(args)
 		}
@@ -130,6 +145,9 @@ func (k *Kernel) argumentMistake(args []Arg) error {
 		given, wanted := len(args[i].value()), k.params[n].Size
 		switch isBuffer := args[i].access != 0; {
 		case len(passed) != len(k.params): // The count is the likelier mistake.
+		case args[i].isCheck && wanted != check.ParamBytes:
+			return misuse("argument %d is a Check, but the kernel takes %s there, which is no gpusink::Check", i+1, report.Size(int64(wanted)))
+		case args[i].isCheck:
 		case isBuffer && wanted != pointerBytes:
 			return misuse("argument %d is a buffer, but the kernel takes %s there", i+1, report.Size(int64(wanted)))
 		case !isBuffer && given == 8 && wanted == 4:

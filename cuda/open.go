@@ -95,10 +95,12 @@ func open(options []DeviceOption, acquire func(*device) error) (*Device, error) 
 		return nil, err
 	}
 	dev := &Device{d: d}
+	d.peers = holdPeers(peersKey{d.drv, d.cu.Handle})
 	if err := d.start(dev); err != nil {
+		d.peers.leave(d)
 		return nil, errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext())
 	}
-	d.joinPeers()
+	d.peers.add(d)
 	return dev, nil
 }
 
@@ -140,6 +142,7 @@ func (d *device) start(dev *Device) (err error) {
 		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
 		Fatal:   d.isFatal,
 		Remedy:  "CUDA cannot recover from this: restart the process; " + report.See("poisoned"),
+		Fate:    &d.peers.fate,
 		Probe:   d.cu.Probe,
 		Bind:    d.cu.Relax,
 		Handler: d.config.Handler,
@@ -203,10 +206,10 @@ func (d *device) describe() error {
 
 // release runs once everything that was made from the device has been released.
 func (d *device) release() (err error) {
-	defer d.leavePeers()
+	defer d.peers.leave(d)
 	free := func() {
 		if err = d.endPrinting(); d.inner.Err() == nil { // On a dead device every free fails, and the context takes it all.
-			err = errors.Join(err, d.cu.Bound(d.caches.Stop))
+			err = errors.Join(err, d.cu.Bound(d.freeChecks), d.cu.Bound(d.caches.Stop))
 		}
 	}
 	if d.inner.Usable() != nil {

@@ -4,65 +4,13 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
-	"sync/atomic"
 
-	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/report"
 )
 
 // Loading or unloading a module, and freeing pinned or plain memory, waits in the driver for the
 // running kernels. Meanwhile the driver stalls every other thread that queues work on that
 // context. This file keeps such a call from breaking a deadline or causing a deadlock.
-
-// peers is the devices of this process that are open on one context, and so stall together.
-type peers struct {
-	key     peersKey
-	devices []*device // allPeers.mu guards it. A change makes a new slice.
-
-	stalls  atomic.Int32 // This counts our calls in the driver that may be stalling it.
-	freeing atomic.Bool  // It is set while free is held for writing.
-	free    sync.RWMutex
-}
-
-type peersKey struct {
-	drv     driver.Driver
-	context driver.Context
-}
-
-var allPeers struct {
-	mu sync.Mutex
-	of map[peersKey]*peers
-}
-
-func (d *device) joinPeers() {
-	allPeers.mu.Lock()
-	defer allPeers.mu.Unlock()
-	key := peersKey{d.drv, d.cu.Handle}
-	if allPeers.of == nil {
-		allPeers.of = map[peersKey]*peers{}
-	}
-	if d.peers = allPeers.of[key]; d.peers == nil {
-		d.peers = &peers{key: key}
-		allPeers.of[key] = d.peers
-	}
-	d.peers.devices = append(slices.Clone(d.peers.devices), d)
-}
-
-func (d *device) leavePeers() {
-	allPeers.mu.Lock()
-	defer allPeers.mu.Unlock()
-	p := d.peers
-	if p.devices = slices.DeleteFunc(slices.Clone(p.devices), func(other *device) bool { return other == d }); len(p.devices) == 0 {
-		delete(allPeers.of, p.key)
-	}
-}
-
-func (p *peers) list() []*device {
-	allPeers.mu.Lock()
-	defer allPeers.mu.Unlock()
-	return p.devices
-}
 
 func (p *peers) idle() bool {
 	return !slices.ContainsFunc(p.list(), func(d *device) bool { return d.inner.Stats().Unfinished > 0 })

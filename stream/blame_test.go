@@ -38,7 +38,6 @@ func TestTheGuiltyLaunchIsAlwaysASuspect(t *testing.T) {
 			open()
 			receive(r, r.Poisoned()) // with no sync
 			dead := as[*stream.PoisonedError](t, s.sync())
-			assert.True(t, dead.Likely)
 			assert.Contains(t, names(dead.Suspects), "guilty")
 			assert.NotContains(t, names(dead.Suspects), "old")
 			if r.full {

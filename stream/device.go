@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
@@ -27,6 +28,12 @@ type Config struct {
 	FatalStops bool
 	// Remedy is the last line of a [PoisonedError].
 	Remedy string
+	// Inspect is asked about the fatal error, and must not wait. evidence is what else is known of
+	// the fault, such as its place in a kernel. advice is shown if no one piece of work is named, and
+	// says how to get that. Both may be empty.
+	Inspect func(fault error) (evidence error, advice string)
+	// Fate, if set, joins the device to others that die with it.
+	Fate *Fate
 	// Probe makes a harmless call that fails if the device is dead. With it, a
 	// Sync that has nothing to wait for still notices other code's fault.
 	Probe func() error
@@ -61,6 +68,8 @@ type Device struct {
 	fatal  sink.Latch // It repeats dead, for readers that take no lock.
 	errs   *sink.Sink // It holds the failures with no owner.
 
+	inquiry atomic.Pointer[inquiry] // It is set just before the device is poisoned.
+
 	mu         sync.Mutex
 	dead       *PoisonedError
 	closed     bool
@@ -89,7 +98,7 @@ type Device struct {
 }
 
 // NewDevice returns a device with no streams. It fails if GPUSINK_BLAME has a
-// value other than on or off.
+// value other than on, off or exact.
 func NewDevice(c Config) (*Device, error) {
 	blame, err := blameFromEnvironment()
 	if err != nil {
@@ -102,6 +111,7 @@ func NewDevice(c Config) (*Device, error) {
 	}
 	d.poller.wake = make(chan struct{}, 1)
 	d.callbacks.goroutines = map[uint64]struct{}{}
+	c.Fate.members(d)
 	return d, nil
 }
 

@@ -26,6 +26,7 @@ func (d *Device) sort(err error) outcome {
 	if failed := report.Call(func() error {
 		if d.isFatal(err) {
 			o = outcome{fatal: d.fatalCause(err), own: report.Without(err, d.isFatal)}
+			d.inquire(o.fatal)
 		}
 		return nil
 	}); failed != nil {
@@ -109,14 +110,17 @@ func (d *Device) poisonLocked(cause error) {
 	if cause == nil || d.dead != nil {
 		return
 	}
-	dead := &PoisonedError{Device: d.config.Name, Err: cause, blame: d.blame, remedy: d.config.Remedy}
 	streams := d.sortedStreamsLocked()
-	suspects := d.findSuspectsLocked(streams, dead)
+	lineups := lineupsLocked(streams, cause)
+	dead := d.fatalErrorLocked(cause, lineups)
 	d.dead = dead
 	d.fatal.Set(dead)
 	for i, s := range streams {
+		if lineups[i].fit != dead.fit { // Other work has been tied to the fault.
+			lineups[i].first = 0
+		}
 		if s.observer != nil {
-			s.observer.poisonedLocked(dead, suspects[i])
+			s.observer.poisonedLocked(dead, lineups[i].first)
 		}
 	}
 	for _, s := range streams {
@@ -132,50 +136,4 @@ func (d *Device) poisonLocked(cause error) {
 // isDeadLocked reports whether err is the device's own PoisonedError, with nothing around it.
 func (d *Device) isDeadLocked(err error) bool {
 	return d.dead != nil && err == error(d.dead) //nolint:errorlint // A device has only one.
-}
-
-// findSuspectsLocked fills in the error's suspects, where streams with launches come
-// before those with only copies. It gives the number of each stream's first suspect, or 0.
-func (d *Device) findSuspectsLocked(streams []*streamState, e *PoisonedError) (first []uint64) {
-	first = make([]uint64, len(streams))
-	if !d.blame {
-		return first
-	}
-	var copiesOnly []Entry
-	launching := 0
-	for i, s := range streams {
-		var suspects []Entry
-		for _, seq := range s.suspectsLocked() {
-			if suspects = append(suspects, s.describeLocked(s.entryLocked(seq))); first[i] == 0 {
-				first[i] = seq
-			}
-		}
-		if len(suspects) > 0 && suspects[0].Launch != 0 {
-			e.Suspects = append(e.Suspects, suspects...)
-			launching++
-		} else {
-			copiesOnly = append(copiesOnly, suspects...)
-		}
-	}
-	e.Suspects, e.Likely = append(e.Suspects, copiesOnly...), launching == 1
-	return first
-}
-
-// suspectsLocked gives the work from the last position known to have ended up to the next
-// stamp, which the stream did not reach. Launches come first, in order.
-func (s *streamState) suspectsLocked() []uint64 {
-	stamped, readable := s.stampedLocked()
-	var launches, copies []uint64
-	for seq := max(stamped, s.ended) + 1; seq <= s.enteredLocked(); seq++ {
-		e := s.entryLocked(seq)
-		if e.suspect && e.work.Kind.launches() {
-			launches = append(launches, seq)
-		} else if e.suspect {
-			copies = append(copies, seq)
-		}
-		if e.stamped && readable {
-			break
-		}
-	}
-	return slices.Concat(launches, copies)
 }

@@ -82,9 +82,14 @@ func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
 	d.staged += j.staged
 	s.staged += j.staged
 	for i := range uses {
-		uses[i].registerLocked(at, e)
-		if uses[i].mode&allocates != 0 {
+		u := &uses[i]
+		if u.data != nil {
+			u.registerLocked(at, e)
+		}
+		if u.mode&allocates != 0 {
 			s.markers.allocated = at.seq
+		} else if u.mode&witnessed != 0 {
+			e.witness, _ = u.resource.(Witness)
 		}
 	}
 	if j.point != nil {

@@ -20,8 +20,9 @@ type entry struct {
 	failed  bool   // Its failure has been dealt with: its outputs and all that they reach are marked.
 	staged  int64
 	piece   *heldPiece
-	point   *Point // It is told of a late failure.
-	cause   error  // The backend said that it failed. That takes effect just before it is retired.
+	witness Witness // It is among the uses.
+	point   *Point  // It is told of a late failure.
+	cause   error   // The backend said that it failed. That takes effect just before it is retired.
 
 	// Work follows the unretired writers of its data on other streams, and is retired only
 	// after them. So whatever was computed from an entry is still in a journal when it fails.
@@ -87,8 +88,8 @@ func (s *streamState) retireOwnLocked() {
 		if s.observer != nil {
 			s.observer.endedLocked()
 		}
-		if e := s.journal.at(0); e.cause != nil && !e.failed && s.dev.dead == nil {
-			s.failOldestLocked(e.cause)
+		if e := s.journal.at(0); e.witness != nil || e.cause != nil {
+			s.concludeOldestLocked(e)
 		}
 		s.dropOldestLocked()
 	}
@@ -145,7 +146,7 @@ func (s *streamState) dropOldestLocked() {
 	d.staged -= e.staged
 	s.staged -= e.staged
 	e.uses, e.follows, e.followers = emptied(e.uses), emptied(e.follows), emptied(e.followers)
-	e.piece, e.point, e.cause, e.failed = nil, nil, nil, false
+	e.piece, e.witness, e.point, e.cause, e.failed = nil, nil, nil, nil, false
 	s.journal.pop()
 	s.done++
 }

@@ -1,9 +1,11 @@
 package stream
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -12,17 +14,19 @@ import (
 const (
 	blameVariable = "GPUSINK_BLAME"
 	// verdictBytes leaves room for the cause, the remedy and a caller's own words.
-	verdictBytes = 2400
+	verdictBytes  = 2400
+	argumentBytes = 600
+	mostLines     = 20
 )
 
 func blameFromEnvironment() (bool, error) {
 	switch value := os.Getenv(blameVariable); strings.ToLower(strings.TrimSpace(value)) {
-	case "", "on", "1", "true":
+	case "", "on", "1", "true", "exact":
 		return true, nil
 	case "off", "0", "false":
 		return false, nil
 	default:
-		return false, report.Errorf("%s is %q: want on or off", blameVariable, value)
+		return false, report.Errorf("%s is %q: want on, off or exact", blameVariable, value)
 	}
 }
 
@@ -34,63 +38,101 @@ type PoisonedError struct {
 
 	// Suspects is the work that may have been running, stream by stream. If any
 	// submitted work caused the fault, it is here. A backend that is a [Stamper]
-	// has at most 16 a stream. It is empty when blame is off.
+	// has at most 16 a stream. If a [Witness] ties work to the fault, it is only
+	// that work. Otherwise it is empty when blame is off.
 	Suspects []Entry
-	// Likely is true if only one stream had launches in flight. Suspects[0] is then
-	// the most likely cause.
+	// Likely is true if Suspects[0] is the most likely cause: only its stream had launches
+	// in flight, and either it is the only one or the polls saw the stream stop there.
 	Likely bool
+	// Exact is true if the evidence names one piece of work, which is the only suspect.
+	Exact bool
+	// Evidence is what else is known of the fault, such as the check that failed, or nil.
+	// [errors.As] looks through it too.
+	Evidence error
 
-	blame  bool
-	remedy string
+	blame, fit, hidden bool
+	busy               int
+	advice, remedy     string
 }
 
 func (e *PoisonedError) Error() string {
 	e = report.OrZero(e)
-	lines := append([]string{fmt.Sprintf("%s is poisoned: %v", report.Plain(e.Device), e.Err)}, report.First(e.verdict(), verdictBytes)...)
-	if e.remedy != "" {
-		lines = append(lines, e.remedy)
+	var last []string
+	if e.Evidence != nil {
+		last = strings.Split(report.Text(e.Evidence), "\n")
+		last = last[:min(len(last), mostLines/4)]
 	}
-	return report.Fit(e, strings.Join(lines, "\n  "))
+	if e.Exact && len(e.Suspects) > 0 && len(e.Suspects[0].Arguments) > 0 {
+		last = append(last, "arguments: "+strings.Join(report.First(e.Suspects[0].Arguments, argumentBytes), ", "))
+	}
+	if e.advice != "" && !e.Exact && (len(e.Suspects) != 1 || len(e.Suspects[0].Pieces) > 1 || e.Evidence != nil) {
+		last = append(last, e.advice)
+	}
+	if e.remedy != "" {
+		last = append(last, e.remedy)
+	}
+	first := fmt.Sprintf("%s is poisoned: %v", report.Plain(e.Device), e.Err)
+	verdict := report.First(e.verdict(mostLines-1-len(last)), verdictBytes)
+	return report.Fit(e, strings.Join(slices.Concat([]string{first}, verdict, last), "\n  "))
 }
 
-func (e *PoisonedError) verdict() []string {
+// verdict gives at most so many lines.
+func (e *PoisonedError) verdict(most int) []string {
+	var heading string
 	switch {
 	case !e.blame:
 		return []string{"blame is off, so the launch is not known"}
+	case len(e.Suspects) == 0 && e.hidden:
+		return []string{"the only work in flight was on a device that has blame off"}
 	case len(e.Suspects) == 0:
 		return []string{"none of our work was in flight: the fault came from other code in this process"}
+	case e.Exact:
+		return append([]string{e.Suspects[0].String()}, e.Suspects[0].inside(most-1)...)
 	case e.Likely:
-		lines := []string{"most likely " + e.Suspects[0].String()}
-		if details := e.Suspects[0].details(); details != "" {
+		lines := append([]string{"most likely " + e.Suspects[0].String()}, e.Suspects[0].inside(most-1)...)
+		if details := e.Suspects[0].details(); details != "" && len(lines) == 1 {
 			lines = append(lines, "  "+details)
 		}
-		if len(e.Suspects) > 1 {
-			lines = append(append(lines, "or, less likely:"), listed(e.Suspects[1:], stampEvery-1)...)
+		if len(e.Suspects) > 1 && most-len(lines) >= 2 {
+			lines = append(append(lines, "or, less likely:"), listed(e.Suspects[1:], most-len(lines)-1)...)
 		}
 		return lines
+	case e.fit:
+		heading = fmt.Sprintf("%d launches fit what is known:", len(e.Suspects))
 	case e.Suspects[0].Launch == 0:
-		return append([]string{"only copies were in flight, so the fault may have come from other code in this process:"},
-			listed(e.Suspects, stampEvery)...)
+		heading = "only copies were in flight, so the fault may have come from other code in this process:"
+	case e.hidden:
+		heading = "it may have been any of these, or work on a device that has blame off:"
+	case e.busy == 1:
+		heading = "the polls came too late to tell which of these caused it:"
+	default:
+		heading = "several streams were busy, and any of them may have caused it:"
 	}
-	lines := []string{"several streams were busy, and any of them may have caused it; each one's first is its likeliest:"}
-	for rest := e.Suspects; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && rest[n].Stream == rest[0].Stream {
-			n++
-		}
-		lines, rest = append(lines, listed(rest[:n], stampEvery)...), rest[n:]
+	lines := append([]string{heading}, listed(e.Suspects, most-1)...)
+	return append(lines, e.Suspects[0].inside(most-len(lines))...)
+}
+
+// inside gives at most so many lines for the work's pieces.
+func (e Entry) inside(most int) []string {
+	if len(e.Pieces) == 0 || most < 1 {
+		return nil
+	}
+	lines := listed(e.Pieces, most)
+	for i, line := range lines {
+		lines[i] = "  inside it: " + strings.TrimSpace(line)
 	}
 	return lines
 }
 
-// listed gives a line for each of the first entries. A run of launches from one
-// line of a loop takes one line.
-func listed(entries []Entry, most int) []string {
-	var lines []string
-	shown := entries[:min(len(entries), most)]
-	for i := 0; i < len(shown); {
-		first, n := shown[i], 1
-		for i+n < len(shown) && first.repeatedBy(shown[i+n], n) {
+// listed gives at most so many lines. A run of launches from one line of a loop takes one line.
+// If that is still too long, so does all the work from one line, whatever its stream.
+func listed(entries []Entry, most int) (lines []string) {
+	for i := 0; i < len(entries); {
+		if len(lines) == most {
+			return folded(entries, most)
+		}
+		first, n := entries[i], 1
+		for i+n < len(entries) && first.repeatedBy(entries[i+n], n) {
 			n++
 		}
 		line := "  " + first.String()
@@ -99,22 +141,51 @@ func listed(entries []Entry, most int) []string {
 		}
 		lines, i = append(lines, line), i+n
 	}
-	if more := len(entries) - len(shown); more > 0 {
-		lines = append(lines, fmt.Sprintf("  and %d more", more))
+	return lines
+}
+
+func folded(entries []Entry, most int) (lines []string) {
+	type place struct{ op, name, site string }
+	var places []place
+	groups := map[place][]Entry{}
+	for _, e := range entries {
+		p := place{e.Op, e.Name, e.Site}
+		if groups[p] = append(groups[p], e); len(groups[p]) == 1 {
+			places = append(places, p)
+		}
+	}
+	left := len(entries)
+	for i, p := range places {
+		if len(lines) == most-1 && i < len(places)-1 {
+			return append(lines, fmt.Sprintf("  and %d more", left))
+		}
+		group := groups[p]
+		line := "  " + group[0].String()
+		if left -= len(group); len(group) > 1 {
+			streams := slices.CompactFunc(slices.Clone(group), func(a, b Entry) bool { return a.Stream == b.Stream })
+			line += fmt.Sprintf(" (and %d more from there, on %s in all)", len(group)-1, report.Count(len(streams), "stream"))
+		}
+		lines = append(lines, line)
 	}
 	return lines
 }
 
 func (e Entry) repeatedBy(later Entry, distance int) bool {
 	return e.Launch != 0 && later.Launch == e.Launch+uint64(distance) &&
-		later.Name == e.Name && later.Label == e.Label && later.Site == e.Site
+		later.Stream == e.Stream && later.Name == e.Name && later.Label == e.Label && later.Site == e.Site
 }
 
 func (e *PoisonedError) Unwrap() error { return report.OrZero(e).Err }
+
+// As looks through the evidence, for [errors.As].
+func (e *PoisonedError) As(target any) bool {
+	e = report.OrZero(e)
+	return e.Evidence != nil && errors.As(e.Evidence, target)
+}
 
 // LogValue implements [slog.LogValuer].
 func (e *PoisonedError) LogValue() slog.Value {
 	e = report.OrZero(e)
 	return report.Log(e, slog.String("device", e.Device), slog.Any("cause", e.Err), slog.Bool("likely", e.Likely),
-		report.List("suspects", e.Suspects))
+		slog.Bool("exact", e.Exact), slog.Any("evidence", e.Evidence), report.List("suspects", e.Suspects))
 }

@@ -26,6 +26,7 @@ type polls struct {
 	seen     uint64 // This was issued at the poller's last visit.
 	fenced   uint64 // This is one more than the fence that Stream.Poll is waiting for, or 0.
 	notified uint64 // The driver will signal after the work up to here.
+	stall    stall
 
 	failures int       // This counts the polls in a row that failed.
 	since    time.Time // This is when the first did. On a dead device, it is when the queue last moved.
@@ -115,10 +116,13 @@ func (s *streamState) askUnlocks(m *marker) (a answer) {
 // and then halves, so a stream that has not moved costs one query and one that has finished two.
 func (s *streamState) searchMarkersUnlocks() {
 	ms := &s.markers
-	limit := s.issued // The markers above this are known not to be reached.
+	limit, stalled := s.issued, false // The markers above limit are known not to be reached.
 	for step := 0; ; step++ {
 		n := ms.before(limit + 1)
 		if n == 0 {
+			if stalled && s.ended <= limit {
+				s.sawStallLocked()
+			}
 			return
 		}
 		m := ms.at([]int{0, n - 1, n / 2}[min(step, 2)])
@@ -139,7 +143,7 @@ func (s *streamState) searchMarkersUnlocks() {
 		case a.reached:
 			s.endLocked(seq)
 		default:
-			s.polls.failures, limit = 0, seq-1
+			s.polls.failures, limit, stalled = 0, seq-1, true
 		}
 	}
 }
@@ -161,6 +165,7 @@ func (s *streamState) askInOrderUnlocks() {
 			return
 		case !a.reached && a.cause == nil:
 			s.polls.failures = 0
+			s.sawStallLocked()
 			return
 		}
 		for unended := s.ended + 1; unended <= seq; unended++ {

@@ -155,9 +155,9 @@ func (t *stepper) failedLocked(err error, by culprit) {
 
 func (t *stepper) poisonedLocked(dead *PoisonedError, suspect uint64) {
 	s := t.stream
-	state := steps.State{Err: dead, Fatal: dead, Step: t.work.stepOf(max(suspect, s.done+1), t.current), Suspect: !s.dev.blame}
+	state := steps.State{Err: dead, Fatal: dead, Step: t.work.stepOf(max(suspect, s.done+1), t.current), Suspect: !dead.blame}
 	if suspect != 0 { // A copy is no suspect beside another stream's launch.
-		state.Suspect = s.entryLocked(suspect).launch != 0 || dead.Suspects[0].Launch == 0
+		state.Suspect = s.entryLocked(suspect).launch != 0 || len(dead.Suspects) == 0 || dead.Suspects[0].Launch == 0
 	}
 	t.keepLocked(state)
 }

@@ -18,6 +18,7 @@ const (
 	writes                      // Failure marks the range.
 	overwrites                  // Success clears the mark of each part that the range covers.
 	allocates                   // Failure marks the data for good.
+	witnessed                   // The resource is a Witness.
 	invalid                     // It was made from nil data, or with a range outside the data.
 )
 
@@ -191,7 +192,7 @@ func releaseLocked(uses []Use) {
 func readOnly(uses []Use) []Use {
 	uses = slices.Clone(uses)
 	for i := range uses {
-		uses[i].mode = uses[i].mode&invalid | reads
+		uses[i].mode = uses[i].mode&(invalid|witnessed) | reads
 	}
 	return uses
 }

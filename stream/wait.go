@@ -153,7 +153,7 @@ func (s *streamState) timeoutLocked(cause error) *TimeoutError {
 	e := &TimeoutError{For: s.name(), Err: cause}
 	switch cb := s.callbacks.running; {
 	case s.journal.len() > 0 && s.dev.blame:
-		running := s.describeLocked(s.journal.at(0))
+		running, _ := s.examineLocked(s.journal.at(0), nil)
 		e.Running, e.Since = &running, s.headSince
 	case s.journal.len() == 0 && cb != nil:
 		running := s.describe(&cb.work, 0, nil)

@@ -49,6 +49,11 @@ type Entry struct {
 	Blocks, Threads [3]uint32
 	Buffers         []string // the data that it named
 	Site            string   // "model/attention.go:88"; empty when blame is off
+
+	// A [Witness] may add these to a suspect, or to the work that a timeout names.
+	Pieces    []Entry  // for work made of pieces, such as a graph: those that may have been running
+	Arguments []string // as the device saw them
+	Evidence  error    // what ties the work to the fault
 }
 
 func (s *streamState) describe(w *Work, launch uint64, uses []Use) Entry {

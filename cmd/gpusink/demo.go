@@ -77,7 +77,7 @@ func (d *demo) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if d.mod, err = loadKernels(ctx, d.dev); err != nil {
+	if d.mod, err = loadKernels(ctx, d.dev, kernels.PTX); err != nil {
 		return err
 	}
 	d.s, err = d.dev.NewStream(cuda.Label("demo"))

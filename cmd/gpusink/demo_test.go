@@ -25,7 +25,8 @@ func showsEachError(t *testing.T, out string) {
 		"the client has gone",
 		"1099511627776 bytes", "The device still works",
 		"is poisoned: illegal address",
-		"All 5 came out as they should",
+		"check failed at checks.cu:17, block 3, thread 37: token 99999 is outside a vocabulary of 32000",
+		"All 6 came out as they should",
 	} {
 		assert.Contains(t, out, want)
 	}

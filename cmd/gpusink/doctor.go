@@ -9,6 +9,7 @@ import (
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/nvrtc"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/kernels"
 	"github.com/gpusink/gpusink/internal/libcuda"
 )
 
@@ -141,7 +142,7 @@ func (r *deviceReport) check(ordinal int) *cuda.Device {
 func runKernel(dev *cuda.Device) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	mod, err := loadKernels(ctx, dev)
+	mod, err := loadKernels(ctx, dev, kernels.PTX)
 	if err != nil {
 		return err
 	}

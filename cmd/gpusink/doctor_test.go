@@ -169,16 +169,16 @@ func TestDoctorSaysWhyAFileIsNoModule(t *testing.T) {
 }
 
 func TestOldGPUsGetPTXThatTheyCanLoad(t *testing.T) {
-	image, err := modimage.Parse(ptxFor(6, 1))
+	image, err := modimage.Parse(ptxFor(kernels.PTX, 6, 1))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"compute_50"}, image.Targets)
-	assert.Equal(t, kernels.PTX, ptxFor(7, 5))
+	assert.Equal(t, kernels.PTX, ptxFor(kernels.PTX, 7, 5))
 }
 
 func TestDoctorOnGPU(t *testing.T) {
 	drv := hardware.Driver(t)
 	good := write(t, "kernels.ptx", kernels.PTX)
-	out := gpusink(t, nil, "doctor", good, write(t, "old.ptx", ptxFor(6, 1))).exits(t, 0).stdout
+	out := gpusink(t, nil, "doctor", good, write(t, "old.ptx", ptxFor(kernels.PTX, 6, 1))).exits(t, 0).stdout
 	t.Log("\n" + out)
 	assert.Contains(t, out, "Driver: "+drv.Info().Path)
 	assert.Contains(t, out, "its result is right")

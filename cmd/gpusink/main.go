@@ -3,6 +3,7 @@
 //	gpusink demo                       provoke each kind of failure and print its error
 //	gpusink doctor [--json] [FILE...]  check the driver, the devices and module files
 //	gpusink explain [--no-values] FILE say what faulted, from a GPU core dump
+//	gpusink header                     print gpusink.cuh, for kernels that nvcc compiles
 //
 // It exits 0 if all is as it should be, 1 if not, and 2 for bad usage.
 package main
@@ -15,6 +16,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/gpusink/gpusink/internal/check"
 )
 
 const (
@@ -36,6 +39,8 @@ const usage = `Usage:
   gpusink explain [--no-values] FILE
         Say what faulted, from the GPU core dump of any program. It needs no GPU.
         --no-values gives the sizes of the kernel's arguments, and not their values.
+  gpusink header
+        Print gpusink.cuh, which gives kernels GPUSINK_CHECK. Save it where nvcc looks.
 
 Exit status: 0 if all is as it should be, 1 if not, 2 for bad usage.
 `
@@ -81,10 +86,24 @@ func parse(args []string) (command func() (ok bool), err error) {
 			err = fmt.Errorf("explain takes one file, but got %d", len(files))
 		}
 		return func() bool { return runExplain(files[0], !*noValues) }, err
+	case "header":
+		extra, err := operands(flags, args[1:])
+		if len(extra) > 0 {
+			err = fmt.Errorf("header takes no arguments, but got %q", extra[0])
+		}
+		return printHeader, err
 	case "help", "-h", "-help", "--help":
 		return nil, flag.ErrHelp
 	}
 	return nil, fmt.Errorf("unknown command %q", args[0])
+}
+
+func printHeader() (ok bool) {
+	if _, err := io.WriteString(os.Stdout, check.Header); err != nil {
+		fmt.Fprintf(os.Stderr, "gpusink header: %v\n", err)
+		return false
+	}
+	return true
 }
 
 // operands lets flags follow operands, which package flag does not.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/fakecuda"
 )
 
@@ -82,4 +83,9 @@ func TestBadUsageExitsTwo(t *testing.T) {
 		assert.Contains(t, o.stderr, "Usage:")
 		assert.Empty(t, o.stdout)
 	}
+}
+
+func TestHeaderPrintsTheFile(t *testing.T) {
+	assert.Equal(t, check.Header, gpusink(t, nil, "header").exits(t, 0).stdout)
+	gpusink(t, nil, "header", "extra").exits(t, 2)
 }

@@ -7,20 +7,20 @@ import (
 	"fmt"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/kernels"
 )
 
 // ptxFor lowers the target for a GPU older than the compiler's oldest. The kernels
 // use nothing that sm_50 lacks.
-func ptxFor(major, minor int) []byte {
+func ptxFor(ptx []byte, major, minor int) []byte {
 	if 10*major+minor >= 75 {
-		return kernels.PTX
+		return ptx
 	}
-	return bytes.Replace(kernels.PTX, []byte(".target sm_75"), []byte(".target sm_50"), 1)
+	return bytes.Replace(ptx, []byte(".target sm_75"), []byte(".target sm_50"), 1)
 }
 
-func loadKernels(ctx context.Context, dev *cuda.Device) (*cuda.Module, error) {
-	return dev.LoadModule(ctx, ptxFor(dev.ComputeCapability()), cuda.Label("built-in"))
+func loadKernels(ctx context.Context, dev *cuda.Device, ptx []byte) (*cuda.Module, error) {
+	major, minor := dev.ComputeCapability()
+	return dev.LoadModule(ctx, ptxFor(ptx, major, minor), cuda.Label("built-in"))
 }
 
 // checkSaxpy computes y = 2x + y on the device and compares it with the CPU's.

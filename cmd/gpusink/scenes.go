@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/kernels"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -22,6 +25,7 @@ var scenes = []struct {
 	{"A free fails after garbage collection. The next Sync returns:", (*demo).failedFree},
 	{"A stream callback fails. The next Sync returns:", (*demo).failedCallback},
 	{"A 1 TiB buffer is allocated on a stream. Reading it returns:", (*demo).hugeRead},
+	{"A kernel is given a token outside its vocabulary, and its own check finds that. Reading its output returns:", (*demo).failedCheck},
 	{"One launch among many writes to an illegal address. The next Sync returns:", (*demo).fault},
 }
 
@@ -98,7 +102,35 @@ func (d *demo) hugeRead(ctx context.Context) error {
 	if err := expect(err, errors.As(err, &oom) && oom.Bytes == tebibyte && !cuda.ResultOK(err), "out of memory"); err != nil {
 		return err
 	}
-	if err := errors.Join(huge.Close(), checkSaxpy(ctx, d.mod, d.s, 1000)); err != nil {
+	return d.stillWorks(ctx, huge.Close())
+}
+
+func (d *demo) failedCheck(ctx context.Context) error {
+	mod, err := loadKernels(ctx, d.dev, kernels.ChecksPTX)
+	if err != nil {
+		return err
+	}
+	embed, err := mod.Kernel("embed")
+	if err != nil {
+		return err
+	}
+	const vocabulary, n, bad = 32000, 512, 99999
+	tokens := make([]int32, n)
+	tokens[3*128+37] = bad
+	ids, table := cuda.Upload(d.s, tokens), cuda.Upload(d.s, make([]float32, vocabulary))
+	out := cuda.AllocOn[float32](d.s, n, cuda.Label("embeddings"))
+	d.s.Launch(embed, cuda.Grid1D(n, 128), cuda.Check(), ids.In(), table.In(), cuda.Value(int32(vocabulary)), out.Out(), cuda.Value(int32(n)))
+	err = out.Download(ctx, d.s, make([]float32, n))
+	var failed *cuda.CheckError
+	right := errors.As(err, &failed) && len(failed.Values) == 2 && failed.Values[0].Equal(slog.IntValue(bad)) && !cuda.ResultOK(err)
+	if err := expect(err, right, "a failed check"); err != nil {
+		return err
+	}
+	return d.stillWorks(ctx, errors.Join(ids.Close(), table.Close(), out.Close(), mod.Close()))
+}
+
+func (d *demo) stillWorks(ctx context.Context, closing error) error {
+	if err := errors.Join(closing, checkSaxpy(ctx, d.mod, d.s, 1000)); err != nil {
 		return err
 	}
 	fmt.Println("   The device still works: the next saxpy is right.")
@@ -136,6 +168,8 @@ func (d *demo) fault(ctx context.Context) error {
 	if !settings.Blames() {
 		return expect(err, right, "an illegal address")
 	}
-	right = right && poisoned.Likely && poisoned.Suspects[0].Name == "store" && strings.Contains(poisoned.Suspects[0].Site, "scenes.go:")
+	right = right && slices.ContainsFunc(poisoned.Suspects, func(e stream.Entry) bool {
+		return e.Name == "store" && strings.Contains(e.Site, "scenes.go:")
+	})
 	return expect(err, right, `an illegal address that names the kernel "store" and its line`)
 }

@@ -2,11 +2,15 @@ package cudatest
 
 import (
 	"fmt"
+	"log/slog"
 	"maps"
+	"path"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
@@ -35,6 +39,36 @@ func (l *Launch) Fail(code int) {
 	l.call.Fail(driver.Result(code))
 }
 
+// Check is GPUSINK_CHECK, where argument i is the [cuda.Check]. It gives back ok. If that is false,
+// the launch fails at its next synchronization point with a [*cuda.CheckError], which has the
+// caller's line. The format is C's, and takes up to eight integers or floats.
+func (l *Launch) Check(i int, ok bool, format string, values ...any) bool {
+	if !ok {
+		l.failCheck(i, check.Ordinary, format, values)
+	}
+	return ok
+}
+
+// CheckFatal is GPUSINK_CHECK_FATAL. If ok is false it poisons the device, and does not return.
+func (l *Launch) CheckFatal(i int, ok bool, format string, values ...any) {
+	if !ok {
+		l.failCheck(i, check.Fatal, format, values)
+	}
+}
+
+func (l *Launch) failCheck(i int, form check.Form, format string, values []any) {
+	_, file, line, _ := runtime.Caller(2)
+	r := check.Record{File: path.Base(file), Line: uint32(line), Format: format}
+	for _, value := range values {
+		v := slog.AnyValue(value)
+		if kind := v.Kind(); kind != slog.KindInt64 && kind != slog.KindUint64 && kind != slog.KindFloat64 || len(values) > check.MostValues {
+			panic(fmt.Sprintf("a check takes up to %d integers or floats, and was given %#v", check.MostValues, values))
+		}
+		r.Values = append(r.Values, v)
+	}
+	l.call.FailCheck(i, form, r)
+}
+
 // Arg is the kernel's argument i, counted from 0. T must have its size.
 func Arg[T any](l *Launch, i int) T { return testgpu.Arg[T](l.call, i) }
 
@@ -53,7 +87,7 @@ const ptxHeader = ".version 7.0\n.target sm_50\n.address_size 64\n"
 
 // Declare makes a module for [cuda.Device.LoadModule], for kernels that exist only in
 // [Config.Kernels]. It takes each one's name and its parameters' sizes in bytes: 8 for a
-// buffer, 4 for an int32. A real GPU refuses the module, rather than run a kernel that
+// buffer, 4 for an int32, 32 for a Check. A real GPU refuses the module, rather than run a kernel that
 // does nothing.
 func Declare(kernels map[string][]int) []byte {
 	ptx := []byte(ptxHeader)

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/gpusink/gpusink/internal/check"
 )
 
 // Program is one CUDA C source file, with what it needs to compile.
@@ -21,7 +23,7 @@ type Program struct {
 	// An -arch option, such as "-arch=sm_90a", replaces the architecture that
 	// Compile would choose, if the target can load it.
 	Options []string
-	// Headers holds the text of files to #include, by name.
+	// Headers holds the text of files to #include, by name. gpusink.cuh needs no entry.
 	Headers map[string]string
 	// IncludeDirs are searched for other headers. The CUDA toolkit's own, if
 	// they are beside the library or under CUDA_HOME, are searched after them.
@@ -39,6 +41,9 @@ func (p Program) clone() Program {
 	headers := make(map[string]string, len(p.Headers))
 	for name, text := range p.Headers {
 		headers[name] = tidy(text)
+	}
+	if _, given := headers[check.HeaderName]; !given {
+		headers[check.HeaderName] = check.Header
 	}
 	return Program{
 		Name:        cmp.Or(p.Name, "program.cu"),

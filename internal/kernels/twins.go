@@ -27,10 +27,12 @@ var twins = map[string]testgpu.Kernel{
 	"gate":          gate,
 }
 
-// Register gives d a Go twin of every kernel in PTX.
+// Register gives d a Go twin of every kernel in PTX and ChecksPTX.
 func Register(d *testgpu.Driver) {
-	for name, fn := range twins {
-		d.Register(name, fn)
+	for _, set := range []map[string]testgpu.Kernel{twins, checkTwins} {
+		for name, fn := range set {
+			d.Register(name, fn)
+		}
 	}
 }
 

@@ -74,7 +74,7 @@ func allowed() map[string][]string {
 	loader := []string{"github.com/ebitengine/purego", "github.com/ebitengine/purego/", "golang.org/x/sys/", "internal/dl", "internal/report"}
 	cuda := slices.Concat(stream, loader, []string{
 		"finalizer", "stream", "stream/group",
-		"internal/cucall", "internal/cumem", "internal/driver", "internal/libcuda", "internal/modimage", "internal/raw", "internal/setup",
+		"internal/check", "internal/coredump", "internal/cucall", "internal/cumem", "internal/driver", "internal/libcuda", "internal/modimage", "internal/raw", "internal/setup",
 	})
 	return map[string][]string{
 		"sink":          sink,
@@ -82,9 +82,9 @@ func allowed() map[string][]string {
 		"stream":        stream,
 		"stream/group":  slices.Concat(stream, []string{"stream"}),
 		"cuda":          cuda,
-		"cuda/nvrtc":    loader,
+		"cuda/nvrtc":    slices.Concat(loader, []string{"internal/check", "internal/raw"}),
 		"cuda/nccl":     slices.Concat(cuda, []string{"cuda"}),
-		"cuda/cudatest": slices.Concat(cuda, []string{"cuda", "internal/hardware", "internal/isolate", "internal/testgpu"}),
+		"cuda/cudatest": slices.Concat(cuda, []string{"cuda", "internal/coredump/dumpfile", "internal/hardware", "internal/isolate", "internal/testgpu"}),
 	}
 }
 

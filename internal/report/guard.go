@@ -90,10 +90,16 @@ func Safe(err error) error {
 	return inspect(err)
 }
 
-func inspect(err error) (safe error) {
+// NotNil is the part of Safe that calls no method of err.
+func NotNil(err error) error {
 	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() {
 		return New(fmt.Sprintf("a nil %T was given as an error", err))
 	}
+	return err
+}
+
+func inspect(err error) (safe error) {
+	err = NotNil(err)
 	defer func() {
 		if recovered := recover(); recovered != nil {
 			safe = New(fmt.Sprintf("%s (a method of this %T panicked: %s)", Text(err), err, printed(recovered)))

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"runtime"
 
+	"github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/raw"
 )
@@ -40,6 +41,20 @@ func (c *Call) Fail(code driver.Result) {
 	dev.d.mu.Unlock()
 	// Unlike a panic, this cannot be recovered by the kernel.
 	runtime.Goexit()
+}
+
+// FailCheck does what gpusink.cuh does when a check fails. Argument i is the gpusink::Check.
+// With the fatal form it does not return.
+func (c *Call) FailCheck(i int, form check.Form, r check.Record) {
+	p := Arg[check.Param](c, i)
+	if p.Indirect != 0 {
+		replay := At[check.Param](c, driver.Ptr(p.Claims), 1)[0]
+		p.Claims, p.Records, p.Tag = replay.Claims, replay.Records, replay.Tag
+	}
+	check.Write(p, At[uint64](c, driver.Ptr(p.Claims), 3), At[byte](c, driver.Ptr(p.Records), check.SlotRecordBytes), form, r)
+	if form == check.Fatal {
+		c.Fail(driver.LaunchFailed)
+	}
 }
 
 // Done is closed when the device faults or the driver is closed. A kernel that

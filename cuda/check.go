@@ -1,0 +1,198 @@
+package cuda
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/internal/check"
+	"github.com/gpusink/gpusink/internal/cucall"
+	"github.com/gpusink/gpusink/internal/cumem"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Check is the argument for a kernel's gpusink::Check parameter. If a GPUSINK_CHECK in the kernel
+// fails, that launch fails with a [*CheckError] and the device lives. Its outputs are marked, with
+// all that was computed from them. Work that was already queued still runs.
+func Check() Arg { return Arg{role: role{isCheck: true}} }
+
+// CheckError is a GPUSINK_CHECK that failed. It is the cause of a [WorkError]. After
+// GPUSINK_CHECK_FATAL it is the evidence of a [PoisonedError].
+type CheckError struct {
+	File          string // The header keeps its last 136 bytes.
+	Line          int
+	Block, Thread Dim          // These are the indexes of the first thread that failed.
+	Message       string       // It is the first 256 bytes of the format, with the values filled in.
+	Values        []slog.Value // Each is an int64, a uint64 or a float64.
+
+	// In the replay of a graph, Piece is the launch that failed first, and Later counts
+	// the later ones that failed too.
+	Piece *stream.Entry
+	Later int
+}
+
+func newCheckError(r check.Record) error {
+	if r.Version != check.Version {
+		return &CheckError{Message: fmt.Sprintf("its record has version %d, and this gpusink reads up to %d", r.Version, check.Version)}
+	}
+	index := func(d [3]uint32) Dim { return Dim{int(d[0]), int(d[1]), int(d[2])} }
+	return &CheckError{
+		File: r.File, Line: int(r.Line), Block: index(r.Block), Thread: index(r.Thread),
+		Message: r.Message(), Values: r.Values, Later: int(r.Later),
+	}
+}
+
+func (e *CheckError) Error() string {
+	e = report.OrZero(e)
+	text := "check failed"
+	if e.Piece != nil {
+		text = e.Piece.String() + ": " + text
+	}
+	if e.Line != 0 {
+		text += fmt.Sprintf(" at %s:%d, block %s, thread %s", report.Plain(e.File), e.Line, e.Block.index(), e.Thread.index())
+	}
+	if text += ": " + report.Plain(e.Message); e.Later > 0 {
+		text += fmt.Sprintf(" (and checks failed in %s)", report.Count(e.Later, "later piece"))
+	}
+	return report.Fit(e, text)
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *CheckError) LogValue() slog.Value {
+	e = report.OrZero(e)
+	return report.Log(e, slog.String("file", e.File), slog.Int("line", e.Line), slog.String("block", e.Block.index()),
+		slog.String("thread", e.Thread.index()), report.List("values", e.Values))
+}
+
+func (d Dim) index() string {
+	if d.Y == 0 && d.Z == 0 {
+		return fmt.Sprint(d.X)
+	}
+	return fmt.Sprintf("(%d, %d, %d)", d.X, d.Y, d.Z)
+}
+
+// checkSlot is where one launch records a failed check. It is a stream.Witness.
+type checkSlot struct {
+	pool    *checkSlots
+	param   check.Param // Its tag changes for each use, so an old record never counts.
+	records []byte
+	holders atomic.Int32
+}
+
+// checkSlots keeps a device's slots until it is released.
+type checkSlots struct {
+	mu      sync.Mutex
+	free    []*checkSlot
+	records []*cumem.Block
+	claims  []driver.Ptr
+}
+
+// slotsAtOnce is enough for a full stream.
+const slotsAtOnce = 256
+
+// takeCheckSlot gives a slot that the caller must release.
+func (d *device) takeCheckSlot() (*checkSlot, error) {
+	for {
+		if slot := d.checks.take(); slot != nil {
+			slot.param.Tag++
+			slot.holders.Store(1)
+			return slot, nil
+		}
+		if err := d.addCheckSlots(); err != nil {
+			return nil, report.Errorf("make room for its checks: %w", err)
+		}
+	}
+}
+
+func (p *checkSlots) take() (slot *checkSlot) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := len(p.free) - 1; n >= 0 {
+		slot, p.free = p.free[n], p.free[:n]
+	}
+	return slot
+}
+
+func (d *device) addCheckSlots() error {
+	if !d.root.Retain() {
+		return d.inner.Usable()
+	}
+	defer d.root.Release()
+	records, err := d.pinned(slotsAtOnce * check.SlotRecordBytes)
+	if err != nil {
+		return err
+	}
+	// Memory from the pool would be good only in one stream's order.
+	var claims driver.Ptr
+	err = d.cu.InContext("cuMemAlloc", func() (r driver.Result) { claims, r = d.drv.MemAlloc(slotsAtOnce * check.SlotClaimBytes); return r })
+	if err != nil {
+		records.Release()
+		return err
+	}
+	clear(records.Bytes)
+	p, slots := &d.checks, make([]checkSlot, slotsAtOnce)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.records, p.claims = append(p.records, records), append(p.claims, claims)
+	for i := range slots {
+		slot, at := &slots[i], i*check.SlotRecordBytes
+		slot.pool, slot.records = p, records.Bytes[at:at+check.SlotRecordBytes]
+		// The claims are not cleared. A random tag matches nothing that they could hold.
+		slot.param = check.Param{Claims: uint64(claims) + uint64(i*check.SlotClaimBytes), Records: uint64(records.Ptr) + uint64(at), Tag: rand.Uint64() >> 1}
+		p.free = append(p.free, slot)
+	}
+	return nil
+}
+
+// freeChecks is part of the device's release. It needs the context bound.
+func (d *device) freeChecks() error {
+	p := &d.checks
+	p.mu.Lock()
+	records, claims := p.records, p.claims
+	p.free, p.records, p.claims = nil, nil, nil
+	p.mu.Unlock()
+	for _, block := range records {
+		block.Release()
+	}
+	return cucall.FreeEach(d.cu, claims, "cuMemFree", d.drv.MemFree)
+}
+
+func (slot *checkSlot) Retain() bool {
+	slot.holders.Add(1)
+	return true
+}
+
+func (slot *checkSlot) Release() {
+	if p := slot.pool; slot.holders.Add(-1) == 0 {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.free = append(p.free, slot)
+	}
+}
+
+func (slot *checkSlot) read(form check.Form) (r check.Record, written bool) {
+	if !check.Written(slot.records, form, slot.param.Tag) {
+		return r, false
+	}
+	return check.Read(slot.records, form), true
+}
+
+func (slot *checkSlot) Failure() error {
+	if !check.Written(slot.records, check.Ordinary, slot.param.Tag) {
+		return nil
+	}
+	return newCheckError(check.Read(slot.records, check.Ordinary))
+}
+
+func (slot *checkSlot) Examine(e *stream.Entry, fault error) stream.Finding {
+	r, written := slot.read(check.Fatal)
+	if !written || fault == nil {
+		return stream.Unknown
+	}
+	e.Evidence = newCheckError(r)
+	return stream.Fits
+}

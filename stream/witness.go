@@ -1,0 +1,65 @@
+package stream
+
+import "github.com/gpusink/gpusink/internal/report"
+
+// Witness is a [Resource] that knows more of one piece of work than its queue does, such as
+// memory that a kernel writes when one of its own checks fails. Like a Resource's, its methods
+// are called with the device's lock held: they must not wait or call this package.
+type Witness interface {
+	Resource
+	// Failure is asked once, after the work has ended or the device has died. An error fails
+	// that piece of work alone, as one made by [Failed] does.
+	Failure() error
+	// Examine is asked about unfinished work when the device dies of fault, and with a nil
+	// fault when a timeout names the work. It may fill in the entry's Pieces, Arguments and
+	// Evidence.
+	Examine(e *Entry, fault error) Finding
+}
+
+// Finding is what a [Witness] knows of its work's part in a fault.
+type Finding uint8
+
+const (
+	// Unknown work is a suspect if it may have been running.
+	Unknown Finding = iota
+	// Innocent work is no suspect.
+	Innocent
+	// Fits means that the evidence points to this work. If any work fits, no other is a suspect.
+	Fits
+)
+
+// Witnessed is [Hold] for a witness. A piece of work has one at most: the last that it names.
+func Witnessed(w Witness) Use { return Use{resource: w, mode: witnessed} }
+
+// concludeOldestLocked takes what the backend and the witness say of the oldest entry, which has ended.
+func (s *streamState) concludeOldestLocked(e *entry) {
+	causes := [2]error{1: e.cause}
+	if e.failed {
+		causes[1] = nil // A backend fails what follows a failure too, which is no news.
+	}
+	if e.witness != nil {
+		if failed := report.Call(func() error { causes[0] = report.NotNil(e.witness.Failure()); return nil }); failed != nil {
+			causes[0] = failed
+		}
+	}
+	for _, cause := range causes {
+		switch {
+		case cause == nil:
+		case !e.failed && s.dev.dead == nil:
+			s.failOldestLocked(cause)
+		default: // Its outputs are bad already, but this is a failure of its own.
+			s.workFailedLocked(&WorkError{Work: s.describeLocked(e), Err: cause}, s.done+1)
+		}
+	}
+}
+
+// examineLocked describes unfinished work, with whatever its witness adds.
+func (s *streamState) examineLocked(e *entry, fault error) (described Entry, finding Finding) {
+	described = s.describeLocked(e)
+	if e.witness != nil {
+		// A witness that panics knows nothing.
+		_ = report.Call(func() error { finding = e.witness.Examine(&described, fault); return nil })
+		described.Evidence = report.NotNil(described.Evidence)
+	}
+	return described, finding
+}
