@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"unsafe"
@@ -13,25 +14,52 @@ const incrementSource = `kernel void increment(global float *x, float by) { x[0]
 // BenchmarkLaunch times a launch of a tiny kernel, with a wait after every so many. The bare
 // side makes the same calls through the same binding, asks for no event, and waits in clFinish.
 func BenchmarkLaunch(b *testing.B) {
-	for _, every := range []int{1000, 1} {
+	for _, every := range []int{1000, 100, 1} {
 		b.Run(fmt.Sprintf("wait=%d/bare", every), func(b *testing.B) { timeLaunches(b, every, bare) })
+		b.Run(fmt.Sprintf("wait=%d/events", every), func(b *testing.B) { timeLaunches(b, every, withEvents) })
 		b.Run(fmt.Sprintf("wait=%d/gpusink", every), func(b *testing.B) { timeLaunches(b, every, followed) })
 	}
 }
 
 type launcher func(r *rig, k *Kernel, x *Buffer) (launch, wait func() error)
 
-func bare(r *rig, k *Kernel, x *Buffer) (launch, wait func() error) {
+// bareLaunch takes the place for the launch's event, or nil.
+func bareLaunch(r *rig, k *Kernel, x *Buffer) func(event *uintptr) error {
 	queue, items, by := r.q.backend.queue, uintptr(1), float32(1)
-	return func() error {
+	return func(event *uintptr) error {
 		if err := clSetKernelArg.call(k.handle, 0, word, uintptr(unsafe.Pointer(&x.handle))); err != nil {
 			return err
 		}
 		if err := clSetKernelArg.call(k.handle, 1, floatBytes, uintptr(unsafe.Pointer(&by))); err != nil {
 			return err
 		}
-		return clEnqueueNDRangeKernel.call(queue, k.handle, 1, 0, uintptr(unsafe.Pointer(&items)), 0, 0, 0, 0)
-	}, func() error { return clFinish.call(queue) }
+		return clEnqueueNDRangeKernel.call(queue, k.handle, 1, 0, uintptr(unsafe.Pointer(&items)), 0, 0, 0, uintptr(unsafe.Pointer(event)))
+	}
+}
+
+func bare(r *rig, k *Kernel, x *Buffer) (launch, wait func() error) {
+	enqueue := bareLaunch(r, k, x)
+	return func() error { return enqueue(nil) }, func() error { return clFinish.call(r.q.backend.queue) }
+}
+
+// withEvents does the least that tells which launch failed.
+func withEvents(r *rig, k *Kernel, x *Buffer) (launch, wait func() error) {
+	enqueue := bareLaunch(r, k, x)
+	var events []uintptr
+	launch = func() error {
+		events = append(events, 0)
+		return enqueue(&events[len(events)-1])
+	}
+	return launch, func() error {
+		err := clFinish.call(r.q.backend.queue)
+		for _, event := range events {
+			c := command{event: event}
+			c.status, c.err = commandStatus(event)
+			err = errors.Join(err, c.failure(), clReleaseEvent.call(event))
+		}
+		events = events[:0]
+		return err
+	}
 }
 
 func followed(r *rig, k *Kernel, x *Buffer) (launch, wait func() error) {

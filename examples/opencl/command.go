@@ -47,8 +47,10 @@ type commandCall struct {
 
 func (b *backend) issue(f *function, waits, args []uintptr) error {
 	c := &b.call
-	c.waits = waits
-	list, event := uintptr(unsafe.Pointer(unsafe.SliceData(waits))), uintptr(unsafe.Pointer(&c.event))
+	list, event := uintptr(0), uintptr(unsafe.Pointer(&c.event))
+	if c.waits = waits; len(waits) > 0 {
+		list = uintptr(unsafe.Pointer(&waits[0]))
+	}
 	all := append(append(c.args[:0], b.queue), args...)
 	if err := f.call(append(all, uintptr(len(waits)), list, event)...); err != nil {
 		return err
