@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/unclosed"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/sink"
@@ -31,11 +32,13 @@ type QueueOptions struct {
 // blocks holds up only its own queue.
 type Queue struct {
 	releases // Each running release is a job there, under its ticket.
+	door
 
 	errs    sink.Recorder
 	options QueueOptions
 	held    atomic.Int64 // This is Stats.Held. It is briefly low when a Release overtakes a Close.
 	closed  atomic.Bool  // It is set under mu.
+	ledger  ledger
 
 	mu          sync.Mutex
 	live        *Resource   // This starts the list of resources, newest first.
@@ -68,7 +71,9 @@ func NewQueue(errs sink.Recorder, o QueueOptions) *Queue {
 		errs = nil
 	}
 	o.Workers = max(o.Workers, 1)
-	return &Queue{errs: errs, options: o}
+	q := &Queue{errs: errs, options: o}
+	q.ledger.queue, q.door = q, unclosed.NewDoor(&q.ledger)
+	return q
 }
 
 func (q *Queue) enlist(r *Resource) {

@@ -291,7 +291,7 @@ func (r *Resource) closeLater() {
 // abandon ends a resource that nobody will close. It runs on the runtime's
 // cleanup goroutine, so it only queues.
 func (r *Resource) abandon() {
-	if _, unused := r.end(ended); unused {
+	if r.queue.ledger.abandon(r) {
 		r.finishLater()
 	}
 	collected.Add(1)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/testkit"
 )
 
 // Collect runs the garbage collector and waits until what it found has been released.
@@ -58,7 +59,7 @@ const sentinelLabel = "cudatest sentinel"
 func (r *Rig) awaitReleases(ctx context.Context, dev *cuda.Device) error {
 	settled := func() bool { return dev.Stats().PendingReleases == 0 }
 	if settled() || !r.gates.anyShut() {
-		return until(ctx, settled)
+		return testkit.Until(ctx, settled)
 	}
 	// Some releases may be behind the hold. The others run in the order of their queue,
 	// so they are over once a sentinel that was collected after them has gone.
@@ -66,7 +67,7 @@ func (r *Rig) awaitReleases(ctx context.Context, dev *cuda.Device) error {
 	if err := finalizer.Collect(ctx); err != nil {
 		return err
 	}
-	return until(ctx, func() bool {
+	return testkit.Until(ctx, func() bool {
 		return !slices.ContainsFunc(dev.Live(), func(i finalizer.Info) bool { return i.Label == sentinelLabel })
 	})
 }

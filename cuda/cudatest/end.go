@@ -2,56 +2,22 @@ package cudatest
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit"
 )
 
-// ending is what was found when a rig was taken down.
-type ending struct {
-	undelivered []error
-	problems    []string
-	stuck       bool // work or a release would not end
-	poisoned    bool
-}
-
-func (e *ending) complain(format string, args ...any) {
-	e.problems = append(e.problems, fmt.Sprintf(format, args...))
-}
-
-// take sorts what a synchronization point returned. The fatal error is judged apart.
-func (e *ending) take(err error) {
-	found, ok := err.(*cuda.SyncError) //nolint:errorlint // a failure inside it may be of any type
-	switch {
-	case ok:
-		if _, fatal := found.Result.(*cuda.PoisonedError); found.Result != nil && !fatal { //nolint:errorlint // only the bare one
-			e.undelivered = append(e.undelivered, found.Result)
-		}
-		e.undelivered = slices.Concat(e.undelivered, found.Work, found.Deferred)
-	case errors.As(err, new(*cuda.TimeoutError)):
-		if !e.stuck {
-			e.complain("still busy at the end of the test: %v", err)
-		}
-		e.stuck = true
-	case err != nil && !errors.As(err, new(*cuda.PoisonedError)):
-		e.undelivered = append(e.undelivered, err)
-	}
-}
-
-func (r *Rig) end() *ending {
+func (r *Rig) end() *testkit.Ending {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	e := new(ending)
+	e := new(testkit.Ending)
 	r.gates.openAll()
 	var open []*cuda.Device
 	for _, dev := range r.Devices {
-		err := dev.Sync(ctx)
-		if _, shutDown := err.(*cuda.ClosedError); !shutDown { //nolint:errorlint // only the bare one is the device's
-			e.take(err)
+		if e.TakeSync(dev.Sync(ctx)) {
 			open = append(open, dev)
 		}
 	}
@@ -62,34 +28,34 @@ func (r *Rig) end() *ending {
 	for _, stop := range stops {
 		stop()
 	}
-	if !e.stuck {
+	if !e.Stuck {
 		r.findLeaks(ctx, open, e)
 	}
 	for _, dev := range r.Devices {
-		e.take(dev.Shutdown(ctx))
+		e.Take(dev.Shutdown(ctx))
 		r.judgeFault(dev, e)
 	}
 	if r.sim != nil {
 		for _, line := range report.Lines("", r.sim.Violations()) {
-			e.complain("%s", line)
+			e.Complain("%s", line)
 		}
 	}
-	if !e.stuck { // otherwise these would wait too
+	if !e.Stuck { // otherwise these would wait too
 		r.gates.free(r.base)
 		r.closeSimulator(e)
 	}
 	return e
 }
 
-func (r *Rig) findLeaks(ctx context.Context, devices []*cuda.Device, e *ending) {
+func (r *Rig) findLeaks(ctx context.Context, devices []*cuda.Device, e *testkit.Ending) {
 	// After this, no resource is on its way from being live to being dropped.
 	if r.countLive() > 0 {
 		if err := r.collect(ctx); err != nil {
-			e.complain("look for leaks: %v", err)
+			e.Complain("look for leaks: %v", err)
 			return
 		}
 	}
-	var leaks []error
+	var leaks []string
 	for _, dev := range devices {
 		if dev.Err() != nil {
 			continue
@@ -97,22 +63,22 @@ func (r *Rig) findLeaks(ctx context.Context, devices []*cuda.Device, e *ending) 
 		live := dev.Live()
 		r.mu.Lock()
 		for _, info := range slices.Concat(live, r.dropped[dev.Ordinal()]) {
-			leaks = append(leaks, errors.New(info.String()))
+			leaks = append(leaks, info.String())
 		}
 		r.mu.Unlock()
 	}
-	e.problems = append(e.problems, slices.Sorted(slices.Values(report.Lines("leaked: ", leaks)))...)
+	e.Leaked(leaks)
 }
 
-func (r *Rig) judgeFault(dev *cuda.Device, e *ending) {
+func (r *Rig) judgeFault(dev *cuda.Device, e *testkit.Ending) {
 	if dev.Err() == nil {
 		return
 	}
-	e.poisoned = true
+	e.Poisoned = true
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.awaited[dev] && !r.injectedFatal() {
-		e.complain("a fault that the test did not expect with AwaitFault: %v", dev.Err())
+		e.Complain("a fault that the test did not expect with AwaitFault: %v", dev.Err())
 	}
 }
 
@@ -123,18 +89,18 @@ var releases = []testgpu.Op{
 }
 
 // closeSimulator also checks what the driver still holds, which no handle may show.
-func (r *Rig) closeSimulator(e *ending) {
+func (r *Rig) closeSimulator(e *testkit.Ending) {
 	if r.sim == nil {
 		return
 	}
 	defer r.sim.Close()
 	failedRelease := func(i testgpu.Injection) bool { return slices.Contains(releases, i.Op) }
-	if e.poisoned || r.injectedFatal() || slices.ContainsFunc(r.faults.Injected(), failedRelease) {
+	if e.Poisoned || r.injectedFatal() || slices.ContainsFunc(r.faults.Injected(), failedRelease) {
 		return
 	}
 	r.sim.Wait()
 	if left := r.sim.Live(); left != (testgpu.Usage{Contexts: len(r.contexts)}) {
 		left.Contexts -= len(r.contexts)
-		e.complain("leaked in the driver, after shutdown: %+v", left)
+		e.Complain("leaked in the driver, after shutdown: %+v", left)
 	}
 }

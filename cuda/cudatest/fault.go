@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/pick"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
@@ -70,7 +71,7 @@ func (r *Rig) Inject(f Fault) (stop func()) {
 			ops = append(ops, some...)
 		}
 	}
-	if valid := ops != nil && f.Nth >= 0 && f.Chance >= 0 && f.Chance <= 1 && (f.Nth == 0 || f.Chance == 0); !valid {
+	if ops == nil || !pick.Valid(f.Nth, f.Chance) {
 		r.t.Fatalf("cudatest: bad fault %+v: it takes a known Op, and an Nth from 1 or a Chance up to 1", f)
 	}
 	before := in.Calls(ops...)

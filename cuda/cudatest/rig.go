@@ -17,11 +17,11 @@ import (
 	"github.com/gpusink/gpusink/internal/isolate"
 	"github.com/gpusink/gpusink/internal/setup"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit"
 )
 
 const (
-	// patience turns a hang into a failure.
-	patience = time.Minute
+	patience = testkit.Patience
 	// reportDelay is a fault's, shorter than on hardware. Blame needs some to be exact.
 	reportDelay = 20 * time.Millisecond
 )
@@ -77,13 +77,7 @@ func New(t testing.TB, c Config) *Rig {
 	r := newRig(t, c)
 	t.Cleanup(func() {
 		t.Helper()
-		e := r.end()
-		for _, err := range e.undelivered {
-			t.Errorf("cudatest: undelivered: %v", err)
-		}
-		for _, problem := range e.problems {
-			t.Errorf("cudatest: %s", problem)
-		}
+		r.end().Report(t, "cudatest")
 	})
 	if err := r.open(c); err != nil {
 		t.Fatalf("cudatest: %v", err)
@@ -185,7 +179,7 @@ func (r *Rig) AwaitFault(dev *cuda.Device) *cuda.PoisonedError {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var poisoned *cuda.PoisonedError
-	err := until(ctx, func() bool {
+	err := testkit.Until(ctx, func() bool {
 		_, _, _ = dev.Memory() // with no work in flight, only a call finds a fault
 		return errors.As(dev.Err(), &poisoned)
 	})
@@ -203,16 +197,4 @@ func (r *Rig) mustOwn(method string, dev *cuda.Device) {
 	if !slices.Contains(r.Devices, dev) {
 		r.t.Fatalf("cudatest: %s was given nil, or something of another Rig", method)
 	}
-}
-
-// until polls for something that has no signal.
-func until(ctx context.Context, done func() bool) error {
-	for pause := 50 * time.Microsecond; !done(); pause = min(2*pause, 5*time.Millisecond) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
 }

@@ -1,18 +1,13 @@
 package cudatest
 
 import (
-	"reflect"
-	"runtime"
-	"runtime/debug"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit"
 )
 
 // sweepCode is CUDA_ERROR_OPERATING_SYSTEM. Unlike invalid value or out of memory, it
@@ -34,42 +29,19 @@ var mostCalls = map[testgpu.Op]int{testgpu.OpEventQuery: 32, testgpu.OpStreamQue
 func Sweep(t testing.TB, c Config, fn func(*Rig) error) {
 	t.Helper()
 	plain := newRig(t, c)
-	e, err := plain.run(c, fn)
-	if err != nil {
-		e.complain("%v", err)
-	}
-	for _, err := range e.undelivered {
-		e.complain("undelivered: %v", err)
-	}
-	if len(e.problems) > 0 {
-		t.Errorf("cudatest: with nothing failing:\n%s", strings.Join(e.problems, "\n"))
-		return
-	}
-
-	runs := 0
+	outcome := plain.run(c, fn)
+	var kinds []testkit.Kind
 	for _, s := range subjects() {
 		calls := s.injector(plain).Calls(s.op)
 		if most, polls := mostCalls[s.op]; polls {
 			calls = min(calls, most)
 		}
-		for nth := 1; nth <= calls; nth++ {
-			where, e := s.fail(t, c, fn, nth)
-			if where != "" {
-				runs++
-			}
-			if len(e.problems) > 0 {
-				t.Errorf("cudatest: with call %d of %s failing, %s:\n%s", nth, s.name, where, strings.Join(e.problems, "\n"))
-			}
-			if e.stuck {
-				return
-			}
-		}
+		kinds = append(kinds, testkit.Kind{Name: s.name, Calls: calls, Fail: func(nth int) testkit.Outcome { return s.fail(t, c, fn, nth) }})
 	}
-	t.Logf("cudatest: failed %s in turn", report.Count(runs, "call"))
+	testkit.Sweep(t, "cudatest", outcome, kinds)
 }
 
-// subject is one kind of call. Polls vary in number from run to run, so calls can be
-// told apart only by counting each kind by itself.
+// subject is one kind of call.
 type subject struct {
 	name     string
 	op       testgpu.Op
@@ -88,8 +60,8 @@ func subjects() []subject {
 	return all
 }
 
-// fail makes one run. where is empty if the run made too few calls to reach its fault.
-func (s subject) fail(t testing.TB, c Config, fn func(*Rig) error, nth int) (where string, _ *ending) {
+// fail makes one run.
+func (s subject) fail(t testing.TB, c Config, fn func(*Rig) error, nth int) testkit.Outcome {
 	t.Helper()
 	r := newRig(t, c)
 	in := s.injector(r)
@@ -97,47 +69,25 @@ func (s subject) fail(t testing.TB, c Config, fn func(*Rig) error, nth int) (whe
 	var line atomic.Pointer[string]
 	in.Observe(func(op testgpu.Op) {
 		if op == s.op && calls.Add(1) == int64(nth) {
-			found := userLine()
+			found := testkit.UserLine()
 			line.Store(&found)
 		}
 	})
 	in.Add(testgpu.Rule{Ops: []testgpu.Op{s.op}, Nth: nth, Code: sweepCode})
-	e, err := r.run(c, fn)
-	if line.Load() == nil {
-		return "", &ending{stuck: e.stuck}
+	o := r.run(c, fn)
+	if where := line.Load(); where != nil {
+		o.Where = *where
 	}
-	if err == nil && len(e.undelivered) == 0 && !r.handled && !e.stuck {
-		e.complain("the error was swallowed")
-	}
-	return *line.Load(), e
+	return o
 }
 
-// run opens the devices, calls fn and takes the rig down, even if fn ends the test.
-func (r *Rig) run(c Config, fn func(*Rig) error) (e *ending, err error) {
-	defer func() {
-		recovered := recover()
-		if e = r.end(); recovered != nil {
-			err = report.Panic(recovered)
-			e.complain("%v\n%s", err, debug.Stack())
+// run opens the devices, calls fn and takes the rig down.
+func (r *Rig) run(c Config, fn func(*Rig) error) testkit.Outcome {
+	e, err := testkit.Run(func() error {
+		if err := r.open(c); err != nil {
+			return err
 		}
-	}()
-	if err := r.open(c); err != nil {
-		return nil, err
-	}
-	return nil, fn(r)
-}
-
-// userLine says which line of the code under test is making a driver call.
-func userLine() string {
-	module := strings.TrimSuffix(reflect.TypeFor[Rig]().PkgPath(), "cuda/cudatest")
-	ours := []string{"runtime.", "testing.", "sync.", module + "internal/",
-		module + "cuda.", module + "cuda/cudatest.", module + "stream.", module + "finalizer."}
-	pcs := make([]uintptr, 64)
-	for _, pc := range pcs[:runtime.Callers(2, pcs)] {
-		frame, _ := runtime.CallersFrames([]uintptr{pc}).Next()
-		if !slices.ContainsFunc(ours, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) }) {
-			return "from " + site.Line(pc)
-		}
-	}
-	return "in the background"
+		return fn(r)
+	}, r.end)
+	return testkit.Outcome{Ending: e, Err: err, Handled: r.handled}
 }

@@ -44,9 +44,9 @@ func read(t *testing.T, path ...string) string {
 }
 
 type pkg struct {
-	ImportPath, Name, Doc, Dir, Export string
-	Standard                           bool
-	Deps, CgoFiles, XTestGoFiles       []string
+	ImportPath, Name, Doc, Dir, Export    string
+	Standard                              bool
+	Deps, Imports, CgoFiles, XTestGoFiles []string
 }
 
 func list(t *testing.T, args ...string) (all []pkg) {
@@ -71,20 +71,23 @@ func allowed() map[string][]string {
 	sink := []string{"go.uber.org/atomic", "internal/report"}
 	generic := slices.Concat(sink, []string{"sink", "golang.org/x/sys/", "internal/bubble", "internal/site", "internal/wait", "internal/whoami"})
 	stream := slices.Concat(generic, []string{"internal/steps"})
+	finalizer := slices.Concat(generic, []string{"internal/unclosed"})
+	kit := []string{"internal/isolate", "internal/pick", "internal/testkit"}
 	loader := []string{"github.com/ebitengine/purego", "github.com/ebitengine/purego/", "golang.org/x/sys/", "internal/dl", "internal/report"}
-	cuda := slices.Concat(stream, loader, []string{
+	cuda := slices.Concat(stream, finalizer, loader, []string{
 		"finalizer", "stream", "stream/group",
 		"internal/check", "internal/coredump", "internal/cucall", "internal/cumem", "internal/driver", "internal/libcuda", "internal/modimage", "internal/raw", "internal/setup",
 	})
 	return map[string][]string{
-		"sink":          sink,
-		"finalizer":     generic,
-		"stream":        stream,
-		"stream/group":  slices.Concat(stream, []string{"stream"}),
-		"cuda":          cuda,
-		"cuda/nvrtc":    slices.Concat(loader, []string{"internal/check", "internal/raw"}),
-		"cuda/nccl":     slices.Concat(cuda, []string{"cuda"}),
-		"cuda/cudatest": slices.Concat(cuda, []string{"cuda", "internal/coredump/dumpfile", "internal/hardware", "internal/isolate", "internal/testgpu"}),
+		"sink":              sink,
+		"finalizer":         finalizer,
+		"stream":            stream,
+		"stream/group":      slices.Concat(stream, []string{"stream"}),
+		"stream/streamtest": slices.Concat(stream, finalizer, kit, []string{"finalizer", "stream"}),
+		"cuda":              cuda,
+		"cuda/nvrtc":        slices.Concat(loader, []string{"internal/check", "internal/raw"}),
+		"cuda/nccl":         slices.Concat(cuda, []string{"cuda"}),
+		"cuda/cudatest":     slices.Concat(cuda, kit, []string{"cuda", "internal/coredump/dumpfile", "internal/hardware", "internal/testgpu"}),
 	}
 }
 
@@ -98,7 +101,7 @@ func TestImportGraph(t *testing.T) {
 		for _, dep := range p.Deps {
 			first, _, _ := strings.Cut(dep, "/")
 			if dep = strings.TrimPrefix(dep, module); !strings.Contains(first, ".") {
-				assert.False(t, dep == "testing" && name != "cuda/cudatest", "%s depends on testing", name)
+				assert.False(t, dep == "testing" && !strings.HasSuffix(name, "test"), "%s depends on testing", name)
 				continue
 			}
 			assert.True(t, slices.ContainsFunc(may, func(rule string) bool {
@@ -107,6 +110,11 @@ func TestImportGraph(t *testing.T) {
 		}
 	}
 	assert.Empty(t, rules, "packages that are gone")
+}
+
+func TestTheOpenCLExampleNeedsOnlyThePackagesForAnyVendor(t *testing.T) {
+	imports := slices.DeleteFunc(list(t, "./examples/opencl")[0].Imports, func(path string) bool { return !strings.Contains(path, ".") })
+	assert.ElementsMatch(t, []string{module + "sink", module + "finalizer", module + "stream", "github.com/ebitengine/purego"}, imports)
 }
 
 func TestTheModuleCanBeInstalledAnywhere(t *testing.T) {

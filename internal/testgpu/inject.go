@@ -3,12 +3,12 @@ package testgpu
 import (
 	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/pick"
 )
 
 // Rule says which calls fail. With neither Nth nor Chance, all that match do.
@@ -66,19 +66,11 @@ type Injection struct {
 
 type activeRule struct {
 	Rule
-	matched int
-	random  *rand.Rand
+	picker *pick.Picker
 }
 
 // fires counts a call, and says whether the rule fails it.
-func (r *activeRule) fires(op Op) bool {
-	if !r.matches(op) {
-		return false
-	}
-	r.matched++
-	lucky := r.Chance > 0 && r.random.Float64() >= r.Chance
-	return !lucky && (r.Nth <= 0 || r.Nth == r.matched)
-}
+func (r *activeRule) fires(op Op) bool { return r.matches(op) && r.picker.Next() }
 
 // Injector is a driver that fails calls by rule, and passes the rest to another
 // without allocating. A failed call does not reach that driver.
@@ -113,7 +105,7 @@ func Inject(inner driver.Driver) *Injector {
 // it matches; if several would fail it, the oldest does.
 func (in *Injector) Add(rule Rule) (remove func()) {
 	rule.Ops = slices.Clone(rule.Ops)
-	added := &activeRule{Rule: rule, random: rand.New(rand.NewPCG(rule.Seed, 0))}
+	added := &activeRule{Rule: rule, picker: pick.New(rule.Nth, rule.Chance, rule.Seed)}
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.rules = append(in.rules, added)
@@ -170,7 +162,7 @@ func (in *Injector) before(op Op) driver.Result {
 	for _, r := range in.rules {
 		if r.fires(op) && code == driver.Success {
 			code = r.code()
-			in.injected = append(in.injected, Injection{Op: op, Code: code, Call: r.matched})
+			in.injected = append(in.injected, Injection{Op: op, Code: code, Call: r.picker.Calls()})
 		}
 	}
 	if in.fatal == driver.Success && code.Severity() == driver.Fatal {
