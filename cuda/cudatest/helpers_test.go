@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,6 +13,7 @@ import (
 	"github.com/gpusink/gpusink/cuda/cudatest"
 	"github.com/gpusink/gpusink/internal/hardware"
 	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/spy"
 )
 
 var one = cuda.Grid1D(1, 1)
@@ -47,40 +46,7 @@ func everywhere(t *testing.T, test func(*testing.T, cudatest.Config)) {
 	})
 }
 
-// spy is a test whose failures are kept, not passed on.
-type spy struct {
-	testing.TB
-	mu       sync.Mutex
-	failures []string
-	cleanups []func()
-}
-
-func (s *spy) Cleanup(fn func()) { s.cleanups = append(s.cleanups, fn) }
-
-func (s *spy) Errorf(format string, args ...any) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.failures = append(s.failures, fmt.Sprintf(format, args...))
-}
-
-func (s *spy) Fatalf(format string, args ...any) {
-	s.Errorf(format, args...)
-	runtime.Goexit()
-}
-
-// failures runs a test to its end, and returns what it failed for.
-func failures(t *testing.T, test func(testing.TB)) []string {
-	s, done := &spy{TB: t}, make(chan struct{})
-	go func() {
-		defer close(done)
-		test(s)
-	}()
-	<-done
-	for _, fn := range slices.Backward(s.cleanups) {
-		fn()
-	}
-	return s.failures
-}
+var failures = spy.Failures
 
 func closeAtEnd(t testing.TB, resource interface{ Close() error }) {
 	t.Cleanup(func() {

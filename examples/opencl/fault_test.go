@@ -14,12 +14,16 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
-// strayKernel takes scale's arguments, and stores to an address that is not mapped.
-func (r *rig) strayKernel() *Kernel {
+func (r *rig) onGPU() bool {
 	const deviceType, gpu = 0x1000, 4
 	var kind uint64
 	require.NoError(r, clGetDeviceInfo.call(r.dev.id, deviceType, 8, uintptr(unsafe.Pointer(&kind)), 0))
-	if kind&gpu == 0 {
+	return kind&gpu != 0
+}
+
+// strayKernel takes scale's arguments, and stores to an address that is not mapped.
+func (r *rig) strayKernel() *Kernel {
+	if !r.onGPU() {
 		r.Skipf("%s is no GPU, so a bad address would kill the process", r.dev.Name())
 	}
 	return r.build(`kernel void stray(global const float *x, global float *y, float a) {

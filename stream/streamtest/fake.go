@@ -14,15 +14,19 @@ var ErrFault = report.New("the fake device has faulted")
 // Fake is a device whose work is Go functions. The zero value is ready, and it has
 // goroutines only while work is running.
 type Fake struct {
-	mu     sync.Mutex // It guards the queues and their markers too.
-	fault  error
-	parked []*FakeQueue // Each has work that must wait.
+	mu      sync.Mutex   // It guards the queues and their markers too.
+	running int          // This counts the work that has started and not ended.
+	dying   error        // No more work starts once this is set.
+	fault   error        // It is dying, once the work that was running has ended.
+	parked  []*FakeQueue // Each has work that must wait.
 }
 
 // Config describes the device to [stream.NewDevice].
 func (f *Fake) Config() stream.Config {
-	return stream.Config{Name: "the fake device", Fatal: func(err error) bool { return errors.Is(err, ErrFault) }}
+	return stream.Config{Name: "the fake device", Fatal: isFault, FatalStops: true}
 }
+
+func isFault(err error) bool { return errors.Is(err, ErrFault) }
 
 // NewQueue makes an empty queue.
 func (f *Fake) NewQueue() *FakeQueue { return &FakeQueue{fake: f} }
@@ -47,7 +51,7 @@ type step struct {
 //
 // If work returns an error or panics, it has failed after it was queued, and later work
 // goes on. An error that matches [ErrFault] kills the device instead: no more work starts,
-// and every call but Close returns that error.
+// and once the running work has ended, queues and unreached markers return that error.
 func (q *FakeQueue) Enqueue(work func() error) error {
 	q.fake.mu.Lock()
 	defer q.fake.mu.Unlock()
@@ -124,7 +128,7 @@ func (q *FakeQueue) addLocked(s step) error {
 // advanceLocked takes steps until the queue is empty, must wait, or has started some work.
 func (q *FakeQueue) advanceLocked() {
 	f := q.fake
-	for len(q.steps) > 0 && f.fault == nil {
+	for len(q.steps) > 0 && f.dying == nil {
 		s := q.steps[0]
 		if s.ready != nil && !s.ready() {
 			f.parked = append(f.parked, q)
@@ -132,6 +136,7 @@ func (q *FakeQueue) advanceLocked() {
 		}
 		q.steps[0], q.steps = step{}, q.steps[1:]
 		if s.work != nil {
+			f.running++
 			go report.Guard(s.work, func(err error, _ bool) { q.finish(err) })
 			return
 		}
@@ -144,13 +149,16 @@ func (q *FakeQueue) advanceLocked() {
 }
 
 func (q *FakeQueue) finish(err error) {
-	f, fatal := q.fake, errors.Is(report.Safe(err), ErrFault)
+	f, fatal := q.fake, isFault(err)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if fatal && f.fault == nil {
-		f.fault = err
+	if fatal && f.dying == nil {
+		f.dying = err
 	} else if q.failed == nil {
 		q.failed = err
+	}
+	if f.running--; f.running == 0 {
+		f.fault = f.dying
 	}
 	q.advanceLocked()
 }
