@@ -6,7 +6,9 @@ import (
 	"github.com/gpusink/gpusink/internal/report"
 )
 
-// Backend is one queue of work that runs in order, such as a CUDA stream.
+// Backend is one queue of work that runs in order, such as a CUDA stream. The order holds
+// across a failure too: later work may fail with it, but must not overtake earlier work.
+// Package streamtest checks a Backend against the rules in this file.
 //
 // Calls that touch the queue (a marker's Place, and the optional methods other
 // than Stamped) never overlap each other or an issue function of the same
@@ -25,11 +27,12 @@ type Backend interface {
 // Marker is a position in a queue, such as a CUDA event.
 //
 // Unless the device is [Config.Sticky], a marker is placed right behind each piece of
-// work, and answers for that piece. Every one is asked, oldest first.
+// work, and answers for that piece, even if it failed before Place was called. Every one
+// is asked, oldest first. A marker may also be placed with no new work before it.
 type Marker interface {
 	// Place moves the marker behind everything that is in the queue now. That work must
 	// then finish with no further call but Reached, so a queue that holds work back has to
-	// be flushed by Place or by Reached.
+	// be flushed by Place or by Reached. Place does not wait for the work.
 	//
 	// A marker is placed many times, and forgets its last position each time. It is never
 	// placed while a Reached or an After is using it. It may be placed again before it was
@@ -40,7 +43,7 @@ type Marker interface {
 	// after a Place that succeeded, perhaps from several goroutines at once. It must not
 	// wait. Of this package it may call only Record, Check, Err, Usable and Stats.
 	//
-	// Its error means one of three things.
+	// With an error, its bool is ignored. The error means one of three things.
 	//   - An error made by [Failed] says that the work has ended and failed, and that the
 	//     device lives.
 	//   - An error that [Config.Fatal] accepts says that the device is dead.
@@ -49,7 +52,8 @@ type Marker interface {
 	//     two seconds with no answer at all, what the stream's work uses is leaked.
 	//
 	// Once a marker has given true, or either of the first two errors, it must give that
-	// answer until it is placed again. Only a fatal error may replace it.
+	// answer until it is placed again. Only a fatal error may replace it. Other markers
+	// need not repeat a failure, unless the device is [Config.Sticky].
 	Reached() (bool, error)
 
 	// Close destroys the marker. It is called once, when no other call is using it.
@@ -77,7 +81,8 @@ func (e *failedWork) LogValue() slog.Value { return report.Log(e) }
 // depends on another stream's waits in Submit.
 type Orderer interface {
 	// After makes later work wait for the current position of m, a marker from
-	// another backend of the same device.
+	// another backend of the same device. It does not wait itself, and flushes m's queue if
+	// the driver needs that. If work before m fails, the later work may fail too.
 	After(m Marker) error
 }
 

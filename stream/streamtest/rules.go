@@ -25,6 +25,8 @@ var rules = []rule{
 		text: "the marker behind work that failed gives an error made by stream.Failed, until it is placed again"},
 	{name: "placed after a failure", test: placedAfterFailure,
 		text: "a marker answers for the work just before it, even if that failed before the marker was placed"},
+	{name: "order after a failure", test: orderAfterFailure,
+		text: "work behind a failure fails, or waits for the work ahead of the failure, on its own queue and through After"},
 	{name: "After", test: after, text: "After does not wait, and makes later work wait for the marker"},
 	{name: "After and Place", test: afterAndPlace, text: "placing a marker again does not move a wait that After has queued"},
 	{name: "Idle", test: idle, text: "Idle does not wait, and is true just when all work has finished"},
@@ -135,6 +137,29 @@ func placedAfterFailure(c *trial) {
 	c.queue("Fail", c.Fail, b)()
 	watch(func() {}) // The work gets time to fail. The answer must be the same if it has not.
 	c.becomes(failed, c.placed(b), "the marker behind the failed work")
+}
+
+func orderAfterFailure(c *trial) {
+	b, other := c.backend(), c.backend()
+	c.hold(b)
+	c.placed(b)
+	release := c.queue("Fail", c.Fail, b)
+	m := c.placed(b)
+	release()
+	mustNotSucceed := func(b stream.Backend, where string) {
+		c.hold(b)()
+		later := c.placed(b)
+		watch(func() {
+			if a, _ := c.ask("Reached", later.Reached); a == reached {
+				c.fail("later work %s succeeded while the first was still held", where)
+			}
+		})
+	}
+	mustNotSucceed(b, "on the same queue")
+	if orderer, ok := other.(stream.Orderer); ok {
+		c.must("After", func() error { return orderer.After(m) })
+		mustNotSucceed(other, "on a queue that waits for the failed work")
+	}
 }
 
 // follow makes a new queue wait for a marker behind held work on another.

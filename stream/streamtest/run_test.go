@@ -153,6 +153,8 @@ func TestWrongBackendsAreRejected(t *testing.T) {
 		{"knows no fatal error", "fault", "want: a fatal error", neverFatal},
 		{"ignores After", "After", "behind the wait gave: reached",
 			fakeSubject(func(q *streamtest.FakeQueue) stream.Backend { return ignoresAfter{q} })},
+		{"overtakes failed work", "order after a failure", "succeeded while the first was still held",
+			fakeSubject(func(q *streamtest.FakeQueue) stream.Backend { return ignoresAfter{q} })},
 		{"is always idle", "Idle", "with held work",
 			fakeSubject(func(q *streamtest.FakeQueue) stream.Backend { return alwaysIdle{q} })},
 		{"signals at once", "Notify", "while the work was held",

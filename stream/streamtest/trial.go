@@ -69,7 +69,12 @@ func (c *trial) closeAll(dead bool) {
 	}
 	for _, b := range c.backends {
 		if !dead {
-			c.drain(b)
+			c.await(c.placed(b), "a marker behind all the work")
+		}
+	}
+	for _, m := range c.markers { // One behind a failure can answer before an earlier one.
+		if !dead {
+			c.await(m, "a marker behind released work")
 		}
 	}
 	closeOne := func(name string, closer io.Closer) {
@@ -86,8 +91,6 @@ func (c *trial) closeAll(dead bool) {
 		}
 	}
 }
-
-func (c *trial) drain(b stream.Backend) { c.await(c.placed(b), "a marker behind all the work") }
 
 func (c *trial) fail(format string, args ...any) {
 	c.broken = cmp.Or(c.broken, fmt.Errorf(format, args...))
