@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"flag"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -73,7 +72,7 @@ func contractSubject(t *testing.T, drv driver.Driver) streamtest.Subject {
 		}
 	})
 	return streamtest.Subject{
-		Config: stream.Config{Fatal: dev.d.isFatal, Sticky: true, FatalStops: true},
+		Config: stream.Config{Fatal: dev.d.isFatal, Bind: dev.d.cu.Relax, Sticky: true, FatalStops: true},
 		NewBackend: func() (stream.Backend, error) {
 			s, err := dev.NewStream()
 			if err != nil {
@@ -91,17 +90,7 @@ func contractSubject(t *testing.T, drv driver.Driver) streamtest.Subject {
 }
 
 func (k *bareKernels) inContext(fn func(driver.Driver) driver.Result) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	r := k.dev.drv.CtxPushCurrent(k.dev.context)
-	if r == driver.Success {
-		r = fn(k.dev.drv)
-		k.dev.drv.CtxPopCurrent()
-	}
-	if r != driver.Success {
-		return errors.New(r.String())
-	}
-	return nil
+	return k.dev.cu.InContext("a call of the test's", func() driver.Result { return fn(k.dev.drv) })
 }
 
 func (k *bareKernels) load(t *testing.T) (unload func()) {
