@@ -62,6 +62,7 @@ func newRig(t testing.TB) *rig {
 func (r *rig) queue(label string) *Queue {
 	q, err := r.dev.NewQueue(label)
 	require.NoError(r, err)
+	r.Cleanup(func() { runtime.KeepAlive(q) }) // Some tests keep only its backend.
 	return q
 }
 
