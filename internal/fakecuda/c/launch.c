@@ -9,11 +9,27 @@ typedef struct launch {
     struct { int index, limit; };
     CUdeviceptr p;
     struct { CUdeviceptr out; char padding[40]; int v[16], add; };
+    struct { uint64_t claims, records, tag, piece; int *ids; float *table; int vocab; float *rows; int count; };
   } args;
 } launch;
 
 static int touch(CUdeviceptr p, size_t size) {
   return p % 4 ? MISALIGNED : holding(p, size, ANYWHERE) ? OK : ILLEGAL_ADDRESS;
+}
+
+// embed writes its record by the documented offsets, as the author of a PTX kernel would.
+static void embed(const launch *l) {
+  char *record = (char *)l->args.records;
+  for (int i = 0; i < l->args.count; i++) {
+    int id = l->args.ids[i], bad = id < 0 || id >= l->args.vocab;
+    l->args.rows[i] = l->args.table[bad ? 0 : id];
+    if (!bad || *(uint64_t *)record == l->args.tag) continue;
+    memcpy(record + 8, (uint32_t[]){1, 0, 0, 17, i / l->shape[3], 0, 0, i % l->shape[3], 0, 0}, 40);
+    memcpy(record + 48, (int64_t[]){0x0101, id, l->args.vocab}, 24);
+    strcpy(record + 120, "checks.cu");
+    strcpy(record + 256, "token %d is outside a vocabulary of %d");
+    *(uint64_t *)record = l->args.tag;
+  }
 }
 
 // execute gives the kernel's fault, if any.
@@ -36,6 +52,9 @@ static int execute(const launch *l) {
     break;
   case GEOMETRY:
     if (!(fault = touch(l->args.p, sizeof l->shape))) memcpy((void *)l->args.p, l->shape, sizeof l->shape);
+    break;
+  case EMBED:
+    embed(l);
     break;
   case CHECK_INDEX:
     return l->args.index < l->args.limit ? OK : ASSERT;
@@ -71,7 +90,7 @@ static int take_buffer(launch *l, void **extra) {
     else return INVALID_VALUE;
   }
   if (!buffer || !size) return INVALID_VALUE;
-  if (*size != param_offset(l->kernel, 4)) return OUT_OF_RESOURCES;
+  if (*size != param_offset(l->kernel, 6)) return OUT_OF_RESOURCES;
   take(l, 0, buffer, *size);
   return OK;
 }

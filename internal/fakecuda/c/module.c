@@ -1,15 +1,16 @@
 // Modules, and what can be asked about their kernels.
 
-enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, PICK, KERNELS };
+enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, PICK, EMBED, KERNELS };
 
 static const struct {
   const char *name;
-  size_t sizes[5];   // ends with zero
-  size_t padding[5]; // before each
+  size_t sizes[7];   // ends with zero
+  size_t padding[7]; // before each
 } kernels[KERNELS] = {
     {"noop"}, {"saxpy", {4, 4, 8, 8}}, {"spin", {8}}, {"store", {8}},
     {"late_store", {8, 8}}, {"check_index", {4, 4}}, {"trap"}, {"geometry", {8}},
     {"affine", {24, 8, 8, 4}}, {"wide", {4096}}, {"pick", {8, 64, 4}, {0, 40}},
+    {"embed", {32, 8, 8, 4, 8, 4}, {0, 0, 0, 0, 4}},
 };
 
 // param_offset gives the end of the parameters for any index after the last.
@@ -122,7 +123,7 @@ API cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t
   LOCKED;
   OBJECT(f, function, FUNCTION);
   const size_t *sizes = kernels[f->kernel].sizes;
-  NEED(index < 5 && sizes[index], INVALID_VALUE);
+  NEED(index < 7 && sizes[index], INVALID_VALUE);
   *offset = param_offset(f->kernel, index);
   *size = sizes[index];
   DONE;
