@@ -16,7 +16,7 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 	how := settings{}.with(options)
 	c := dev.call("allocate buffer", how)
 	b := new(Buffer[T])
-	err := dev.holding(c, func(d *device) error {
+	err := dev.holding(c, func(*device) error {
 		bytes, err := sizeOf[T](n)
 		if err != nil {
 			return err
@@ -24,34 +24,34 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 		if ctx == nil {
 			return isNil("context")
 		}
-		if err := d.awaitDriver(ctx); err != nil {
-			return err
-		}
-		a := &allocation{bytes: bytes}
-		if bytes > 0 {
-			try := func() error {
-				var err error
-				a.ptr, err = d.allocate(bytes, d.cu.Service)
-				return err
-			}
-			err = d.reclaim(ctx, try(), finalizer.Info{Kind: kindBuffer, Bytes: bytes}, false, try)
-		}
-		if err != nil {
-			return err
-		}
-		if err := b.region.ownDevice(dev, a, how.label, c.pc); err != nil {
-			return err
-		}
-		if err := d.awaitService(ctx); err != nil {
-			dev.Record(b.Close())
-			return err
-		}
-		return nil
+		return b.region.allocateNow(ctx, dev, bytes, how.label, c.pc)
 	})
 	if err != nil {
 		return nil, err
 	}
 	return b, nil
+}
+
+// allocateNow gives memory that is valid on every stream. The caller holds the device.
+func (r *region) allocateNow(ctx context.Context, dev *Device, bytes int64, label string, pc uintptr) error {
+	d, a := dev.d, &allocation{bytes: bytes}
+	if err := d.awaitDriver(ctx); err != nil {
+		return err
+	}
+	if bytes > 0 {
+		try := func() (err error) { a.ptr, err = d.allocate(bytes, d.cu.Service); return err }
+		if err := d.reclaim(ctx, try(), finalizer.Info{Kind: kindBuffer, Bytes: bytes}, false, try); err != nil {
+			return err
+		}
+	}
+	if err := r.ownDevice(dev, a, label, pc); err != nil {
+		return err
+	}
+	err := d.awaitService(ctx)
+	if err != nil {
+		dev.Record(r.close())
+	}
+	return err
 }
 
 // awaitService waits for an allocation to be valid on every stream. That takes no
@@ -112,6 +112,16 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 		return
 	}
 	defer runtime.KeepAlive(s)
+	if c := s.capturing(); c != nil {
+		r.memory, r.bytes = &memory{held: a, kind: kindBuffer, label: label}, bytes // It stays so if the capture has failed.
+		c.locked(&w, func() error {
+			if mistake != nil {
+				return mistake
+			}
+			return c.allocate(r, w.PC, bytes, label)
+		})
+		return
+	}
 	dev, q := s.own.dev, s.own.queue
 	d := dev.d
 	// Nothing new is attached to a device that is shutting down, or the shutdown would have no end.

@@ -59,9 +59,9 @@ func (q *queue) await(e driver.Event) error {
 	return q.submit("cuStreamWaitEvent", func() driver.Result { return q.dev.drv.StreamWaitEvent(q.handle, e) })
 }
 
-func (q *queue) capturing() (is bool, err error) {
-	err = q.submit("cuStreamIsCapturing", func() (r driver.Result) { is, r = q.dev.drv.StreamIsCapturing(q.handle); return r })
-	return is && err == nil, err
+func (q *queue) captureStatus() (status driver.CaptureStatus, err error) {
+	err = q.submit("cuStreamIsCapturing", func() (r driver.Result) { status, r = q.dev.drv.StreamIsCapturing(q.handle); return r })
+	return status, err
 }
 
 // marker is an event as a stream.Marker.
@@ -129,13 +129,18 @@ func (q *queue) Notify(signal func()) error {
 	})
 }
 
+// stamps reports whether the device writes progress words.
+func (d *device) stamps() bool {
+	return d.blame && d.drv.Supports(driver.WriteValue) && d.limits.unified != 0
+}
+
 // start takes a hold on the device, which the caller holds already.
 func (q *queue) start() (err error) {
 	d := q.dev
 	if !d.root.Retain() {
 		return d.inner.Usable()
 	}
-	if !d.blame || !d.drv.Supports(driver.WriteValue) || d.limits.unified == 0 {
+	if !d.stamps() {
 		return nil
 	}
 	if q.word, err = d.pinned(int64(raw.Size[uint32]())); err != nil {
@@ -174,8 +179,8 @@ type borrowedQueue struct {
 }
 
 func (q *borrowedQueue) Admit() error {
-	capturing, err := q.capturing()
-	if capturing {
+	status, err := q.captureStatus()
+	if status != driver.NotCapturing {
 		return misuse("its owner is capturing the stream into a graph, where work cannot be followed; " +
 			"queue the work before or after the capture, or replay the graph with Stream.Run")
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/gpusink/gpusink/internal/cucall"
 	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -35,7 +36,7 @@ type CheckError struct {
 	Later int
 }
 
-func newCheckError(r check.Record) error {
+func newCheckError(r check.Record) *CheckError {
 	if r.Version != check.Version {
 		return &CheckError{Message: fmt.Sprintf("its record has version %d, and this gpusink reads up to %d", r.Version, check.Version)}
 	}
@@ -80,6 +81,8 @@ type checkSlot struct {
 	pool    *checkSlots
 	param   check.Param // Its tag changes for each use, so an old record never counts.
 	records []byte
+	shown   *check.Param // A replay copies it to the device. It is in pinned memory, behind the records.
+	graph   *graph       // It is set while a replay has the slot.
 	holders atomic.Int32
 }
 
@@ -91,8 +94,10 @@ type checkSlots struct {
 	claims  []driver.Ptr
 }
 
-// slotsAtOnce is enough for a full stream.
-const slotsAtOnce = 256
+const (
+	slotBytes   = check.SlotRecordBytes + check.ParamBytes
+	slotsAtOnce = 256 << 10 / slotBytes
+)
 
 // takeCheckSlot gives a slot that the caller must release.
 func (d *device) takeCheckSlot() (*checkSlot, error) {
@@ -122,7 +127,7 @@ func (d *device) addCheckSlots() error {
 		return d.inner.Usable()
 	}
 	defer d.root.Release()
-	records, err := d.pinned(slotsAtOnce * check.SlotRecordBytes)
+	records, err := d.pinned(slotsAtOnce * slotBytes)
 	if err != nil {
 		return err
 	}
@@ -139,8 +144,9 @@ func (d *device) addCheckSlots() error {
 	defer p.mu.Unlock()
 	p.records, p.claims = append(p.records, records), append(p.claims, claims)
 	for i := range slots {
-		slot, at := &slots[i], i*check.SlotRecordBytes
+		slot, at := &slots[i], i*slotBytes
 		slot.pool, slot.records = p, records.Bytes[at:at+check.SlotRecordBytes]
+		slot.shown = &raw.Slice[check.Param](records.Bytes[at+check.SlotRecordBytes : at+slotBytes])[0]
 		// The claims are not cleared. A random tag matches nothing that they could hold.
 		slot.param = check.Param{Claims: uint64(claims) + uint64(i*check.SlotClaimBytes), Records: uint64(records.Ptr) + uint64(at), Tag: rand.Uint64() >> 1}
 		p.free = append(p.free, slot)
@@ -168,31 +174,48 @@ func (slot *checkSlot) Retain() bool {
 
 func (slot *checkSlot) Release() {
 	if p := slot.pool; slot.holders.Add(-1) == 0 {
+		slot.graph = nil
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.free = append(p.free, slot)
 	}
 }
 
-func (slot *checkSlot) read(form check.Form) (r check.Record, written bool) {
+// publish gives the address of a copy of the slot's parameter.
+func (slot *checkSlot) publish() driver.Ptr {
+	*slot.shown = slot.param
+	return driver.Ptr(slot.param.Records + check.SlotRecordBytes)
+}
+
+// read gives nil unless a check of that form has failed.
+func (slot *checkSlot) read(form check.Form) *CheckError {
 	if !check.Written(slot.records, form, slot.param.Tag) {
-		return r, false
+		return nil
 	}
-	return check.Read(slot.records, form), true
+	r := check.Read(slot.records, form)
+	err := newCheckError(r)
+	if slot.graph != nil {
+		err.Piece = slot.graph.describe(int(r.Piece))
+	}
+	return err
 }
 
 func (slot *checkSlot) Failure() error {
-	if !check.Written(slot.records, check.Ordinary, slot.param.Tag) {
-		return nil
+	if err := slot.read(check.Ordinary); err != nil {
+		return err
 	}
-	return newCheckError(check.Read(slot.records, check.Ordinary))
+	return nil
 }
 
 func (slot *checkSlot) Examine(e *stream.Entry, fault error) stream.Finding {
-	r, written := slot.read(check.Fatal)
-	if !written || fault == nil {
-		return stream.Unknown
+	if err := slot.read(check.Fatal); err != nil && fault != nil {
+		if e.Evidence = err; err.Piece != nil {
+			e.Pieces = []stream.Entry{*err.Piece}
+		}
+		return stream.Fits
 	}
-	e.Evidence = newCheckError(r)
-	return stream.Fits
+	if slot.graph != nil {
+		return slot.graph.Examine(e, fault)
+	}
+	return stream.Unknown
 }

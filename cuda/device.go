@@ -41,8 +41,8 @@ type device struct {
 
 	// Every resource and every call in progress holds root, whose release ends the
 	// device. Users' release functions may block, so they have a queue to themselves.
-	root                 *finalizer.Resource
-	frees, foreign, last *finalizer.Queue
+	root                         *finalizer.Resource
+	graphs, frees, foreign, last *finalizer.Queue
 
 	stallLane, askLane, probeLane lane
 

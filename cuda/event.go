@@ -13,9 +13,10 @@ import (
 
 // Event is one place in a stream. Waiting for it drains nothing.
 type Event struct {
-	dev   *Device
-	point *stream.Point
-	timer *timer
+	dev     *Device
+	point   *stream.Point
+	timer   *timer
+	refused error // It was recorded in a capture, and has no point.
 }
 
 // timer is the driver's event. Its fields are fixed once RecordEvent returns.
@@ -32,6 +33,10 @@ func (s *Stream) RecordEvent(buffers ...Arg) *Event {
 	uses, mistake := named(nil, buffers)
 	e := &Event{dev: s.Device(), timer: new(timer)}
 	t := e.timer
+	if err := s.refuseInCapture(&w); err != nil {
+		e.refused = err
+		return e
+	}
 	if s.valid() && mistake == nil { // A device that is shutting down takes no new event.
 		mistake = e.dev.d.inner.Usable()
 	}
@@ -76,6 +81,8 @@ func (e *Event) valid() bool { return e != nil && e.point != nil }
 
 func (e *Event) open() error {
 	switch {
+	case e != nil && e.refused != nil:
+		return e.refused
 	case !e.valid():
 		return isNil("event")
 	case e.timer.closed.Load() && e.dev.Err() == nil:
@@ -100,6 +107,9 @@ func (e *Event) usable() error {
 // ordered across streams without it.
 func (s *Stream) WaitEvent(e *Event) {
 	w := s.work(stream.Bookkeeping, "wait for event", 0)
+	if s.refuseInCapture(&w) != nil {
+		return
+	}
 	mistake := e.usable()
 	if mistake == nil && s.valid() && e.dev.d != s.own.dev.d {
 		if mistake = e.dev.Err(); e.dev.d.drv != s.own.dev.d.drv {
@@ -178,9 +188,17 @@ func Elapsed(start, end *Event) (elapsed time.Duration, err error) {
 	return elapsed, err
 }
 
+// Raw is the CUevent, or 0 if the event is closed or was never recorded. It keeps nothing alive.
+func (e *Event) Raw() uintptr {
+	if e.usable() != nil {
+		return 0
+	}
+	return uintptr(e.timer.handle)
+}
+
 // Close releases the event, after any stream that waits for it. Later calls return nil.
 func (e *Event) Close() error {
-	if !e.valid() {
+	if e == nil || e.timer == nil {
 		return isNil("event")
 	}
 	if e.timer.resource == nil {

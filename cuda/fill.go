@@ -3,7 +3,6 @@ package cuda
 import (
 	"bytes"
 	"encoding/binary"
-	"runtime"
 
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/raw"
@@ -18,14 +17,12 @@ func (b *Buffer[T]) Fill(s *Stream, value T) {
 	w := s.work(stream.Copy, "fill", 0)
 	r := b.span(nil)
 	// A write of no bytes is one piece, and can stage memory of its own.
-	s.inner().Write(&w, 0, func(_, _ int64) (stream.Piece, error) {
+	s.write(&w, 0, func(_, _ int64) (stream.Piece, error) {
 		if err := r.check(); err != nil || r.bytes == 0 {
 			return nil, err
 		}
 		return s.own.queue.fill(r.ptr(), r.bytes, raw.BytesOf(&value))
-	}, r.use(overwrites))
-	runtime.KeepAlive(b)
-	runtime.KeepAlive(s)
+	}, r)
 }
 
 func (q *queue) fill(dst driver.Ptr, total int64, pattern []byte) (stream.Piece, error) {

@@ -41,25 +41,27 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 	if mistake != nil {
 		w.Kind = stream.Kernel // Nothing was queued, so it is no suspect.
 	}
-	s.inner().Submit(&w, func() error {
+	s.submit(&w, func() error {
 		if mistake != nil {
 			return mistake
 		}
-		return s.own.queue.runForeign(fn)
-	}, held...)
-	runtime.KeepAlive(uses)
-	runtime.KeepAlive(s)
+		return s.own.queue.runForeign(fn, s.own.capture != nil)
+	}, held, uses)
 }
 
-// runForeign needs the queue lock.
-func (q *queue) runForeign(fn func(Native) error) error {
+// runForeign needs the queue lock. captured says that the stream is in a capture of our own.
+func (q *queue) runForeign(fn func(Native) error, captured bool) error {
+	afterwards := q.discardCapture
+	if captured {
+		afterwards = q.checkCapture
+	}
 	cu := q.dev.cu
 	q.dev.peers.awaitFree()
 	q.frees.Foreign.Lock()
 	defer q.frees.Foreign.Unlock()
 	return cu.Foreign(func() (err error) {
 		defer func() {
-			if stray := q.discardCapture(); stray != nil {
+			if stray := afterwards(); stray != nil {
 				err = errors.Join(err, stray)
 			}
 		}()
@@ -67,11 +69,19 @@ func (q *queue) runForeign(fn func(Native) error) error {
 	})
 }
 
+func (q *queue) checkCapture() error {
+	status, err := q.captureStatus()
+	if err == nil && status != driver.Capturing {
+		return misuse("it ended the capture, or did something that cannot be captured, such as waiting for the stream")
+	}
+	return err
+}
+
 // discardCapture ends a capture that foreign code has left open. All later work on the stream
 // would otherwise be accepted and never run.
 func (q *queue) discardCapture() error {
-	capturing, err := q.capturing()
-	if !capturing {
+	status, err := q.captureStatus()
+	if status == driver.NotCapturing {
 		return err
 	}
 	d := q.dev

@@ -111,7 +111,7 @@ func (dev *Device) Stats() Stats {
 		DeviceBytes: d.caches.Device.Live(),
 	}
 	st.PinnedBytes, st.CachedBytes = d.caches.Pinned.Usage()
-	for _, q := range []*finalizer.Queue{d.frees, d.foreign} {
+	for _, q := range []*finalizer.Queue{d.frees, d.foreign, d.graphs} {
 		qs := q.Stats()
 		st.Live += qs.Live
 		st.Leaked += qs.Leaked
@@ -125,5 +125,5 @@ func (dev *Device) Live() []finalizer.Info {
 	if !dev.valid() {
 		return nil
 	}
-	return slices.Concat(dev.d.frees.Live(), dev.d.foreign.Live())
+	return slices.Concat(dev.d.frees.Live(), dev.d.foreign.Live(), dev.d.graphs.Live())
 }

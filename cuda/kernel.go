@@ -136,6 +136,14 @@ func (k *Kernel) Name() string {
 	return k.name
 }
 
+// Raw is the CUfunction, or 0 once the module is closed. It keeps nothing alive.
+func (k *Kernel) Raw() uintptr {
+	if !k.valid() || k.code.closed.Load() {
+		return 0
+	}
+	return uintptr(k.function)
+}
+
 // ParamSizes gives the size in bytes of each parameter.
 func (k *Kernel) ParamSizes() []int {
 	if k == nil {

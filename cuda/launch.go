@@ -43,8 +43,8 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	}
 	w.Name, w.Kind = k.name, k.dev.launchKind
 	q := s.own.queue
-	var param check.Param
-	if checked {
+	capture, param := s.capturing(), check.Param{}
+	if checked && capture == nil {
 		slot, err := q.dev.takeCheckSlot()
 		if err != nil {
 			s.refuse(&w, err, uses)
@@ -53,7 +53,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		defer slot.Release()
 		uses, param = append(uses, stream.Witnessed(slot)), slot.param
 	}
-	s.own.inner.Submit(&w, func() error {
+	issue := func() error {
 		if !g.fits(k) {
 			return g.mistake(k)
 		}
@@ -65,7 +65,12 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		d := q.dev
 		d.peers.awaitFree()
 		return d.cu.OnStream(q.handle, "cuLaunchKernel", func() driver.Result { return d.drv.LaunchKernel(l) })
-	}, append(uses, stream.Hold(k.code))...)
+	}
+	if uses = append(uses, stream.Hold(k.code)); capture == nil {
+		s.own.inner.Submit(&w, issue, uses...)
+	} else {
+		capture.add(&w, func() error { param = capture.checkParam(); return issue() }, uses, args, k)
+	}
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(k)
 	runtime.KeepAlive(s)

@@ -158,6 +158,14 @@ func (m *Module) now(c call, fn func(*device) error) error {
 // plainName is false for a name that C would cut short or refuse.
 func plainName(name string) bool { return name != "" && !strings.ContainsRune(name, 0) }
 
+// Raw is the CUmodule, or 0 once the module is closed. It keeps nothing alive.
+func (m *Module) Raw() uintptr {
+	if m == nil || m.held == nil || m.held.closed.Load() {
+		return 0
+	}
+	return uintptr(m.held.handle)
+}
+
 // KernelNames lists the module's kernels for its device, sorted.
 func (m *Module) KernelNames() (names []string, err error) {
 	err = m.now(m.device().call("list kernels", settings{}), func(d *device) (err error) {

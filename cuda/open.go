@@ -169,8 +169,9 @@ func (d *device) start(dev *Device) (err error) {
 
 	d.foreign = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.BindForeign})
 	d.frees = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind})
+	d.graphs = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind})
 	d.last = finalizer.NewQueue(d.inner, finalizer.QueueOptions{})
-	for _, r := range []stream.Releaser{d.foreign, d.frees, &d.caches.Trimmer, d.last} {
+	for _, r := range []stream.Releaser{d.graphs, d.foreign, d.frees, &d.caches.Trimmer, d.last} {
 		d.inner.Manage(r)
 	}
 	d.root, err = finalizer.Attach(d.last, dev, d, (*device).release,

@@ -18,9 +18,10 @@ type peers struct {
 	holders int       // This counts the devices, with those that are still being opened.
 	devices []*device // A change makes a new slice.
 
-	stalls  atomic.Int32 // This counts our calls in the driver that may be stalling it.
-	freeing atomic.Bool  // It is set while free is held for writing.
-	free    sync.RWMutex
+	stalls   atomic.Int32 // This counts our calls in the driver that may be stalling it.
+	captures atomic.Int32 // This counts the captures in progress.
+	freeing  atomic.Bool  // It is set while free is held for writing.
+	free     sync.RWMutex
 }
 
 type peersKey struct {

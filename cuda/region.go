@@ -91,7 +91,7 @@ func (r *region) check() error {
 	case !r.valid():
 		return isNil("buffer")
 	case r.memory.data == nil:
-		return misuse("%s was never allocated, because its stream was nil", r.name())
+		return misuse("%s was never allocated, because its stream was nil or its capture failed", r.name())
 	case r.closed.Load():
 		return &ClosedError{What: r.name()}
 	}

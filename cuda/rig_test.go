@@ -166,14 +166,25 @@ func (r *rig) ok(result driver.Result) {
 func (r *rig) hold(s *cuda.Stream) (release func()) { return r.holdUsing(s) }
 
 func (r *rig) holdUsing(s *cuda.Stream, indirect ...cuda.Arg) (release func()) {
-	flag := must(cuda.AllocPinned[uint32](r.ctx, s.Device(), 1))(r)
+	flag, release := r.gate(s, indirect)
+	require.NoError(r, flag.Close())
+	return release
+}
+
+// holdKeeping is hold for a capture, whose graph needs the flag to stay open.
+func (r *rig) holdKeeping(s *cuda.Stream) (release func()) {
+	_, release = r.gate(s, nil)
+	return release
+}
+
+func (r *rig) gate(s *cuda.Stream, indirect []cuda.Arg) (flag *cuda.Pinned[uint32], release func()) {
+	flag = must(cuda.AllocPinned[uint32](r.ctx, s.Device(), 1))(r)
 	var word *uint32
 	require.NoError(r, flag.Access(r.ctx, func(words []uint32) error {
 		word = &words[0] // kept on purpose: the kernel holds the memory
 		return nil
 	}))
 	s.Launch(r.kernel("gate"), one, append(indirect, flag.In(), cuda.Value(uint64(20*time.Second)))...)
-	require.NoError(r, flag.Close())
 	dev := s.Device()
 	release = sync.OnceFunc(func() {
 		if dev.Err() == nil {
@@ -181,7 +192,7 @@ func (r *rig) holdUsing(s *cuda.Stream, indirect ...cuda.Arg) (release func()) {
 		}
 	})
 	r.Cleanup(release)
-	return release
+	return flag, release
 }
 
 // collect releases everything that is unreachable and not in use.

@@ -13,7 +13,7 @@ import (
 // context. This file keeps such a call from breaking a deadline or causing a deadlock.
 
 func (p *peers) idle() bool {
-	return !slices.ContainsFunc(p.list(), func(d *device) bool { return d.inner.Stats().Unfinished > 0 })
+	return p.captures.Load() == 0 && !slices.ContainsFunc(p.list(), func(d *device) bool { return d.inner.Stats().Unfinished > 0 })
 }
 
 // whenIdle calls free if no work is unfinished. Work is counted before it calls awaitFree, and

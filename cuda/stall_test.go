@@ -34,6 +34,15 @@ var garbage = map[string]func(*rig, *cuda.Device) (keep []io.Closer){
 		}
 		return keep
 	},
+	"graphs": func(r *rig, dev *cuda.Device) (keep []io.Closer) {
+		for range 5 {
+			keep = append(keep, must(dev.Capture(r.ctx, func(s *cuda.Stream) error {
+				cuda.AllocOn[byte](s, 32<<20).Fill(s, 1)
+				return nil
+			}))(r))
+		}
+		return keep
+	},
 	"modules": func(r *rig, dev *cuda.Device) (keep []io.Closer) {
 		for range 70 {
 			keep = append(keep, must(dev.LoadModule(r.ctx, tinyPTX))(r))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -30,6 +31,7 @@ type streamOwner struct {
 	releaser *releaser
 	ctx      context.Context
 	borrowed bool
+	capture  *capture // It is set for the stream that Capture gives its function.
 }
 
 // NewStream makes a stream that does not synchronize with the default stream.
@@ -200,6 +202,10 @@ func (s *Stream) With(options ...Option) *Stream {
 // [*SyncError]. If ctx ends first, it returns a [*TimeoutError] and loses nothing.
 func (s *Stream) Sync(ctx context.Context) error {
 	defer runtime.KeepAlive(s)
+	if s.capturing() != nil {
+		w := s.work(stream.Bookkeeping, "sync", 0)
+		return s.refuseInCapture(&w)
+	}
 	if s.valid() && s.own.borrowed {
 		s.own.dev.d.awaitDriverIfBorrowing(ctx)
 	}
@@ -210,6 +216,10 @@ func (s *Stream) Sync(ctx context.Context) error {
 // ended. Its error is the device's fatal error, or says that the stream is closed.
 func (s *Stream) Poll() (idle bool, err error) {
 	defer runtime.KeepAlive(s)
+	if s.capturing() != nil {
+		w := s.work(stream.Bookkeeping, "poll", 0)
+		return false, s.refuseInCapture(&w)
+	}
 	return s.inner().Poll()
 }
 
@@ -225,6 +235,9 @@ func (s *Stream) Poll() (idle bool, err error) {
 // With 4,096 callbacks unfinished, Callback waits, unless a callback called it.
 func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buffers ...Arg) {
 	w := s.work(stream.Bookkeeping, "callback", 0)
+	if s.refuseInCapture(&w) != nil {
+		return
+	}
 	uses, err := named(nil, buffers)
 	if err != nil && fn != nil {
 		s.refuse(&w, err, nil)
@@ -256,6 +269,10 @@ func (s *Stream) Refuse(name string, reason error, uses ...Arg) {
 
 // refuse records a mistake in a piece of work, and marks its outputs.
 func (s *Stream) refuse(w *stream.Work, mistake error, uses []stream.Use) {
+	if c := s.capturing(); c != nil {
+		_ = c.fail(w, mistake) // Capture returns it.
+		return
+	}
 	s.inner().Submit(w, func() error { return mistake }, uses...)
 }
 
@@ -263,6 +280,10 @@ func (s *Stream) refuse(w *stream.Work, mistake error, uses []stream.Use) {
 // band, until stop is called. Its functions run with the context current. See [stream.Stream.Watch].
 func (s *Stream) Watch(source stream.Source) (stop func(), err error) {
 	defer runtime.KeepAlive(s)
+	if s.capturing() != nil {
+		w := s.work(stream.Bookkeeping, "watch", 0)
+		return nil, s.refuseInCapture(&w)
+	}
 	if poll, abort := source.Poll, source.Abort; s.valid() && poll != nil {
 		d := s.own.dev.d
 		source.Poll = func() error { return d.cu.Foreign(poll) }
@@ -276,6 +297,10 @@ func (s *Stream) Watch(source stream.Source) (stop func(), err error) {
 // Fail declares that the stream's unfinished work has failed, marks what it writes
 // and aborts the watched sources. See [stream.Stream.Fail].
 func (s *Stream) Fail(cause error) {
+	if c := s.capturing(); c != nil {
+		c.failure.Set(report.Safe(cause))
+		return
+	}
 	s.inner().Fail(cause)
 	runtime.KeepAlive(s)
 }
@@ -285,6 +310,9 @@ func (s *Stream) Fail(cause error) {
 func (s *Stream) Close() error {
 	if !s.valid() {
 		return isNil("stream")
+	}
+	if s.own.capture != nil { // The capture ends it.
+		return nil
 	}
 	defer runtime.KeepAlive(s)
 	return s.own.releaser.close()

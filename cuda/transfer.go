@@ -34,7 +34,7 @@ func (b *Buffer[T]) Upload(s *Stream, src []T) {
 func (b *Buffer[T]) upload(s *Stream, w *stream.Work, src []T) {
 	r := b.span(nil)
 	bytes, mistake := hostSide(r, src, "source")
-	s.inner().Write(w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
+	s.write(w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
 		if mistake != nil || n == 0 {
 			return nil, mistake
 		}
@@ -45,9 +45,7 @@ func (b *Buffer[T]) upload(s *Stream, w *stream.Work, src []T) {
 		}
 		copyHost(staged.Bytes[:n], bytes[offset:offset+n])
 		return staged, q.copy(r.ptr()+driver.Ptr(offset), staged.Ptr, n, false, true)
-	}, r.use(overwrites))
-	runtime.KeepAlive(b)
-	runtime.KeepAlive(s)
+	}, r)
 }
 
 // copyHost is copy, on several cores when it is large: one core moves about a
@@ -90,6 +88,9 @@ func hostSide[T any](r *region, slice []T, role string) ([]byte, error) {
 func (b *Buffer[T]) Download(ctx context.Context, s *Stream, dst []T) error {
 	w := s.work(stream.Copy, "download", 0)
 	r := b.span(nil)
+	if err := s.refuseInCapture(&w); err != nil {
+		return err
+	}
 	bytes, mistake := hostSide(r, dst, "destination")
 	defer runtime.KeepAlive(b)
 	defer runtime.KeepAlive(s)
@@ -123,15 +124,12 @@ func Copy[T any](s *Stream, dst, src Memory[T]) {
 	if src != nil {
 		from = src.span(nil)
 	}
-	s.inner().Submit(&w, func() error {
+	s.submit(&w, func() error {
 		if err := checkCopy[T](to, from); err != nil {
 			return err
 		}
 		return s.own.queue.copy(to.ptr(), from.ptr(), to.bytes, to.onHost(), from.onHost())
-	}, from.use(reads), to.use(overwrites))
-	runtime.KeepAlive(to)
-	runtime.KeepAlive(from)
-	runtime.KeepAlive(s)
+	}, []stream.Use{from.use(reads), to.use(overwrites)}, []Arg{bufferArg(from, reads), bufferArg(to, overwrites)})
 }
 
 func checkCopy[T any](to, from *region) error {

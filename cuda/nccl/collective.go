@@ -139,6 +139,9 @@ func (c *Comm) queue(s *cuda.Stream, k collective, uses ...cuda.Arg) {
 		s.Run(k.name, func(cuda.Native) error { return &cuda.ClosedError{What: c.name} }, uses...)
 		return
 	}
+	if c.capture(s, k, uses) {
+		return
+	}
 	// Watched from before the work is accepted, so that no Fail of it is missed. A
 	// stream that refuses the source refuses the work too.
 	_, _ = c.watch(s, false)

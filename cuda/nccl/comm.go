@@ -44,8 +44,9 @@ type comm struct {
 	calls  sync.Mutex
 	handle uintptr // 0 once it is freed or given back
 
-	mu    sync.Mutex // guards the lanes; taken after calls
-	lanes map[stream.Progress]*lane
+	mu     sync.Mutex // guards the lanes; taken after calls
+	lanes  map[stream.Progress]*lane
+	graphs map[stream.Progress]func() // Each closes a graph. The key is the stream that captured it.
 }
 
 type loan struct {
@@ -58,7 +59,7 @@ func newComm(lib library, dev *cuda.Device, rank, size int, limit time.Duration)
 		lib: lib, dev: dev, rank: rank, size: size, limit: limit,
 		name:      fmt.Sprintf("NCCL rank %d of %d", rank, size),
 		releasing: make(chan struct{}), issuing: make(chan struct{}, 1),
-		lanes: map[stream.Progress]*lane{},
+		lanes: map[stream.Progress]*lane{}, graphs: map[stream.Progress]func(){},
 	}
 }
 
@@ -129,6 +130,7 @@ func (c *comm) abort() error {
 }
 
 func (c *comm) abortIssuing() error {
+	c.closeGraphs()
 	c.calls.Lock()
 	defer c.calls.Unlock()
 	handle := c.handle
@@ -151,18 +153,21 @@ func (c *comm) abandon(err error) {
 		return
 	}
 	_ = c.fail(err) // returned by Err and by later collectives
-	go func() {
-		abort := func(cuda.Native) error {
-			c.dev.Record(c.abort())
-			return nil
-		}
-		if c.dev.Do(abort) != nil {
-			// The peers of a dead device have to hear too. NCCL changes the thread's
-			// context, so the thread ends with this goroutine.
-			runtime.LockOSThread()
-			_ = abort(cuda.Native{})
-		}
-	}()
+	go c.abortAside()
+}
+
+// abortAside needs a goroutine of its own.
+func (c *comm) abortAside() {
+	abort := func(cuda.Native) error {
+		c.dev.Record(c.abort())
+		return nil
+	}
+	if c.dev.Do(abort) != nil {
+		// The peers of a dead device have to hear too. NCCL changes the thread's
+		// context, so the thread ends with this goroutine.
+		runtime.LockOSThread()
+		_ = abort(cuda.Native{})
+	}
 }
 
 // release runs once no collective is unfinished.

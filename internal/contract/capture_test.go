@@ -50,8 +50,8 @@ func (c *capturing) interfere(mode driver.CaptureMode, call func(*capturing) dri
 	})
 	active, r := c.StreamIsCapturing(c.s)
 	c.is(driver.Success, r)
-	assert.True(c.t, active, "even a ruined capture lasts until it is ended")
 	graph, ended := c.graphs.StreamEndCapture(c.s)
+	assert.Equal(c.t, map[bool]driver.CaptureStatus{true: driver.Capturing, false: driver.CaptureRuined}[ended == driver.Success], active)
 	if ended == driver.Success {
 		c.ok(c.graphs.GraphDestroy(graph))
 	}
@@ -135,7 +135,7 @@ func replay(g *rig) {
 	g.ok(r)
 	active, r := g.StreamIsCapturing(g.s)
 	g.ok(r)
-	assert.False(g.t, active)
+	assert.Equal(g.t, driver.NotCapturing, active)
 	assert.Equal(g.t, []float32{0}, download[float32](g, y, 1))
 
 	exec, r := graphs.GraphInstantiate(graph)

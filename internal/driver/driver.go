@@ -118,8 +118,7 @@ type Driver interface {
 	// fn must not block, panic or call the driver.
 	StreamAddCallback(s Stream, fn func(Result)) Result
 	StreamGetCtx(Stream) (Context, Result)
-	// StreamIsCapturing is true for an active and for an invalidated capture.
-	StreamIsCapturing(Stream) (bool, Result)
+	StreamIsCapturing(Stream) (CaptureStatus, Result)
 
 	EventCreate(timing bool) (Event, Result)
 	EventDestroy(Event) Result
@@ -144,6 +143,16 @@ type Driver interface {
 
 	Graphs
 }
+
+// CaptureStatus is a CUstreamCaptureStatus.
+type CaptureStatus int32
+
+// The states of a stream.
+const (
+	NotCapturing CaptureStatus = iota
+	Capturing
+	CaptureRuined // It lasts until the capture is ended.
+)
 
 // Graphs is the part of a Driver that captures work and replays it.
 type Graphs interface {

@@ -6,7 +6,6 @@ import "structs"
 const (
 	streamNonBlocking  = 1
 	eventDisableTiming = 2
-	captureStatusNone  = 0
 
 	hostAllocPortable  = 1
 	hostAllocDeviceMap = 2

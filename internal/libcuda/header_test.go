@@ -110,7 +110,8 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 		},
 		"CU_STREAM_CAPTURE_": {
 			"MODE_GLOBAL": driver.CaptureGlobal, "MODE_THREAD_LOCAL": driver.CaptureThreadLocal,
-			"MODE_RELAXED": driver.CaptureRelaxed, "STATUS_NONE": captureStatusNone,
+			"MODE_RELAXED": driver.CaptureRelaxed, "STATUS_NONE": driver.NotCapturing,
+			"STATUS_ACTIVE": driver.Capturing, "STATUS_INVALIDATED": driver.CaptureRuined,
 		},
 		"(size_t)CU_STREAM_":       {"LEGACY": driver.StreamLegacy, "PER_THREAD": driver.StreamPerThread, "NON_BLOCKING": streamNonBlocking},
 		"(size_t)CU_LAUNCH_PARAM_": {"END": launchParamEnd, "BUFFER_POINTER": launchParamPointer, "BUFFER_SIZE": launchParamSize},

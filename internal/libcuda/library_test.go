@@ -208,9 +208,9 @@ func TestFaultIsLateAndSticky(t *testing.T) {
 func TestGraphs(t *testing.T) {
 	g := newGPU(t, fakecuda.Options{})
 	p, bytes := g.host(4)
-	assert.False(t, must(g.StreamIsCapturing(g.stream))(t))
+	assert.Equal(t, driver.NotCapturing, must(g.StreamIsCapturing(g.stream))(t))
 	g.ok(g.StreamBeginCapture(g.stream, driver.CaptureRelaxed))
-	assert.True(t, must(g.StreamIsCapturing(g.stream))(t))
+	assert.Equal(t, driver.Capturing, must(g.StreamIsCapturing(g.stream))(t))
 	g.ok(g.LaunchKernel(g.launch("store", uint64(p))))
 	graph := must(g.StreamEndCapture(g.stream))(t)
 	exec := must(g.GraphInstantiate(graph))(t)
@@ -222,7 +222,7 @@ func TestGraphs(t *testing.T) {
 
 	g.ok(g.StreamBeginCapture(g.stream, driver.CaptureGlobal))
 	assert.Equal(t, driver.CaptureUnsupported, g.StreamQuery(g.stream))
-	assert.True(t, must(g.StreamIsCapturing(g.stream))(t), "an invalidated capture is still one")
+	assert.Equal(t, driver.CaptureRuined, must(g.StreamIsCapturing(g.stream))(t))
 	assert.Equal(t, driver.CaptureInvalidated, result(g.StreamEndCapture(g.stream)))
 }
 

@@ -28,7 +28,6 @@ func (l *library) StreamGetCtx(s driver.Stream) (driver.Context, driver.Result) 
 	return getLast[driver.Context](l.streamGetCtx, uintptr(s))
 }
 
-func (l *library) StreamIsCapturing(s driver.Stream) (bool, driver.Result) {
-	status, r := getLast[int32](l.streamIsCapturing, uintptr(s))
-	return status != captureStatusNone, r
+func (l *library) StreamIsCapturing(s driver.Stream) (driver.CaptureStatus, driver.Result) {
+	return getLast[driver.CaptureStatus](l.streamIsCapturing, uintptr(s))
 }

@@ -27,7 +27,7 @@ var withMethods = []reflect.Type{
 	reflect.TypeFor[finalizer.Error](), reflect.TypeFor[finalizer.Info](), reflect.TypeFor[finalizer.Queue](),
 	reflect.TypeFor[finalizer.Resource](), reflect.TypeFor[finalizer.StuckError](),
 
-	reflect.TypeFor[stream.ClosedError](), reflect.TypeFor[stream.Data](), reflect.TypeFor[stream.Device](),
+	reflect.TypeFor[stream.ClosedError](), reflect.TypeFor[stream.Combined](), reflect.TypeFor[stream.Data](), reflect.TypeFor[stream.Device](),
 	reflect.TypeFor[stream.Entry](), reflect.TypeFor[stream.MarkedError](), reflect.TypeFor[stream.MisuseError](),
 	reflect.TypeFor[stream.Point](), reflect.TypeFor[stream.PoisonedError](), reflect.TypeFor[stream.Progress](),
 	reflect.TypeFor[stream.Stream](), reflect.TypeFor[stream.SyncError](), reflect.TypeFor[stream.TimeoutError](),
@@ -37,7 +37,7 @@ var withMethods = []reflect.Type{
 	reflect.TypeFor[group.PlacementError](), reflect.TypeFor[group.TimeoutError](),
 
 	reflect.TypeFor[cuda.Buffer[int32]](), reflect.TypeFor[cuda.CheckError](), reflect.TypeFor[cuda.Device](), reflect.TypeFor[cuda.Dim](), reflect.TypeFor[cuda.DriverError](),
-	reflect.TypeFor[cuda.Error](), reflect.TypeFor[cuda.Event](), reflect.TypeFor[cuda.Handle](), reflect.TypeFor[cuda.Kernel](),
+	reflect.TypeFor[cuda.Error](), reflect.TypeFor[cuda.Event](), reflect.TypeFor[cuda.Graph](), reflect.TypeFor[cuda.Handle](), reflect.TypeFor[cuda.Kernel](),
 	reflect.TypeFor[cuda.LibraryNotFoundError](), reflect.TypeFor[cuda.MismatchError](), reflect.TypeFor[cuda.Module](),
 	reflect.TypeFor[cuda.ModuleError](), reflect.TypeFor[cuda.NoDeviceError](), reflect.TypeFor[cuda.NotLibraryError](),
 	reflect.TypeFor[cuda.OrdinalError](), reflect.TypeFor[cuda.OutOfMemoryError](), reflect.TypeFor[cuda.Pinned[int32]](),

@@ -53,11 +53,17 @@ func (d *Driver) disturbCaptures() driver.Result {
 }
 
 // StreamIsCapturing implements driver.Driver.
-func (d *Driver) StreamIsCapturing(h driver.Stream) (bool, driver.Result) {
+func (d *Driver) StreamIsCapturing(h driver.Stream) (driver.CaptureStatus, driver.Result) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s, r := d.stream(OpStreamIsCapturing, h)
-	return r == driver.Success && s.capture != nil, r
+	switch {
+	case r != driver.Success || s.capture == nil:
+		return driver.NotCapturing, r
+	case s.capture.invalid:
+		return driver.CaptureRuined, r
+	}
+	return driver.Capturing, r
 }
 
 // StreamBeginCapture implements driver.Driver.

@@ -320,9 +320,9 @@ func (in *Injector) StreamGetCtx(s driver.Stream) (driver.Context, driver.Result
 }
 
 // StreamIsCapturing implements driver.Driver.
-func (in *Injector) StreamIsCapturing(s driver.Stream) (bool, driver.Result) {
+func (in *Injector) StreamIsCapturing(s driver.Stream) (driver.CaptureStatus, driver.Result) {
 	if r := in.before(OpStreamIsCapturing); r != driver.Success {
-		return false, r
+		return 0, r
 	}
 	return in.inner.StreamIsCapturing(s)
 }

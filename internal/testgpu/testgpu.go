@@ -161,6 +161,7 @@ type Usage struct {
 	Events         int
 	Modules        int
 	Pools          int
+	Graphs         int // executable or not
 	Contexts       int // retains not yet released
 	PushedContexts int // summed over threads
 	RelaxedThreads int
@@ -176,6 +177,7 @@ func (d *Driver) Live() Usage {
 		Events:      len(d.events),
 		Modules:     len(d.modules),
 		Pools:       len(d.pools),
+		Graphs:      len(d.graphs) + len(d.execs),
 	}
 	for _, dev := range d.devices {
 		u.DeviceBytes += dev.allocatedBytes

@@ -1,0 +1,360 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/check"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/sink"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Capture calls fn with a stream that records work instead of running it, and returns that work
+// as a graph. The stream takes launches, copies, fills, uploads and [Stream.Run]. Their arguments
+// and uploaded bytes are fixed now, so a replay gets new values through buffers. Buffers that are
+// allocated on the stream live as long as the graph, even if fn closes them.
+//
+// Capture returns the first mistake in any piece, with that piece's line, or else fn's error or
+// panic. Whatever waits for the GPU, such as a Sync, a download or a callback, is a mistake.
+// Other goroutines can go on using the device meanwhile. ctx bounds the waits for memory.
+func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options ...Option) (*Graph, error) {
+	how := settings{}.with(options)
+	call := dev.call("capture graph", how)
+	g := &Graph{dev: dev, label: how.label, held: new(graph)}
+	err := dev.holding(call, func(d *device) error {
+		switch {
+		case ctx == nil:
+			return isNil("context")
+		case fn == nil:
+			return isNil("function")
+		}
+		if err := d.awaitDriver(ctx); err != nil {
+			return err
+		}
+		return (&capture{ctx: ctx, graph: g, queue: queue{dev: d}, seen: map[*releaser]bool{}}).run(call, fn)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// capture records the work of one Capture. The driver captures a stream that nothing else knows
+// of, in relaxed mode, so no poll and no call on another thread can disturb it.
+type capture struct {
+	ctx   context.Context
+	graph *Graph
+	queue queue
+
+	mu       sync.Mutex    // It is held while a piece is recorded.
+	holder   atomic.Uint64 // This is the goroutine that has mu.
+	over     atomic.Bool
+	failure  sink.Latch
+	combined stream.Combined
+	seen     map[*releaser]bool // The graph already keeps these.
+}
+
+// unusedBackend stands behind the stream of a capture. That stream is closed from the start, so
+// work that reaches it after the capture is refused as on any closed stream.
+type unusedBackend struct{}
+
+func (unusedBackend) NewMarker() (stream.Marker, error) { return nil, errors.ErrUnsupported }
+
+func (c *capture) run(call call, fn func(*Stream) error) (err error) {
+	g, d := c.graph, c.queue.dev
+	closed, err := d.inner.NewStream(unusedBackend{}, stream.Options{Label: "capture", Exclusive: true})
+	if err != nil {
+		return err
+	}
+	if err := closed.Close(); err != nil {
+		return err
+	}
+	g.held.release, g.held.hostOnly = g.held.destroy, true
+	if err := attach(&g.held.releaser, d, d.graphs, g, finalizer.Options{Op: "destroy", Kind: "graph", Label: g.label, PC: call.pc}); err != nil {
+		return err
+	}
+	if !g.held.resource.Retain() { // The release must not see a graph that is half made.
+		return d.inner.Usable()
+	}
+	good := false
+	defer func() { // fn may end the goroutine.
+		if !good {
+			d.inner.Record(g.Close())
+		}
+		g.held.resource.Release()
+	}()
+	if err := c.begin(); err != nil {
+		return err
+	}
+	ended := false
+	defer func() {
+		if !ended {
+			c.failure.Set(errAbandoned)
+			d.inner.Record(c.end())
+		}
+	}()
+	returned := d.scope(func() error {
+		return fn(&Stream{own: &streamOwner{dev: g.dev, inner: closed, queue: &c.queue, ctx: c.ctx, capture: c}})
+	})
+	c.failure.Set(returned)
+	ending := c.end()
+	ended = true
+	// fn's error is often the mistake that it was told of, and otherwise must not be lost.
+	errs := report.Split(c.failure.Err())
+	for _, other := range []error{returned, ending} {
+		if other != nil && (errs == nil || !errors.Is(other, errs[0])) {
+			errs = append(errs, other)
+		}
+	}
+	if err = report.Join(errs); err == nil {
+		err = c.finish()
+	}
+	good = err == nil
+	return err
+}
+
+var errAbandoned = report.New("the capture was abandoned")
+
+func (c *capture) begin() error {
+	q, d := &c.queue, c.queue.dev
+	d.peers.captures.Add(1)
+	d.peers.awaitFree()
+	err := d.cu.Bound(func() error {
+		var r driver.Result
+		if q.handle, r = d.drv.StreamCreate(); r != driver.Success {
+			return d.cu.Check("cuStreamCreate", r)
+		}
+		if err := d.cu.Check("cuStreamBeginCapture", d.drv.StreamBeginCapture(q.handle, driver.CaptureRelaxed)); err != nil {
+			return errors.Join(err, d.cu.Check("cuStreamDestroy", d.drv.StreamDestroy(q.handle)))
+		}
+		return nil
+	})
+	if err != nil {
+		d.peers.captures.Add(-1)
+	}
+	return err
+}
+
+// end ends the driver's capture, and makes the graph executable unless something has failed.
+func (c *capture) end() error {
+	q, d, g := &c.queue, c.queue.dev, c.graph.held
+	defer d.peers.captures.Add(-1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.over.Store(true)
+	if g.word != nil && c.failure.Err() == nil { // The next replay starts from 0.
+		c.failure.Set(c.stamp(0))
+	}
+	if len(g.pieces) == 0 {
+		c.failure.Set(misuse("nothing was captured: put the work on the stream that the function is given"))
+	}
+	return d.cu.Bound(func() (err error) {
+		failed := c.failure.Err() != nil
+		captured, r := d.drv.StreamEndCapture(q.handle)
+		if r == driver.Success {
+			if !failed {
+				g.exec, r = d.drv.GraphInstantiate(captured)
+				err = d.cu.Check("cuGraphInstantiate", r)
+			}
+			err = errors.Join(err, d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(captured)))
+		} else if !failed || r != driver.CaptureInvalidated && r != driver.IllegalState {
+			err = d.cu.Check("cuStreamEndCapture", r)
+		}
+		return errors.Join(err, d.cu.Check("cuStreamDestroy", d.drv.StreamDestroy(q.handle)))
+	})
+}
+
+// finish gives the graph its uses, if it could be replayed now.
+func (c *capture) finish() error {
+	g, d := c.graph, c.queue.dev
+	// Each replay overwrites the graph's own data, which orders it after the last.
+	own := d.inner.NewData(stream.DataOptions{Kind: "graph", Label: g.label})
+	g.uses = append(c.combined.Uses(), own.Out(), stream.Witnessed(g.held))
+	if err := g.mistake(&Stream{own: &streamOwner{dev: g.dev}}); err != nil {
+		return err
+	}
+	return new(stream.Combined).Add(d.inner, g.uses...)
+}
+
+// capturing gives the capture that the stream is recording, or nil.
+func (s *Stream) capturing() *capture {
+	if !s.valid() || s.own.capture == nil || s.own.capture.over.Load() {
+		return nil
+	}
+	return s.own.capture
+}
+
+// fail keeps the first mistake, and returns this one.
+func (c *capture) fail(w *stream.Work, mistake error) error {
+	err := &WorkError{Work: c.queue.dev.describeWork(w), Err: mistake}
+	c.failure.Set(err)
+	return err
+}
+
+// refuseInCapture is for a call that no graph can hold. It gives nil if the stream is not being captured.
+func (s *Stream) refuseInCapture(w *stream.Work) error {
+	if c := s.capturing(); c != nil {
+		return c.fail(w, misuse("it cannot be captured into a graph; do it before the capture or after a replay"))
+	}
+	return nil
+}
+
+// locked runs one step of the capture, unless an earlier one has failed.
+func (c *capture) locked(w *stream.Work, step func() error) {
+	if c.holder.Load() == whoami.Goroutine() {
+		_ = c.fail(w, misuse("it was queued from inside a Run on the same stream"))
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holder.Store(whoami.Goroutine())
+	defer c.holder.Store(0)
+	if c.over.Load() {
+		c.queue.dev.inner.Record(c.fail(w, misuse("it was queued while the capture was ending")))
+	} else if c.failure.Err() == nil {
+		if err := report.Call(step); err != nil {
+			_ = c.fail(w, err) // Capture returns it.
+		}
+	}
+}
+
+// add records one piece. args are what it names, and k is its kernel, if it has one.
+func (c *capture) add(w *stream.Work, issue func() error, uses []stream.Use, args []Arg, k *Kernel) {
+	c.locked(w, func() error {
+		g, d := c.graph.held, c.queue.dev
+		if err := cmp.Or(c.combined.Add(d.inner, uses...), c.keep(args, k)); err != nil {
+			return err
+		}
+		if n := len(g.pieces); n > 0 && n%stampEvery == 0 {
+			if err := c.stamp(n); err != nil {
+				return err
+			}
+		}
+		g.pieces = append(g.pieces, piece{work: *w})
+		return issue()
+	})
+}
+
+func (c *capture) keep(args []Arg, k *Kernel) error {
+	g := c.graph
+	isNew := func(r *releaser) bool {
+		was := c.seen[r]
+		c.seen[r] = true
+		return !was
+	}
+	if k != nil && isNew(k.code) {
+		g.modules = append(g.modules, k.module)
+	}
+	for _, a := range args {
+		if a.region.valid() && isNew(&a.region.memory.held.releaser) {
+			g.memory = append(g.memory, a.region.memory)
+		}
+		if a.other != nil && a.other.handle.valid() && isNew(a.other.handle.releaser) {
+			h := a.other.handle
+			if !h.releaser.resource.Retain() {
+				return &ClosedError{What: h.name()}
+			}
+			g.handles, g.held.retained = append(g.handles, h), append(g.held.retained, h.releaser.resource)
+		}
+		if a.isCheck && g.held.control == 0 {
+			var control region
+			if err := c.allocate(&control, 0, check.ParamBytes, "checks"); err != nil {
+				return err
+			}
+			g.held.control = control.ptr()
+		}
+	}
+	return nil
+}
+
+// checkParam is the Check of the piece that is being recorded. It leads to each replay's own slot.
+func (c *capture) checkParam() check.Param {
+	g := c.graph.held
+	return check.Param{Claims: uint64(g.control), Piece: uint32(len(g.pieces)), Indirect: 1}
+}
+
+// stamp has each replay write how many pieces have ended.
+func (c *capture) stamp(ended int) (err error) {
+	g, q, d := c.graph.held, &c.queue, c.queue.dev
+	if !d.stamps() {
+		return nil
+	}
+	if g.word == nil {
+		if g.word, err = d.pinned(int64(raw.Size[uint32]())); err != nil {
+			return err
+		}
+		atomic.StoreUint32(wordOf(g.word), 0)
+	}
+	return q.submit("cuStreamWriteValue32", func() driver.Result { return d.drv.StreamWriteValue32(q.handle, g.word.Ptr, uint32(ended)) })
+}
+
+// allocate makes r a temporary. The graph owns it, so closing r ends only that handle.
+func (c *capture) allocate(r *region, pc uintptr, bytes int64, label string) error {
+	g := c.graph
+	if err := r.allocateNow(c.ctx, g.dev, bytes, label, pc); err != nil {
+		return err
+	}
+	r.owns, g.temporaries = false, append(g.temporaries, r.memory)
+	// A new buffer has no mark, whatever became of the last replay.
+	return c.combined.Add(g.dev.d.inner, r.use(overwrites))
+}
+
+// OnReplay is for a library whose captured work needs more than the graph can hold, such as a
+// [Stream.Watch] on the stream that replays it. If s is not being captured, it returns nil.
+//
+// Otherwise each replay calls fn with its stream and true just before the launch, which an error
+// refuses. fn must not queue work there. A replay that is skipped or refused calls fn with false.
+// The result closes the graph, or fails the capture if that is still going on.
+func (s *Stream) OnReplay(fn func(replaying *Stream, launching bool) error) (closeGraph func()) {
+	c := s.capturing()
+	if c == nil {
+		return nil
+	}
+	w := s.work(stream.Bookkeeping, "OnReplay", 0)
+	c.locked(&w, func() error {
+		if fn == nil {
+			return isNil("function")
+		}
+		c.graph.onReplay = append(c.graph.onReplay, fn)
+		return nil
+	})
+	held := c.graph.held
+	return func() { held.dev.inner.Record(held.close()) }
+}
+
+// submit is Submit, or a piece of the capture. args are what it names.
+func (s *Stream) submit(w *stream.Work, issue func() error, uses []stream.Use, args []Arg) {
+	if c := s.capturing(); c != nil {
+		c.add(w, issue, uses, args, nil)
+	} else {
+		s.inner().Submit(w, issue, uses...)
+	}
+	runtime.KeepAlive(args)
+	runtime.KeepAlive(s)
+}
+
+// write is submit for work that overwrites r from staged memory.
+func (s *Stream) write(w *stream.Work, bytes int64, issue func(offset, n int64) (stream.Piece, error), r *region) {
+	if c := s.capturing(); c != nil {
+		c.add(w, func() error {
+			staged, err := issue(0, bytes)
+			if staged != nil {
+				c.graph.held.staged = append(c.graph.held.staged, staged)
+			}
+			return err
+		}, []stream.Use{r.use(overwrites)}, []Arg{bufferArg(r, overwrites)}, nil)
+	} else {
+		s.inner().Write(w, bytes, issue, r.use(overwrites))
+	}
+	runtime.KeepAlive(r)
+	runtime.KeepAlive(s)
+}

@@ -1,0 +1,231 @@
+package cuda
+
+import (
+	"runtime"
+	"sync/atomic"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/check"
+	"github.com/gpusink/gpusink/internal/cumem"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// Graph is work that [Device.Capture] has recorded, for [Stream.Replay]. It keeps its buffers and
+// modules from being collected. It is released by Close or after collection, and in either case
+// only after its last replay.
+type Graph struct {
+	dev    *Device
+	label  string
+	held   *graph
+	uses   []stream.Use
+	closed atomic.Bool
+
+	// These must not be closed, and are kept from the collector.
+	modules []*Module
+	handles []*Handle
+	memory  []*memory
+
+	temporaries []*memory
+	onReplay    []func(*Stream, bool) error
+}
+
+// graph is a Graph without the user's handle. It is the stream.Witness of a replay that has no checks.
+type graph struct {
+	releaser
+	exec    driver.GraphExec
+	pieces  []piece
+	word    *cumem.Block   // A replay writes here how many pieces have ended. It is nil for a short graph.
+	control driver.Ptr     // Each replay's check.Param is copied here. It is 0 if no piece has a Check.
+	staged  []stream.Piece // Each replay uploads from these.
+	// A library's handle may be unable to end before the graph does, as NCCL's is.
+	retained []*finalizer.Resource
+}
+
+// piece is one step of a graph. Pieces are numbered from 1.
+type piece struct {
+	work stream.Work
+}
+
+// stampEvery bounds the suspects inside a graph. Each stamp costs as much as five empty kernels.
+const stampEvery = 16
+
+// Replay queues all of a graph's work, as one launch. It is ordered against other streams by the
+// buffers that the pieces name, and follows any earlier replay of the same graph. If an input
+// is marked, the whole replay is skipped. If any piece fails, every output is marked.
+//
+// Replay does not allocate, and takes no longer for a graph of more pieces.
+func (s *Stream) Replay(g *Graph) {
+	w := s.work(stream.Kernel, "graph", 0)
+	defer runtime.KeepAlive(g)
+	defer runtime.KeepAlive(s)
+	if !g.valid() {
+		s.refuse(&w, isNil("graph"), nil)
+		return
+	}
+	if w.Name = g.label; s.refuseInCapture(&w) != nil {
+		return
+	}
+	launched := false
+	if len(g.onReplay) > 0 {
+		defer func() {
+			if !launched {
+				g.dev.Record(g.tellLibraries(s, false))
+			}
+		}()
+	}
+	uses, slot, err := g.uses, (*checkSlot)(nil), g.mistake(s)
+	if err == nil && g.held.control != 0 {
+		slot, err = g.dev.d.takeCheckSlot()
+	}
+	if err != nil {
+		s.refuse(&w, err, uses)
+		return
+	}
+	if slot != nil {
+		defer slot.Release()
+		list := borrowList(len(uses) + 1)
+		defer returnList(list)
+		slot.graph, uses = g.held, append(append((*list)[:0], uses...), stream.Witnessed(slot))
+	}
+	if w.Kind = g.dev.d.launchKind; len(g.onReplay) > 0 {
+		w.Kind = stream.Call // The libraries may call back in.
+	}
+	s.own.inner.Submit(&w, func() error {
+		err := g.tellLibraries(s, true)
+		if err == nil {
+			err = g.held.launch(s.own.queue, slot)
+		}
+		launched = err == nil
+		return err
+	}, uses...)
+}
+
+func (g *Graph) tellLibraries(s *Stream, launching bool) error {
+	var errs []error
+	for _, tell := range g.onReplay {
+		if err := report.Call(func() error { return tell(s, launching) }); err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return report.Join(errs)
+}
+
+func (g *graph) launch(q *queue, slot *checkSlot) error {
+	q.dev.peers.awaitFree()
+	if slot != nil {
+		if err := q.copy(g.control, slot.publish(), check.ParamBytes, false, true); err != nil {
+			return err
+		}
+	}
+	return q.submit("cuGraphLaunch", func() driver.Result { return q.dev.drv.GraphLaunch(g.exec, q.handle) })
+}
+
+func (g *Graph) valid() bool { return g != nil && g.held != nil }
+
+// mistake says why the graph cannot be replayed on s. Package stream finds a closed buffer.
+func (g *Graph) mistake(s *Stream) error {
+	switch {
+	case !s.valid():
+		return isNil("stream")
+	case s.own.dev.d != g.dev.d:
+		return misuse("it was captured on another device (%d) than the stream's (%d)", g.dev.d.ordinal, s.own.dev.d.ordinal)
+	case g.held.closed.Load():
+		return &ClosedError{What: report.Named("graph", g.label)}
+	}
+	for _, m := range g.modules {
+		if m.held.closed.Load() {
+			return &ClosedError{What: m.name()}
+		}
+	}
+	for _, h := range g.handles {
+		if err := h.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close releases the graph and its temporaries, without waiting for the GPU. It returns what
+// fails at once. If the release has to follow a replay, its failure goes to the device. Later
+// calls return nil.
+func (g *Graph) Close() error {
+	if !g.valid() {
+		return isNil("graph")
+	}
+	defer runtime.KeepAlive(g)
+	if g.closed.Swap(true) {
+		return nil
+	}
+	return report.Join(append(report.Split(g.held.close()), closeAll(g.temporaries)...))
+}
+
+func closeAll(temporaries []*memory) (errs []error) {
+	for _, m := range temporaries {
+		errs = append(errs, report.Split(m.held.closeBehind(m.data))...)
+	}
+	return errs
+}
+
+// destroy is the graph's release. It needs the context bound.
+func (g *graph) destroy() (err error) {
+	d := g.dev
+	if err = d.inner.Err(); err == nil && g.exec != 0 {
+		err = d.cu.Check("cuGraphExecDestroy", d.drv.GraphExecDestroy(g.exec))
+	}
+	if g.word != nil {
+		g.word.Release()
+	}
+	for _, piece := range g.staged {
+		piece.Release()
+	}
+	for _, r := range g.retained {
+		r.Release()
+	}
+	return err
+}
+
+// Failure is nil, since a graph with checks has their slot as its witness.
+func (g *graph) Failure() error { return nil }
+
+// Examine lists the pieces between the last stamp that was written and the next.
+func (g *graph) Examine(e *stream.Entry, _ error) stream.Finding {
+	if !g.dev.blame {
+		return stream.Unknown
+	}
+	first, last := g.running()
+	for n := first; n <= last; n++ {
+		e.Pieces = append(e.Pieces, *g.describe(n))
+	}
+	return stream.Unknown
+}
+
+// running gives the numbers of the pieces that the latest replay may be in.
+func (g *graph) running() (first, last int) {
+	if g.word == nil {
+		return 1, len(g.pieces)
+	}
+	ended := int(atomic.LoadUint32(wordOf(g.word)))
+	if ended%stampEvery != 0 || ended >= len(g.pieces) { // A wild kernel has written there.
+		return 1, len(g.pieces)
+	}
+	return ended + 1, min(ended+stampEvery, len(g.pieces))
+}
+
+// describe gives nil for a number that no piece has.
+func (g *graph) describe(n int) *stream.Entry {
+	if n < 1 || n > len(g.pieces) {
+		return nil
+	}
+	e := g.dev.describeWork(&g.pieces[n-1].work)
+	if kind := g.pieces[n-1].work.Kind; kind == stream.Kernel || kind == stream.Call {
+		e.Launch = uint64(n)
+	}
+	return &e
+}
+
+func (d *device) describeWork(w *stream.Work) stream.Entry {
+	return stream.Entry{Op: w.Op, Name: w.Name, Label: w.Label, Blocks: w.Blocks, Threads: w.Threads, Site: site.Line(w.PC)}
+}

@@ -1,0 +1,107 @@
+package nccl
+
+import (
+	"context"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/stream"
+)
+
+// capture puts a collective in a graph, and reports false if the stream is not being captured.
+func (c *Comm) capture(s *cuda.Stream, k collective, uses []cuda.Arg) bool {
+	c.mu.Lock()
+	_, known := c.graphs[s.Progress()]
+	c.mu.Unlock()
+	if !known { // One hook serves all of this communicator's collectives in the graph.
+		what := k.what() + " in a graph"
+		closeGraph := s.OnReplay(func(replaying *cuda.Stream, launching bool) error { return c.replay(replaying, what, launching) })
+		if closeGraph == nil {
+			return false
+		}
+		c.mu.Lock()
+		c.graphs[s.Progress()] = closeGraph
+		c.mu.Unlock()
+	}
+	s.With(cuda.CallerSkip(1)).Run(k.name, func(n cuda.Native) error {
+		if k.mistake != nil { // No peer is waiting, since nothing runs yet.
+			return &Error{Op: c.op(k.what()), Err: k.mistake}
+		}
+		return c.record(k, n)
+	}, append(uses[:len(uses):len(uses)], c.attached.Use())...)
+	return true
+}
+
+// record is issue for a capture. It leaves an abort to another goroutine, since NCCL makes an
+// abort wait until the graph that is being captured has been destroyed.
+func (c *comm) record(k collective, n cuda.Native) error {
+	op := c.op(k.what())
+	ctx, cancel := context.WithTimeoutCause(context.Background(), c.limit, stalled(c.limit))
+	defer cancel()
+	if err := c.until(ctx, op, c.tryIssuing); err != nil {
+		return err
+	}
+	defer func() {
+		if <-c.issuing; c.failure.Err() != nil {
+			go c.abortAside()
+		}
+	}()
+	if err := c.callCaptured(op, k, n); err != nil {
+		return err
+	}
+	if err := c.await(ctx, op, inProgress); err != nil {
+		return c.fail(err)
+	}
+	return nil
+}
+
+func (c *comm) tryIssuing() (bool, error) {
+	select {
+	case c.issuing <- struct{}{}:
+		return true, nil
+	default:
+		return false, nil
+	}
+}
+
+func (c *comm) callCaptured(op string, k collective, n cuda.Native) error {
+	c.calls.Lock()
+	defer c.calls.Unlock()
+	if c.handle == 0 {
+		return &Error{Op: op, Err: &cuda.ClosedError{What: c.name}}
+	}
+	c.callCollective(op, k, n)
+	return c.failure.Err()
+}
+
+// replay has a replay watched as one collective is.
+func (c *comm) replay(s *cuda.Stream, what string, launching bool) error {
+	op := c.op(what)
+	if !launching {
+		if !c.closed.Load() {
+			c.abandon(&Error{Op: op, Err: errSkipped})
+		}
+		return nil
+	}
+	// An abort holds calls until the graph is gone, so this must not wait for that lock.
+	if err := c.until(context.Background(), op, func() (bool, error) { return c.calls.TryLock(), nil }); err != nil {
+		return err
+	}
+	defer c.calls.Unlock()
+	l, err := c.watch(s, true)
+	if err != nil {
+		return &Error{Op: op, Err: err}
+	}
+	l.add(what)
+	return c.failure.Err()
+}
+
+// closeGraphs comes before an abort, which NCCL makes wait for every graph that uses the communicator.
+func (c *comm) closeGraphs() {
+	c.mu.Lock()
+	graphs := c.graphs
+	c.graphs = map[stream.Progress]func(){}
+	c.mu.Unlock()
+	for _, closeGraph := range graphs {
+		closeGraph()
+	}
+}

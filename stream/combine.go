@@ -1,0 +1,108 @@
+package stream
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+)
+
+// Combined is the uses of several pieces of work that will be submitted as one, such as a
+// captured graph. The zero value is empty. It is not safe for concurrent use.
+//
+// Their marks are at least as cautious as they would be one by one. The whole is skipped if any
+// piece would read a mark that it did not get from an earlier piece. If the whole fails,
+// everything that any piece writes is marked.
+type Combined struct {
+	data  []*Data
+	parts map[*Data]map[*part]Use
+	holds []Use
+}
+
+// Add takes the uses of the next piece. It fails, and adds nothing, if device d would refuse them
+// for good: if one is closed, is on another device, or is data whose allocation failed. It keeps
+// nothing from being released.
+func (c *Combined) Add(d *Device, uses ...Use) error {
+	switch {
+	case c == nil:
+		return misuse("the Combined is nil")
+	case !d.valid():
+		return errNilDevice
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i := range uses {
+		u := &uses[i]
+		if err := u.checkLocked(d); err != nil {
+			return err
+		}
+		if u.data != nil && u.data.permanentMark != nil {
+			return u.markedLocked()
+		}
+	}
+	if err := retainLocked(uses); err != nil {
+		return err
+	}
+	releaseLocked(uses)
+	// A piece reads before it writes, whatever the order of its uses.
+	for _, m := range []mode{reads, writes} {
+		for i := range uses {
+			if uses[i].mode&m != 0 {
+				c.addLocked(&uses[i], m)
+			}
+		}
+	}
+	for _, u := range uses {
+		if u.resource != nil && !slices.ContainsFunc(c.holds, func(held Use) bool { return sameResource(held.resource, u.resource) }) {
+			c.holds = append(c.holds, u)
+		}
+	}
+	return nil
+}
+
+// sameResource is ==, which would panic on a type that cannot be compared.
+func sameResource(a, b Resource) bool { return reflect.ValueOf(a).Comparable() && a == b }
+
+func (c *Combined) addLocked(u *Use, m mode) {
+	if c.parts == nil {
+		c.parts = map[*Data]map[*part]Use{}
+	}
+	if c.parts[u.data] == nil {
+		c.data, c.parts[u.data] = append(c.data, u.data), map[*part]Use{}
+	}
+	parts := c.parts[u.data]
+	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
+		whole, seen := parts[p]
+		if !seen {
+			whole = Use{data: u.data, start: p.start, end: p.end}
+		}
+		switch {
+		case m == reads && whole.mode&overwrites == 0:
+			whole.mode |= reads
+		case m == writes && u.replaces(p) && p.end == whole.end: // It may have been cut since it was first seen.
+			whole.mode |= writes | overwrites
+		case m == writes:
+			whole.mode |= writes
+		}
+		parts[p] = whole
+	}
+}
+
+// Uses gives the uses of the whole. There is at most one for each part of each [Data], however
+// many pieces named it.
+func (c *Combined) Uses() (uses []Use) {
+	if c == nil {
+		return nil
+	}
+	for _, x := range c.data {
+		first := len(uses)
+		for _, u := range slices.SortedFunc(maps.Values(c.parts[x]), func(a, b Use) int { return cmp.Compare(a.start, b.start) }) {
+			if last := len(uses) - 1; last >= first && uses[last].end == u.start && uses[last].mode == u.mode {
+				uses[last].end = u.end
+			} else {
+				uses = append(uses, u)
+			}
+		}
+	}
+	return append(uses, c.holds...)
+}

@@ -1,0 +1,46 @@
+package stream_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/stream"
+)
+
+func TestCombinedUsesDoNotGrowWithThePieces(t *testing.T) {
+	r := newRig(t, basic, stream.Config{})
+	x, y, held := r.cell("x"), r.cell("y"), new(holds)
+	x.SplitAt(2, 4)
+	var c stream.Combined
+	for i := range int64(2000) {
+		require.NoError(t, c.Add(r.Device, x.In().Range(i%8, 1), y.InOut(), stream.Hold(held)))
+	}
+	assert.Equal(t, []stream.Use{x.In(), y.InOut(), stream.Hold(held)}, c.Uses())
+	assert.Zero(t, held.n.Load())
+}
+
+func TestAPieceReadsBeforeItWrites(t *testing.T) {
+	r := newRig(t, basic, stream.Config{})
+	s, x := r.lane("s"), r.cell("x")
+	var c stream.Combined
+	require.NoError(t, c.Add(r.Device, x.Out(), x.In()))
+	s.refused(x.Out())
+	s.launch("whole", func() { t.Error("it ran on marked data") }, c.Uses()...)
+	assert.ErrorIs(t, s.sync(), errBoom)
+}
+
+func TestCombinedRefusesWhatCouldNeverRun(t *testing.T) {
+	r, other := newRig(t, basic, stream.Config{}), newRig(t, basic, stream.Config{})
+	good, closed, unallocated := r.cell("good"), r.cell("closed"), r.cell("unallocated")
+	closed.closed.Store(true)
+	r.lane("s").refused(unallocated.Allocated())
+	var c stream.Combined
+	for want, use := range map[string]stream.Use{
+		`"closed" is closed`: closed.In(), "another device": other.cell("x").In(), "holds no good data": unallocated.Out(), "outside": good.In().Range(9, 1),
+	} {
+		assert.ErrorContains(t, c.Add(r.Device, good.Out(), use), want)
+	}
+	assert.Empty(t, c.Uses())
+}
