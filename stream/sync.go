@@ -164,7 +164,8 @@ func (s *streamState) concludeLocked(e SyncError, heard *WorkError) error {
 	return e.orNil()
 }
 
-// rootsOf gives the causes of the failures of work among these lists.
+// rootsOf gives the work that the failures among these lists go back to. Any other root is
+// left out, since a user's error may not serve as a key.
 func rootsOf(lists ...[]error) (roots map[error]bool) {
 	for _, err := range slices.Concat(lists...) {
 		work, ok := err.(*WorkError) //nolint:errorlint // It is as it was recorded.
