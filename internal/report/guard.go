@@ -102,13 +102,26 @@ func inspect(err error) (safe error) {
 	err = NotNil(err)
 	defer func() {
 		if recovered := recover(); recovered != nil {
-			safe = New(fmt.Sprintf("%s (a method of this %T panicked: %s)", Text(err), err, printed(recovered)))
+			note := New(fmt.Sprintf("%s (a method of this %T panicked: %s)", Text(err), err, printed(recovered)))
+			safe = Join(append(safeCauses(err), note))
 		}
 	}()
 	// Nothing matches these, so every Is, As and Unwrap method in the tree is called.
 	_ = errors.Is(err, unmatched{})
 	_ = errors.As(err, new(unmatched))
 	return err
+}
+
+// safeCauses saves what an unsound error wraps, since one bad branch of a join must not
+// take the others with it.
+func safeCauses(err error) (causes []error) {
+	defer func() { _ = recover() }() // If Unwrap is what panics, there is nothing to save.
+	for _, cause := range Causes(err) {
+		if cause != nil {
+			causes = append(causes, inspect(cause))
+		}
+	}
+	return causes
 }
 
 type unmatched struct{}
