@@ -207,7 +207,7 @@ func (s *streamState) contextEndedLocked() error {
 	if s.ctxEnded == nil {
 		cause := s.ctx.Err()
 		if given := context.Cause(s.ctx); given != cause { //nolint:errorlint // No method of an error may run under the lock.
-			cause = report.Errorf("%w: %w", cause, given)
+			cause = report.Errorf("%w: %w", cause, report.SafeLater(given))
 		}
 		s.ctxEnded = report.Errorf("the stream's context ended: %w", cause)
 	}

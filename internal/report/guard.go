@@ -90,6 +90,14 @@ func Safe(err error) error {
 	return inspect(err)
 }
 
+// SafeLater is Safe for a caller that holds a lock. It calls no method of err until one of its own is called.
+func SafeLater(err error) error { return &unchecked{err} }
+
+type unchecked struct{ err error }
+
+func (e *unchecked) Error() string { return Text(Safe(e.err)) }
+func (e *unchecked) Unwrap() error { return Safe(e.err) }
+
 // NotNil is the part of Safe that calls no method of err.
 func NotNil(err error) error {
 	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() {
