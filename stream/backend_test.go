@@ -66,6 +66,7 @@ type queue struct {
 	*machine
 	waiting      []func()
 	pushed, done int
+	fate         error // The next marker gives this once it is reached. The queue lock guards it.
 }
 
 func (q *queue) push(work func()) {
@@ -128,18 +129,26 @@ func (q *queue) NewMarker() (stream.Marker, error) {
 type marker struct {
 	queue    *queue
 	position int // not atomic, so the race detector sees a marker moved while in use
+	fate     error
 }
 
 func (m *marker) Place() error {
 	err := m.queue.call("Place")
 	if err == nil {
-		m.position = m.queue.end()
+		m.position, m.fate, m.queue.fate = m.queue.end(), m.queue.fate, nil
 	}
 	return err
 }
 
-func (m *marker) Reached() (bool, error) { return m.queue.reached("Reached", m.position) }
-func (m *marker) Close() error           { return m.queue.call("CloseMarker") }
+func (m *marker) Reached() (bool, error) {
+	reached, err := m.queue.reached("Reached", m.position)
+	if reached && m.fate != nil {
+		return false, m.fate
+	}
+	return reached, err
+}
+
+func (m *marker) Close() error { return m.queue.call("CloseMarker") }
 
 // fullQueue has every optional interface.
 type fullQueue struct {

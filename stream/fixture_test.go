@@ -45,8 +45,14 @@ type rig struct {
 }
 
 func newRig(t *testing.T, m mode, c stream.Config) *rig {
+	c.FatalStops = true
+	return newRigAsGiven(t, m, c)
+}
+
+// newRigAsGiven leaves FatalStops to its caller.
+func newRigAsGiven(t *testing.T, m mode, c stream.Config) *rig {
 	c.NoBlame, c.Fatal = !m.blame, func(err error) bool { return errors.Is(err, errFault) }
-	c.Sticky, c.FatalStops = m.sticky, true
+	c.Sticky = m.sticky
 	dev, err := stream.NewDevice(c)
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -76,7 +82,11 @@ func eachMode(t *testing.T, keep func(mode) bool, test func(*testing.T, mode)) {
 	}
 }
 
-func anyMode(mode) bool { return true }
+func anyMode(mode) bool     { return true }
+func notSticky(m mode) bool { return !m.sticky }
+
+// ordered modes queue dependent work without waiting for what it follows.
+func ordered(m mode) bool { return m.full }
 
 // inModes runs test in each mode that keep accepts.
 func inModes(t *testing.T, keep func(mode) bool, test func(*testing.T, *rig)) {
@@ -91,6 +101,11 @@ func inBubbles(t *testing.T, keep func(mode) bool, test func(*testing.T, *rig)) 
 	eachMode(t, keep, func(t *testing.T, m mode) {
 		synctest.Test(t, func(t *testing.T) { test(t, newRig(t, m, stream.Config{})) })
 	})
+}
+
+// inOneBubble is for a test whose table is long and whose subject no mode changes.
+func inOneBubble(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 }
 
 func everyModeInABubble(t *testing.T, test func(*testing.T, *rig)) { inBubbles(t, anyMode, test) }
@@ -136,6 +151,19 @@ func (l lane) launch(name string, kernel func(), uses ...stream.Use) {
 // refused is a launch that fails with errBoom.
 func (l lane) refused(uses ...stream.Use) {
 	l.Submit(&stream.Work{Kind: stream.Kernel, Op: "kernel", Name: "refused"}, fails, uses...)
+}
+
+// doomed is a launch that runs, and whose marker then gives fate. The mode must not be sticky.
+func (l lane) doomed(fate error, kernel func(), uses ...stream.Use) {
+	l.Submit(&stream.Work{Kind: stream.Kernel, Op: "kernel", Name: "doomed"}, func() error {
+		l.queue.push(kernel)
+		l.queue.fate = fate
+		return nil
+	}, uses...)
+}
+
+func (l lane) copy(to, from *cell) {
+	l.launch("copy", func() { to.value = from.value }, from.In(), to.Out())
 }
 
 // block launches a kernel that runs until open is called.

@@ -1,0 +1,126 @@
+package stream_test
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/stream"
+)
+
+// fates are how a marker can tell that its work failed. An older backend knows only the second.
+var fates = map[string]error{"Failed": stream.Failed(errBoom), "a plain error": errBoom}
+
+func eachFate(t *testing.T, keep func(mode) bool, test func(*testing.T, *rig, error)) {
+	for name, fate := range fates {
+		t.Run(name, func(t *testing.T) {
+			inBubbles(t, func(m mode) bool { return notSticky(m) && keep(m) }, func(t *testing.T, r *rig) { test(t, r, fate) })
+		})
+	}
+}
+
+func TestOnlyTheWorkThatFailedIsBad(t *testing.T) {
+	for _, run := range []string{"x", ".x.", "x..", "..x", ".x.x.", ".xx.", "xxx", "........x........"} {
+		t.Run(run, func(t *testing.T) {
+			eachFate(t, anyMode, func(t *testing.T, r *rig, fate error) {
+				s, outputs, failing := r.lane("s"), []*cell{}, []uint64{}
+				open := s.block() // One poll then finds the whole run ended.
+				for i, piece := range run {
+					x := r.cell("x")
+					if outputs = append(outputs, x); piece == 'x' {
+						s.doomed(fate, nothing, x.Out())
+						failing = append(failing, uint64(i+2))
+					} else {
+						s.launch("good", func() { x.value = 1 }, x.Out())
+					}
+				}
+				open()
+				synctest.Wait()
+
+				var named []uint64
+				for _, err := range as[*stream.SyncError](t, s.sync()).Work {
+					assert.ErrorIs(t, err, errBoom)
+					named = append(named, as[*stream.WorkError](t, err).Work.Launch)
+				}
+				assert.Equal(t, failing, named)
+				for i, x := range outputs {
+					if value, err := s.read(x); run[i] == 'x' {
+						assert.ErrorIs(t, as[*stream.MarkedError](t, err), errBoom)
+					} else {
+						assert.NoError(t, err)
+						assert.Equal(t, 1, value)
+					}
+					assert.Zero(t, x.n.Load())
+				}
+				assert.NoError(t, r.Err())
+			})
+		})
+	}
+}
+
+func TestFailedWorkSpoilsWhatWasComputedFromItAndNothingElse(t *testing.T) {
+	eachFate(t, ordered, func(t *testing.T, r *rig, fate error) {
+		a, b, c := r.lane("a"), r.lane("b"), r.lane("c")
+		input, x, y, z, apart, mended := r.cell("input"), r.cell("x"), r.cell("y"), r.cell("z"), r.cell("apart"), r.cell("mended")
+		pass, open := r.gate()
+		a.doomed(fate, pass, input.In(), x.Out())
+		b.copy(y, x)
+		b.copy(mended, x)
+		b.copy(mended, input)
+		c.copy(z, y)
+		c.copy(apart, input)
+		told := c.status(z.In())
+		open()
+
+		_, err := c.read(z) // Nobody has waited for a or b.
+		assert.False(t, stream.ResultOK(err))
+		assert.ErrorContains(t, err, `kernel "doomed", launch 1 on stream "a"`)
+		assert.ErrorIs(t, told(), errBoom)
+		for _, bad := range []*cell{x, y, z} {
+			assert.ErrorIs(t, r.mark(bad), errBoom)
+		}
+		for _, good := range []*cell{input, apart, mended} {
+			assert.NoError(t, r.mark(good))
+		}
+	})
+}
+
+func TestAReadWhoseOwnCopyFailsDeliversNothing(t *testing.T) {
+	eachFate(t, anyMode, func(t *testing.T, r *rig, fate error) {
+		s, x := r.lane("s"), r.cell("x")
+		err := s.Read(r.ctx, nil, 8, func(int64, int64) (stream.Piece, error) {
+			s.queue.fate = fate
+			return new(holds), nil
+		}, func(int64, int64, stream.Piece) { t.Error("it delivered stale bytes") }, x.In())
+		assert.ErrorIs(t, as[*stream.SyncError](t, err).Result, errBoom)
+		assert.NoError(t, r.mark(x), "an input is never marked")
+		assert.NoError(t, s.sync(), "it is reported once")
+	})
+}
+
+func TestAnAllocationThatFailsLateIsMarkedForGood(t *testing.T) {
+	eachFate(t, anyMode, func(t *testing.T, r *rig, fate error) {
+		s, x := r.lane("s"), r.cell("x")
+		pass, open := r.gate()
+		s.doomed(fate, pass, x.Allocated())
+		s.launch("overwrite", nothing, x.Out())
+		open()
+		assert.ErrorIs(t, s.sync(), errBoom)
+		assert.ErrorIs(t, x.ClearMark(0, 8), errBoom)
+	})
+}
+
+func TestOnlyAStickyDeviceIsSparedAPollForEachPiece(t *testing.T) {
+	const pieces = 200
+	inBubbles(t, func(m mode) bool { return m.blame }, func(t *testing.T, r *rig) {
+		s := r.lane("s")
+		for range pieces {
+			s.launch("k", nothing)
+		}
+		synctest.Wait()
+		require.NoError(t, s.sync())
+		assert.Equal(t, r.sticky, r.count("Reached") < pieces/10, "%d polls", r.count("Reached"))
+	})
+}

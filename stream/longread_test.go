@@ -1,0 +1,71 @@
+package stream_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/stream"
+)
+
+// readLong reads 40 MiB of x in the background. Each piece notes the value that it found.
+func (l lane) readLong(ctx context.Context, x *stream.Data, value *int) (found *[]int, result <-chan error) {
+	found = new([]int)
+	result = background(func() error {
+		return l.Read(ctx, nil, 40<<20, func(int64, int64) (stream.Piece, error) {
+			l.queue.push(func() { *found = append(*found, *value) })
+			return new(holds), nil
+		}, func(int64, int64, stream.Piece) {}, x.In())
+	})
+	synctest.Wait()
+	return found, result
+}
+
+func TestALongReadHoldsUpOnlyWorkThatWritesItsData(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s, x, y := r.lane("s"), r.cell("x"), r.cell("y")
+		open := s.block()
+		found, read := s.readLong(r.ctx, x.Data, &x.value)
+		launch := func(kernel func(), uses ...stream.Use) <-chan error {
+			defer synctest.Wait()
+			return background(func() error { s.launch("k", kernel, uses...); return nil })
+		}
+		writer := launch(func() { x.value = 1 }, x.Out())
+		assert.Empty(t, writer)
+		assert.Len(t, launch(nothing, y.Out()), 1, "other data")
+		assert.Len(t, launch(nothing, x.In()), 1, "another reader")
+
+		open()
+		require.NoError(t, errors.Join(receive(r, read), receive(r, writer)))
+		assert.Equal(t, make([]int, 10), *found, "every piece is from before the write")
+		value, err := s.read(x)
+		assert.NoError(t, err)
+		assert.Equal(t, 1, value)
+	})
+}
+
+func TestALongReadThatEndsEarlyLetsItsWritersGo(t *testing.T) {
+	for name, want := range map[string]error{"cancelled": context.Canceled, "failed": errBoom} {
+		t.Run(name, func(t *testing.T) {
+			everyModeInABubble(t, func(t *testing.T, r *rig) {
+				s, x := r.lane("s"), r.cell("x")
+				s.block()
+				ctx, cancel := context.WithCancel(r.ctx)
+				defer cancel()
+				_, read := s.readLong(ctx, x.Data, &x.value)
+				writer := background(func() error { s.launch("k", nothing, x.Out()); return nil })
+				if synctest.Wait(); name == "failed" {
+					s.Fail(errBoom)
+				} else {
+					cancel()
+				}
+				assert.ErrorIs(t, receive(r, read), want)
+				assert.NoError(t, receive(r, writer))
+			})
+		})
+	}
+}

@@ -1,0 +1,117 @@
+package stream_test
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/stream"
+)
+
+func TestShutdownEndsWhileOthersGoOnCalling(t *testing.T) {
+	calls := map[string]func(lane, *cell){
+		"Submit":      func(s lane, x *cell) { s.launch("k", nothing, x.InOut()) },
+		"Callback":    func(s lane, _ *cell) { s.then(func(context.Context, error) error { return errBoom }) },
+		"Sync":        func(s lane, _ *cell) { _ = s.sync() },
+		"device Sync": func(s lane, _ *cell) { _ = s.rig.Sync(s.rig.ctx) },
+		"Read":        func(s lane, x *cell) { _, _ = s.read(x) },
+		"Poll":        func(s lane, _ *cell) { _, _ = s.Poll() },
+		"Point":       func(s lane, x *cell) { _ = s.Point(nil, nil, x.In()).Wait(s.rig.ctx) },
+		"Access":      func(s lane, x *cell) { _ = x.Access(s.rig.ctx, succeeds) },
+		"Record":      func(s lane, _ *cell) { s.rig.Record(errBoom) },
+		"Fail": func(s lane, _ *cell) {
+			_, _ = s.Watch(stream.Source{Poll: succeeds, Abort: func(error) error { return nil }})
+			s.Fail(errBoom)
+		},
+	}
+	for name, call := range calls {
+		for kind, m := range map[string]mode{"exclusive": complete, "shared": {}} {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				r := newRig(t, m, stream.Config{Handler: func(error) {}, Probe: succeeds})
+				s, x := r.lane("s"), r.cell("x")
+				var stop atomic.Bool
+				var started, ended sync.WaitGroup
+				for range 3 {
+					started.Add(1)
+					ended.Go(func() {
+						call(s, x)
+						for started.Done(); !stop.Load(); runtime.Gosched() {
+							call(s, x)
+						}
+					})
+				}
+				started.Wait()
+				assert.NotErrorIs(t, r.Shutdown(r.ctx), context.DeadlineExceeded)
+				stop.Store(true)
+				ended.Wait()
+				assert.Zero(t, x.n.Load())
+			})
+		}
+	}
+}
+
+func TestShutdownReturnsOnlyAfterEveryCallback(t *testing.T) {
+	// Each has queue called, before the shutdown or during it.
+	cases := map[string]func(h *host, queue func()){
+		"behind work": func(h *host, queue func()) { h.s.launch("slow", func() { time.Sleep(time.Millisecond) }); queue() },
+		"behind failed work": func(h *host, queue func()) {
+			h.s.launch("slow", func() { time.Sleep(time.Millisecond) })
+			queue()
+			h.s.Fail(errBoom)
+		},
+		"then closed":        func(h *host, queue func()) { queue(); assert.NoError(h.t, h.s.Close()) },
+		"on a closed stream": func(h *host, queue func()) { assert.NoError(h.t, h.s.Close()); queue() },
+		"on a dead device":   func(h *host, queue func()) { h.Record(errFault); queue() },
+		"by the last release": func(h *host, queue func()) {
+			_, err := finalizer.Attach(h.frees, h, 0, func(int) error { queue(); return nil }, finalizer.Options{})
+			require.NoError(h.t, err)
+		},
+	}
+	for place := range places {
+		cases["by a "+place] = func(h *host, queue func()) {
+			h.run(place, once(func() error { time.Sleep(time.Millisecond); queue(); return nil }))
+		}
+	}
+	for name, arrange := range cases {
+		inOneBubble(t, name, func(t *testing.T) {
+			h := newHost(t, name == "by a handler")
+			var ran atomic.Int32
+			arrange(h, func() {
+				h.s.then(func(context.Context, error) error {
+					time.Sleep(time.Second)
+					h.s.then(func(context.Context, error) error { time.Sleep(time.Second); ran.Add(1); return nil })
+					return nil
+				})
+			})
+			assert.NotErrorIs(t, h.Shutdown(h.ctx), context.DeadlineExceeded)
+			assert.EqualValues(t, 1, ran.Load())
+		})
+	}
+}
+
+func TestShutdownGivesUpOnAnEndlessChainOfCallbacks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, complete, stream.Config{})
+		s := r.lane("s")
+		var stop atomic.Bool
+		var again func(context.Context, error) error
+		again = func(context.Context, error) error {
+			if time.Sleep(time.Microsecond); !stop.Load() {
+				s.then(again)
+			}
+			return nil
+		}
+		s.then(again)
+		err := r.Shutdown(r.ctx)
+		stop.Store(true)
+		assert.ErrorContains(t, err, "its callbacks go on queuing callbacks")
+	})
+}
