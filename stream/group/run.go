@@ -164,10 +164,12 @@ func (r *run) watch(stepping bool) {
 	r.stepping = stepping
 	if !r.watching {
 		r.watching = true
-		go r.monitor()
+		time.AfterFunc(tick, r.monitor)
 	}
 }
 
+// monitor runs on a timer, since a goroutine that slept between looks would outlive a
+// testing/synctest bubble whose devices have been shut down.
 func (r *run) monitor() {
 	for again := true; again; {
 		select {
