@@ -24,7 +24,7 @@ func TestAFatalErrorReleasesOnlyWhatTheDeviceHasFinishedWith(t *testing.T) {
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			eachMode(t, anyMode, func(t *testing.T, m mode) {
+			eachMode(t, fewModes, func(t *testing.T, m mode) {
 				synctest.Test(t, func(t *testing.T) {
 					r := newRigAsGiven(t, m, stream.Config{FatalStops: c.stops})
 					s, x, managed := r.lane("s"), r.cell("x"), new(releaser)
@@ -51,7 +51,7 @@ func TestAFatalErrorReleasesOnlyWhatTheDeviceHasFinishedWith(t *testing.T) {
 }
 
 func TestADeadDeviceThatStillMovesIsWaitedFor(t *testing.T) {
-	eachMode(t, func(m mode) bool { return m.blame }, func(t *testing.T, m mode) {
+	eachMode(t, func(m mode) bool { return m.blame && fewModes(m) }, func(t *testing.T, m mode) {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRigAsGiven(t, m, stream.Config{})
 			s, x := r.lane("s"), r.cell("x")

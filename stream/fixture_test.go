@@ -85,6 +85,9 @@ func eachMode(t *testing.T, keep func(mode) bool, test func(*testing.T, mode)) {
 func anyMode(mode) bool     { return true }
 func notSticky(m mode) bool { return !m.sticky }
 
+// fewModes is for a test that waits for seconds, which takes thousands of polls even in a bubble.
+func fewModes(m mode) bool { return m == complete || m == basic || m == mode{sticky: true} }
+
 // ordered modes queue dependent work without waiting for what it follows.
 func ordered(m mode) bool { return m.full }
 

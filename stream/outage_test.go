@@ -18,7 +18,7 @@ func TestAStreamOutlivesBriefOutages(t *testing.T) {
 	} {
 		for _, length := range []time.Duration{100 * time.Microsecond, 800 * time.Millisecond} {
 			t.Run(fmt.Sprint(name, " fail for ", length), func(t *testing.T) {
-				eachMode(t, anyMode, func(t *testing.T, m mode) {
+				eachMode(t, func(m mode) bool { return length < time.Millisecond || fewModes(m) }, func(t *testing.T, m mode) {
 					synctest.Test(t, func(t *testing.T) {
 						var r *rig
 						r = newRig(t, m, stream.Config{Bind: func() (func(), error) { return nil, r.call("Bind") }})

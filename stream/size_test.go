@@ -3,6 +3,7 @@ package stream_test
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -58,12 +59,15 @@ func TestAnErrorStaysSmallAndItsFieldsKeepEverything(t *testing.T) {
 		"streams that one failure spoils": func(r *rig, label string) (int, error) {
 			first, x := r.lane(label), r.cell(label)
 			open := first.block(x.Out())
-			for i := range n - 1 {
-				r.lane(fmt.Sprint(i, label)).copy(r.cell(label), x)
+			all := []lane{first}
+			for i := 1; i < n; i++ {
+				all = append(all, r.lane(fmt.Sprint(i, label)))
+				all[i].copy(r.cell(label), x)
 			}
 			first.Fail(errBoom)
 			open()
 			err := r.Sync(r.ctx)
+			runtime.KeepAlive(all) // A collected stream's failures would be Deferred.
 			return len(as[*stream.SyncError](r.t, err).Work), err
 		},
 		"closed streams": func(r *rig, label string) (int, error) {

@@ -21,9 +21,9 @@ func TestWaitsFollowTheBubblesClock(t *testing.T) {
 			"Access": func(ctx context.Context) error { return x.Access(ctx, succeeds) },
 		} {
 			began := time.Now()
-			ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+			ctx, cancel := context.WithTimeout(r.ctx, 10*time.Millisecond)
 			assert.ErrorIs(t, wait(ctx), context.DeadlineExceeded, name)
-			assert.Equal(t, 50*time.Millisecond, time.Since(began), name)
+			assert.Equal(t, 10*time.Millisecond, time.Since(began), name)
 			cancel()
 		}
 	})

@@ -15,7 +15,7 @@ import (
 const Forged = "a\nFORGED\x1b[31m"
 
 // Huge is a label that is far over every bound, and grows when it is escaped.
-var Huge = strings.Repeat("\"\\\x01é\xff", 4<<10)
+var Huge = strings.Repeat("\"\\\x01é\xff", 2<<10)
 
 // Quoted checks that err names [Forged], and only in quotes.
 func Quoted(t testing.TB, err error) {

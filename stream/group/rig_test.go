@@ -100,7 +100,9 @@ func (r *rig) load() {
 }
 
 // launch queues a kernel that runs body and then adds 1 to the rank's buffer.
-func (r *rig) launch(rank int, body func(*testgpu.Call)) {
+func (r *rig) launch(rank int, body func(*testgpu.Call)) { r.launchOn(r.ranks[rank].s, rank, body) }
+
+func (r *rig) launchOn(s *cuda.Stream, rank int, body func(*testgpu.Call)) {
 	r.mu.Lock()
 	n := len(r.bodies)
 	r.bodies = append(r.bodies, func(c *testgpu.Call) {
@@ -111,7 +113,7 @@ func (r *rig) launch(rank int, body func(*testgpu.Call)) {
 	})
 	r.mu.Unlock()
 	k := r.ranks[rank]
-	k.s.Launch(k.kernel, one, k.out.InOut(), cuda.Value(uint64(n)))
+	s.Launch(k.kernel, one, k.out.InOut(), cuda.Value(uint64(n)))
 }
 
 func block(until <-chan struct{}) func(*testgpu.Call) {
