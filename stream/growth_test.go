@@ -32,13 +32,13 @@ type job struct {
 	*stream.Device
 	b    *testing.B
 	n    int
-	held atomic.Bool
+	held *atomic.Bool
 	made []*stream.Stream
 }
 
 func (j *job) streams(n int) []*stream.Stream {
 	for range n {
-		s, err := j.NewStream(bare{&j.held}, stream.Options{Exclusive: true})
+		s, err := j.NewStream(bare{j.held}, stream.Options{Exclusive: true})
 		require.NoError(j.b, err)
 		j.made = append(j.made, s)
 	}
@@ -269,7 +269,7 @@ func BenchmarkGrowth(b *testing.B) {
 				for range b.N {
 					dev, err := stream.NewDevice(stream.Config{FatalStops: true, Fatal: func(err error) bool { return errors.Is(err, errFault) }})
 					require.NoError(b, err)
-					j := &job{Device: dev, b: b, n: n}
+					j := &job{Device: dev, b: b, n: n, held: new(atomic.Bool)}
 					j.held.Store(true)
 					timed := jobs[name](j)
 					runtime.GC()

@@ -32,7 +32,7 @@ type job struct {
 	b       *testing.B
 	dev     *stream.Device
 	streams []*stream.Stream
-	held    atomic.Bool
+	held    *atomic.Bool
 }
 
 // step has every rank launch, and then return what then returns.
@@ -98,10 +98,10 @@ func timeJob(b *testing.B, ranks int, run func(*job)) time.Duration {
 	dev, err := stream.NewDevice(stream.Config{FatalStops: true, Fatal: func(err error) bool { return errors.Is(err, errLost) }})
 	require.NoError(b, err)
 	defer func() { require.ErrorIs(b, dev.Shutdown(b.Context()), dev.Err()) }()
-	j := &job{b: b, dev: dev, streams: make([]*stream.Stream, ranks)}
+	j := &job{b: b, dev: dev, held: new(atomic.Bool), streams: make([]*stream.Stream, ranks)}
 	j.held.Store(true)
 	for rank := range j.streams {
-		j.streams[rank], err = dev.NewStream(bare{&j.held}, stream.Options{Exclusive: true})
+		j.streams[rank], err = dev.NewStream(bare{j.held}, stream.Options{Exclusive: true})
 		require.NoError(b, err)
 	}
 	runtime.GC()
