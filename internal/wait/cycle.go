@@ -22,16 +22,21 @@ var ErrCycle = report.New("it would wait for itself")
 type Jobs struct {
 	mu      sync.Mutex
 	running []job
+	places  map[uint64]int // This finds a ticket in running. It is nil until there are many.
+	joined  []job
 	entered uint64
 }
 
 type job struct{ ticket, goroutine uint64 }
 
-// Start says that a goroutine is running the job with this ticket.
+// fewJobs is how many are quicker to search than to index.
+const fewJobs = 32
+
+// Start says that a goroutine is running the job with this ticket, which no running job has.
 func (js *Jobs) Start(ticket, goroutine uint64) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	js.running = append(js.running, job{ticket, goroutine})
+	js.add(job{ticket, goroutine})
 }
 
 // Enter starts a job for the caller, with a ticket that follows those of earlier calls.
@@ -39,29 +44,61 @@ func (js *Jobs) Enter() (ticket uint64) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	js.entered++
-	js.running = append(js.running, job{js.entered, whoami.Goroutine()})
+	js.add(job{js.entered, whoami.Goroutine()})
 	return js.entered
 }
 
+func (js *Jobs) add(j job) {
+	if js.running = append(js.running, j); js.places == nil && len(js.running) > fewJobs {
+		js.places = map[uint64]int{}
+	}
+	for i := len(js.places); js.places != nil && i < len(js.running); i++ {
+		js.places[js.running[i].ticket] = i
+	}
+}
+
+func (js *Jobs) find(ticket uint64) (place int, found bool) {
+	if js.places != nil {
+		place, found = js.places[ticket]
+		return place, found
+	}
+	place = slices.IndexFunc(js.running, func(j job) bool { return j.ticket == ticket })
+	return place, place >= 0
+}
+
 // Stop ends a job, for every goroutine that runs it.
-func (js *Jobs) Stop(ticket uint64) { js.remove(func(j job) bool { return j.ticket == ticket }) }
+func (js *Jobs) Stop(ticket uint64) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	place, found := js.find(ticket)
+	if !found {
+		return
+	}
+	last := js.running[len(js.running)-1]
+	js.running[place], js.running = last, js.running[:len(js.running)-1]
+	if len(js.running) == 0 {
+		js.places = nil
+	} else if js.places != nil {
+		js.places[last.ticket] = place
+		delete(js.places, ticket)
+	}
+	js.joined = slices.DeleteFunc(js.joined, func(j job) bool { return j.ticket == ticket })
+}
 
 // Join counts the caller as running a job too, until it calls leave or the job stops.
 func (js *Jobs) Join(ticket uint64) (leave func()) {
 	mine := job{ticket, whoami.Goroutine()}
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	if slices.Contains(js.running, mine) || !slices.ContainsFunc(js.running, func(j job) bool { return j.ticket == ticket }) {
+	if place, found := js.find(ticket); !found || js.running[place] == mine || slices.Contains(js.joined, mine) {
 		return func() {}
 	}
-	js.running = append(js.running, mine)
-	return func() { js.remove(func(j job) bool { return j == mine }) }
-}
-
-func (js *Jobs) remove(match func(job) bool) {
-	js.mu.Lock()
-	defer js.mu.Unlock()
-	js.running = slices.DeleteFunc(js.running, match)
+	js.joined = append(js.joined, mine)
+	return func() {
+		js.mu.Lock()
+		defer js.mu.Unlock()
+		js.joined = slices.DeleteFunc(js.joined, func(j job) bool { return j == mine })
+	}
 }
 
 // Target is the jobs that a wait depends on. The zero Target is none.
@@ -163,9 +200,11 @@ func appendRunners(goroutines []uint64, on []Target) []uint64 {
 			continue
 		}
 		t.jobs.mu.Lock()
-		for _, j := range t.jobs.running {
-			if j.ticket <= t.upTo {
-				goroutines = append(goroutines, j.goroutine)
+		for _, jobs := range [...][]job{t.jobs.running, t.jobs.joined} {
+			for _, j := range jobs {
+				if j.ticket <= t.upTo {
+					goroutines = append(goroutines, j.goroutine)
+				}
 			}
 		}
 		t.jobs.mu.Unlock()

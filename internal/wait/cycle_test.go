@@ -134,3 +134,25 @@ func TestJobsAreFoundThroughAnInterface(t *testing.T) {
 	assert.True(t, refused(wait.JobsOf(wait.HasJobs(q)).All()))
 	assert.False(t, refused(wait.JobsOf(new(queue)).All()))
 }
+
+func TestAJobCountsUntilItStopsHoweverManyRun(t *testing.T) {
+	for _, n := range []int{5, 200} {
+		for mine := range n {
+			var js wait.Jobs
+			for ticket := range n {
+				if ticket == mine {
+					js.Start(uint64(ticket), whoami.Goroutine())
+				} else {
+					js.Start(uint64(ticket), 0)
+				}
+			}
+			running := true
+			for i := range n {
+				ticket := i * 7 % n // This visits each one, out of order.
+				js.Stop(uint64(ticket))
+				running = running && ticket != mine
+				require.Equal(t, running, refused(js.All()))
+			}
+		}
+	}
+}
