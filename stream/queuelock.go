@@ -79,6 +79,8 @@ func (s *streamState) unlockQueueLocked() {
 	if q.published {
 		q.jobs.Stop(q.holds)
 	}
+	// Work that was retired while it was still being issued wakes nobody later.
+	retired := q.open != 0 && q.open <= s.done
 	q.holder, q.open, q.unbound, q.published = 0, 0, false, false
 	q.changed.Broadcast()
 	if q.waiters.Len() > 0 {
@@ -88,7 +90,7 @@ func (s *streamState) unlockQueueLocked() {
 		q.give(w.goroutine)
 		q.heldBy() // The other waiters now depend on this one.
 	}
-	if len(s.dependents) > 0 {
+	if retired {
 		s.wakeDependentsLocked()
 	}
 	if s.closed {
