@@ -28,6 +28,8 @@ type polls struct {
 	notified uint64 // The driver will signal after the work up to here.
 	stall    stall
 
+	unvouched uint64 // This work was found to be waiting for a source, on this stream or on one that it follows.
+
 	failures int       // This counts the polls in a row that failed.
 	since    time.Time // This is when the first did. On a dead device, it is when the queue last moved.
 	reported bool      // A failure to follow the stream is reported only once until it moves on.
@@ -52,7 +54,11 @@ func (s *streamState) pollUnlocks(tail bool) {
 			continue
 		}
 		at, blocked := last.stream.blockerLocked()
-		if !blocked { // It waits for its sources, which have their own goroutine.
+		if !blocked || last.stream.polls.unvouched > last.stream.done {
+			// It waits for sources, which have their own goroutine. No later poll need come this way.
+			for _, link := range chain {
+				link.stream.polls.unvouched = link.stream.done + 1
+			}
 			return
 		}
 		if at.seq > at.stream.ended {
