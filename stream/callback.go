@@ -265,9 +265,9 @@ func (s *streamState) awaitCallbacksUnlocks(ctx context.Context, n uint64) error
 			}
 			on[2] = s.dev.asking.All()
 		}
-		switch err := s.progress.Wait(ctx, &s.dev.mu, on[:]...); err { //nolint:errorlint // It comes straight from the wait.
+		switch err := s.progress.Wait(ctx, &s.dev.mu, on[:]...); err {
 		case nil:
-		case wait.ErrCycle:
+		case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
 			return nil
 		default:
 			return s.timeoutLocked(err)

@@ -76,9 +76,9 @@ func (d *Device) awaitHandlerUnlocks(ctx context.Context) error {
 		return nil
 	}
 	for target := d.errs.Stats().Recorded; d.handler.handled < target; {
-		switch err := d.quiet.Wait(ctx, &d.mu, d.handler.jobs.All()); err { //nolint:errorlint // It comes straight from the wait.
+		switch err := d.quiet.Wait(ctx, &d.mu, d.handler.jobs.All()); err {
 		case nil:
-		case wait.ErrCycle:
+		case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
 			return nil
 		default:
 			return &TimeoutError{For: "the error handler", Err: err}

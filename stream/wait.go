@@ -139,10 +139,10 @@ func (s *streamState) awaitRoomUnlocks(ctx context.Context, j *job) error {
 
 // gaveUpLocked explains the error of a wait.Cond.
 func (s *streamState) gaveUpLocked(err error) error {
-	switch err { //nolint:errorlint // It comes straight from the wait.
+	switch err {
 	case nil:
 		return nil
-	case wait.ErrCycle:
+	case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
 		return errCycle
 	}
 	return s.timeoutLocked(err)

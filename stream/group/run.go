@@ -85,7 +85,7 @@ func (r *run) rankFailed(rank int, state steps.State) {
 	} else {
 		r.cancel(&Error{Rank: rank, Step: state.Step, Err: state.Err})
 	}
-	go r.check()
+	go func() { _ = r.check() }()
 }
 
 // fail fails the group, unless it has failed already. What a rank's stream knows
@@ -93,7 +93,7 @@ func (r *run) rankFailed(rank int, state steps.State) {
 func (r *run) fail(rank, step int, cause error) {
 	if r.check() == nil {
 		r.cancel(&Error{Rank: rank, Step: step, Err: cause})
-		r.check()
+		_ = r.check() // This halts the ranks.
 	}
 }
 
