@@ -65,9 +65,9 @@ func TestTwoDevicesCannotShutEachOtherDown(t *testing.T) {
 			b.run(second, func() error { pass(); fromB <- a.Shutdown(a.ctx); return nil })
 			a.run(first, func() error { fromA <- b.Shutdown(b.ctx); return nil })
 			open()
-			as[*stream.MisuseError](t, receive(a.rig, fromB))
+			assert.ErrorAs(t, receive(a.rig, fromB), new(*stream.MisuseError))
 			assert.NotErrorIs(t, receive(a.rig, fromA), context.DeadlineExceeded)
-			as[*stream.ClosedError](t, b.Usable())
+			assert.ErrorAs(t, b.Usable(), new(*stream.ClosedError))
 			a.works()
 		})
 	}

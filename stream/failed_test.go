@@ -124,3 +124,31 @@ func TestOnlyAStickyDeviceIsSparedAPollForEachPiece(t *testing.T) {
 		assert.Equal(t, r.sticky, r.count("Reached") < pieces/10, "%d polls", r.count("Reached"))
 	})
 }
+
+func TestWorkWithNoMarkerOfItsOwnDoesNotReadClean(t *testing.T) {
+	inBubbles(t, notSticky, func(t *testing.T, r *rig) {
+		s, x, y := r.lane("s"), r.cell("x"), r.cell("y")
+		r.on(fails, "Place")
+		s.launch("unchecked", nothing, x.Out())
+		s.launch("k", nothing)
+		r.on(nil, "Place")
+		s.launch("k", nothing, y.Out())
+		assert.ErrorContains(t, s.sync(), "no marker could be placed")
+		assert.Error(t, r.mark(x))
+		assert.NoError(t, r.mark(y))
+	})
+}
+
+func TestAStickyDeviceFindsTheFirstPieceThatFailed(t *testing.T) {
+	inBubbles(t, func(m mode) bool { return m.sticky && m.blame }, func(t *testing.T, r *rig) {
+		s, good, bad := r.lane("s"), r.cell("good"), r.cell("bad")
+		open := s.block()
+		s.launch("k", nothing, good.Out())
+		s.doomed(stream.Failed(errBoom), nothing, bad.Out())
+		s.doomed(stream.Failed(errBoom), nothing) // Nothing behind a failure looks good.
+		open()
+		assert.EqualValues(t, 3, as[*stream.WorkError](t, s.sync()).Work.Launch)
+		assert.NoError(t, r.mark(good))
+		assert.ErrorIs(t, r.mark(bad), errBoom)
+	})
+}

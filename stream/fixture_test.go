@@ -156,7 +156,7 @@ func (l lane) refused(uses ...stream.Use) {
 	l.Submit(&stream.Work{Kind: stream.Kernel, Op: "kernel", Name: "refused"}, fails, uses...)
 }
 
-// doomed is a launch that runs, and whose marker then gives fate. The mode must not be sticky.
+// doomed is a launch that runs, and whose marker then gives fate.
 func (l lane) doomed(fate error, kernel func(), uses ...stream.Use) {
 	l.Submit(&stream.Work{Kind: stream.Kernel, Op: "kernel", Name: "doomed"}, func() error {
 		l.queue.push(kernel)

@@ -134,8 +134,9 @@ func TestUsersCodeMayCallBackIn(t *testing.T) {
 	}
 	for name, call := range calls {
 		inEachPlace(t, name, func(t *testing.T, h *host, place string) {
-			if place == "poll" && name == "another stream" {
-				return // A poll may not wait for any work of its own device.
+			call := call
+			if place == "poll" && name == "another stream" { // A poll may not wait for any work of its own device.
+				call = func(h, _ *host) { h.lane("other").launch("k", nothing) }
 			}
 			other, done := newHost(t, false), make(chan struct{})
 			h.run(place, once(func() error { defer close(done); call(h, other); return nil }))

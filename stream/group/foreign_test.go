@@ -25,8 +25,7 @@ func TestEveryMisdeedOfAStepFailsTheGroup(t *testing.T) {
 				r.stall(rank)
 				return nil
 			})
-			failedAt(t, err, 1, 3)
-			assert.ErrorContains(t, err, misdeed.Text)
+			assert.ErrorContains(t, failedAt(t, err, 1, 3), misdeed.Text)
 			errtest.Bounded(t, err)
 			r.recovers()
 		})
@@ -59,7 +58,7 @@ func TestAUsersErrorJoinedToTheGroupsFailureIsDelivered(t *testing.T) {
 				<-ctx.Done()
 				return errors.Join(echo(ctx, r), errOwn)
 			})
-			failedAt(t, err, 0, 0)
+			assert.ErrorIs(t, failedAt(t, err, 0, 0), errCause)
 			assert.ErrorIs(t, err, errOwn)
 			assert.Equal(t, 1, strings.Count(err.Error(), errCause.Error()), "the echo is dropped from: %v", err)
 		})
@@ -76,7 +75,7 @@ func TestAStepMayUseAnotherGroupButNotWaitForItself(t *testing.T) {
 			return nil
 		})
 	}))
-	as[*stream.MisuseError](t, refusal)
+	assert.ErrorAs(t, refusal, new(*stream.MisuseError))
 	assert.NoError(t, errors.Join(outer.g.Sync(outer.ctx), inner.g.Sync(inner.ctx)), "the refusal changed nothing")
 	assert.EqualValues(t, 1, must(inner.read(0))(t))
 }
