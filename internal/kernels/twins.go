@@ -52,7 +52,8 @@ func saxpy(c *testgpu.Call) {
 	}
 }
 
-func store(c *testgpu.Call) { testgpu.Slice[int32](c, 0, 1)[0] = 1 }
+// store is atomic, since it may set the flag that a gate is watching.
+func store(c *testgpu.Call) { atomic.StoreInt32(&testgpu.Slice[int32](c, 0, 1)[0], 1) }
 
 func lateStore(c *testgpu.Call) {
 	busy(c, 1)
