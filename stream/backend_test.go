@@ -67,6 +67,7 @@ type queue struct {
 	waiting      []func()
 	pushed, done int
 	fate         error // The next marker gives this once it is reached. The queue lock guards it.
+	sticky       bool  // So does every later marker.
 }
 
 func (q *queue) push(work func()) {
@@ -135,7 +136,9 @@ type marker struct {
 func (m *marker) Place() error {
 	err := m.queue.call("Place")
 	if err == nil {
-		m.position, m.fate, m.queue.fate = m.queue.end(), m.queue.fate, nil
+		if m.position, m.fate = m.queue.end(), m.queue.fate; !m.queue.sticky {
+			m.queue.fate = nil
+		}
 	}
 	return err
 }

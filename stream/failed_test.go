@@ -145,7 +145,7 @@ func TestAStickyDeviceFindsTheFirstPieceThatFailed(t *testing.T) {
 		open := s.block()
 		s.launch("k", nothing, good.Out())
 		s.doomed(stream.Failed(errBoom), nothing, bad.Out())
-		s.doomed(stream.Failed(errBoom), nothing) // Nothing behind a failure looks good.
+		s.launch("behind", nothing)
 		open()
 		assert.EqualValues(t, 3, as[*stream.WorkError](t, s.sync()).Work.Launch)
 		assert.NoError(t, r.mark(good))

@@ -136,7 +136,7 @@ type lane struct {
 func (r *rig) lane(label string) lane { return r.laneWith(stream.Options{Label: label}) }
 
 func (r *rig) laneWith(o stream.Options) lane {
-	q := &queue{machine: r.machine}
+	q := &queue{machine: r.machine, sticky: r.sticky}
 	var b stream.Backend = q
 	if r.full {
 		b = &fullQueue{queue: q}

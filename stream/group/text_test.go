@@ -46,7 +46,7 @@ func TestAGroupsErrorQuotesItsLabels(t *testing.T) {
 }
 
 func TestAGroupsErrorIsSmallWithManyRanks(t *testing.T) {
-	const ranks = 100
+	const ranks = 40 // This is more than an error's text lists.
 	for name, fail := range failures {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, make([]int, ranks))
