@@ -94,7 +94,7 @@ func (a *Arg) appendUse(uses []stream.Use) []stream.Use {
 	if a.access != 0 {
 		return append(uses, a.region.use(a.access))
 	}
-	if a.other != nil && a.other.handle.check() == nil { // A closed one is left to check, which can name it.
+	if a.other != nil && a.other.handle.valid() && !a.other.handle.releaser.closed.Load() { // A closed one is left to check, which can name it.
 		return append(uses, stream.Hold(a.other.handle.releaser.resource))
 	}
 	return uses

@@ -60,6 +60,7 @@ type capture struct {
 	over     atomic.Bool
 	failure  sink.Latch
 	combined stream.Combined
+	buffers  stream.Combined    // These are the uses of buffers that are not temporaries.
 	seen     map[*releaser]bool // The graph already keeps these.
 }
 
@@ -179,6 +180,7 @@ func (c *capture) finish() error {
 	// Each replay overwrites the graph's own data, which orders it after the last.
 	own := d.inner.NewData(stream.DataOptions{Kind: "graph", Label: g.label})
 	g.uses = append(c.combined.Uses(), own.Out(), stream.Witnessed(g.held))
+	g.buffers = c.buffers.Uses()
 	if err := g.mistake(&Stream{own: &streamOwner{dev: g.dev}}); err != nil {
 		return err
 	}
@@ -255,6 +257,11 @@ func (c *capture) keep(args []Arg, k *Kernel) error {
 		g.modules = append(g.modules, k.module)
 	}
 	for _, a := range args {
+		if a.region.valid() && a.region.memory.madeBy != g.held {
+			if err := c.buffers.Add(g.dev.d.inner, a.region.use(a.access)); err != nil {
+				return err
+			}
+		}
 		if a.region.valid() && isNew(&a.region.memory.held.releaser) {
 			g.memory = append(g.memory, a.region.memory)
 		}
@@ -303,7 +310,7 @@ func (c *capture) allocate(r *region, pc uintptr, bytes int64, label string) err
 	if err := r.allocateNow(c.ctx, g.dev, bytes, label, pc); err != nil {
 		return err
 	}
-	r.owns, g.temporaries = false, append(g.temporaries, r.memory)
+	r.owns, r.memory.madeBy, g.temporaries = false, g.held, append(g.temporaries, r.memory)
 	// A new buffer has no mark, whatever became of the last replay.
 	return c.combined.Add(g.dev.d.inner, r.use(overwrites))
 }

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"runtime"
+	"slices"
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
@@ -17,11 +18,13 @@ import (
 // modules from being collected. It is released by Close or after collection, and in either case
 // only after its last replay.
 type Graph struct {
-	dev    *Device
-	label  string
-	held   *graph
-	uses   []stream.Use
-	closed atomic.Bool
+	dev   *Device
+	label string
+	held  *graph
+	uses  []stream.Use
+	// A refused replay names only these, so that what is closed does not hide the reason.
+	buffers []stream.Use
+	closed  atomic.Bool
 
 	// These must not be closed, and are kept from the collector.
 	modules []*Module
@@ -81,7 +84,7 @@ func (s *Stream) Replay(g *Graph) {
 		slot, err = g.dev.d.takeCheckSlot()
 	}
 	if err != nil {
-		s.refuse(&w, err, uses)
+		s.refuse(&w, err, g.toMark())
 		return
 	}
 	if slot != nil {
@@ -101,6 +104,14 @@ func (s *Stream) Replay(g *Graph) {
 		launched = err == nil
 		return err
 	}, uses...)
+}
+
+func (g *Graph) toMark() []stream.Use {
+	uses := slices.Clone(g.buffers)
+	for i := 0; i < len(g.temporaries) && !g.closed.Load(); i++ {
+		uses = append(uses, g.temporaries[i].data.Out())
+	}
+	return uses
 }
 
 func (g *Graph) tellLibraries(s *Stream, launching bool) error {

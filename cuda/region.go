@@ -21,10 +21,11 @@ const (
 // memory is one allocation as users hold it. Its regions keep it alive, and it is
 // released once they are all unreachable.
 type memory struct {
-	dev    *Device // nil if it was made on a nil stream
+	dev    *Device // It is nil if the memory was never allocated.
 	data   *stream.Data
 	held   *allocation
-	module *Module // whose global it is
+	module *Module // It is set for a global.
+	madeBy *graph  // It is set for a temporary.
 	kind   string
 	label  string
 }
@@ -35,8 +36,8 @@ type allocation struct {
 	releaser
 	ptr    driver.Ptr
 	bytes  int64
-	host   []byte // nil for device memory
-	pooled bool   // it can be freed in a stream's order
+	host   []byte // It is nil for device memory.
+	pooled bool   // It can be freed in a stream's order.
 	freed  atomic.Bool
 }
 
@@ -44,7 +45,7 @@ type allocation struct {
 type region struct {
 	memory        *memory
 	offset, bytes int64
-	owns          bool // closing it releases the allocation
+	owns          bool // Closing it releases the allocation.
 	closed        atomic.Bool
 }
 
@@ -57,7 +58,7 @@ func sizeOf[T any](n int) (int64, error) {
 	if n < 0 {
 		return 0, misuse("the length is negative: %d", n)
 	}
-	if int64(n) > (math.MaxInt64-cumem.HugeStep)/size { // leaves room for rounding up
+	if int64(n) > (math.MaxInt64-cumem.HugeStep)/size { // This leaves room for rounding up.
 		return 0, misuse("the length overflows: %d elements of %s", n, report.Size(size))
 	}
 	return int64(n) * size, nil
@@ -171,11 +172,11 @@ func (r *region) close() error {
 // ever waiting. Otherwise the release follows the last use.
 func (a *allocation) closeBehind(data *stream.Data) error {
 	if !a.pooled {
-		_ = data.Free(nil, nil) // only refuses further use
+		_ = data.Free(nil, nil) // This only refuses further use.
 		return a.close()
 	}
 	d := a.dev
-	if !a.resource.Retain() { // the device is shutting down
+	if !a.resource.Retain() { // The device is shutting down.
 		return nil
 	}
 	// The release has nothing left to do after a free in order, unless it is to trim.
@@ -193,7 +194,7 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 	if closed := a.close(); err == nil {
 		return closed
 	}
-	return a.failure(err) // the work still holds it, so Close had nothing to say
+	return a.failure(err) // The work still holds it, so Close had nothing to say.
 }
 
 func (a *allocation) freeOn(q *queue, surplus bool) error {
@@ -211,7 +212,7 @@ func (a *allocation) freeOn(q *queue, surplus bool) error {
 }
 
 func (a *allocation) failure(err error) error {
-	if _, poisoned := err.(*PoisonedError); err == nil || poisoned { //nolint:errorlint // only the bare one
+	if _, poisoned := err.(*PoisonedError); err == nil || poisoned { //nolint:errorlint // Only the bare one is meant.
 		return err
 	}
 	return &finalizer.Error{Op: "free", Resource: a.resource.Info(), Err: err}

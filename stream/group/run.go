@@ -171,18 +171,13 @@ func (r *run) watch(stepping bool) {
 // monitor runs on a timer, since a goroutine that slept between looks would outlive a
 // testing/synctest bubble whose devices have been shut down.
 func (r *run) monitor() {
-	for again := true; again; {
-		select {
-		case <-time.After(tick):
-		case <-r.ended: // A bubble of testing/synctest cannot end while this goroutine sleeps.
-		}
-		for _, steps := range r.ranks {
-			steps.AskSources()
-		}
-		r.mu.Lock()
-		again = r.failure == nil && !r.stopped && (r.stepping || len(r.busy()) > 0)
-		r.watching = again
-		r.mu.Unlock()
+	for _, steps := range r.ranks {
+		steps.AskSources()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.watching = r.failure == nil && !r.stopped && (r.stepping || len(r.busy()) > 0); r.watching {
+		time.AfterFunc(tick, r.monitor)
 	}
 }
 
