@@ -11,7 +11,7 @@ import (
 const (
 	wordBytes = 8
 	// usualUses is how many uses of a piece of work fit on the stack.
-	usualUses = 10
+	usualUses = 11
 )
 
 // Arg is an argument of a kernel, or something else that a piece of work uses. It

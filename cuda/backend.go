@@ -18,7 +18,10 @@ type queue struct {
 	word   *cumem.Block // This is the progress word, if there is one.
 	frees  cumem.Frees
 
-	launch driver.Launch // Each launch reuses it, under the queue lock.
+	// The queue lock guards these.
+	launch  driver.Launch // Each launch reuses it.
+	placed  uint32        // This counts the markers that have written the word.
+	records uint64
 }
 
 var (
@@ -65,10 +68,14 @@ func (q *queue) captureStatus() (status driver.CaptureStatus, err error) {
 }
 
 // marker is an event as a stream.Marker.
+//
+// With the driver's core dumps on, an event can be reached behind a fault: see package dumps. Each
+// marker then writes the progress word too, and nothing else is trusted.
 type marker struct {
-	queue *queue
-	event driver.Event
-	frees uint64 // This many of the queue's frees are before it.
+	queue  *queue
+	event  driver.Event
+	number uint32 // It writes this to the word.
+	frees  uint64 // This many of the queue's frees are before it.
 }
 
 func (q *queue) NewMarker() (stream.Marker, error) {
@@ -80,18 +87,30 @@ func (q *queue) NewMarker() (stream.Marker, error) {
 }
 
 func (m *marker) Place() error {
-	m.frees = m.queue.frees.Queued()
-	return m.queue.record(m.event)
+	q := m.queue
+	m.frees = q.frees.Queued()
+	if err := q.record(m.event); err != nil || q.dev.holds == nil || q.word == nil {
+		return err
+	}
+	q.placed++
+	m.number = q.placed
+	return q.writeWord(q.word, m.number)
 }
 
 func (m *marker) Reached() (bool, error) {
 	d := m.queue.dev
 	var r driver.Result
 	err := d.cu.OnEvent("cuEventQuery", func() driver.Result { r = d.drv.EventQuery(m.event); return r })
-	if err != nil || r != driver.Success {
+	if err != nil || r != driver.Success || d.holds != nil && !m.confirmed() {
 		return false, err
 	}
 	return true, m.queue.frees.SyncEvent(m.frees, m.event)
+}
+
+// confirmed reads the word first. If it was written after a fault, the dump had begun by then.
+func (m *marker) confirmed() bool {
+	q := m.queue
+	return (q.word == nil || int32(atomic.LoadUint32(wordOf(q.word))-m.number) >= 0) && !q.dev.holds()
 }
 
 func (m *marker) Close() error { return m.queue.dev.caches.Events.Put(m.event) }
@@ -99,6 +118,9 @@ func (m *marker) Close() error { return m.queue.dev.caches.Events.Put(m.event) }
 func (q *queue) After(m stream.Marker) error { return q.await(m.(*marker).event) }
 
 func (q *queue) Idle() (bool, error) {
+	if q.dev.holds != nil {
+		return false, errors.ErrUnsupported
+	}
 	idle, err := q.dev.cu.Idle(q.handle)
 	if idle {
 		err = q.frees.SyncSurplus()
@@ -107,14 +129,18 @@ func (q *queue) Idle() (bool, error) {
 }
 
 func (q *queue) Stamp(n uint32) error {
-	if q.word == nil {
+	if q.word == nil || q.dev.holds != nil {
 		return errors.ErrUnsupported
 	}
-	return q.submit("cuStreamWriteValue32", func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, q.word.Ptr, n) })
+	return q.writeWord(q.word, n)
+}
+
+func (q *queue) writeWord(word *cumem.Block, n uint32) error {
+	return q.submit("cuStreamWriteValue32", func() driver.Result { return q.dev.drv.StreamWriteValue32(q.handle, word.Ptr, n) })
 }
 
 func (q *queue) Stamped() uint32 {
-	if q.word == nil {
+	if q.word == nil || q.dev.holds != nil {
 		return 0
 	}
 	return atomic.LoadUint32(wordOf(q.word))
@@ -131,7 +157,7 @@ func (q *queue) Notify(signal func()) error {
 
 // stamps reports whether the device writes progress words.
 func (d *device) stamps() bool {
-	return d.blame && d.drv.Supports(driver.WriteValue) && d.limits.unified != 0
+	return (d.blame || d.holds != nil) && d.drv.Supports(driver.WriteValue) && d.limits.unified != 0
 }
 
 // start takes a hold on the device, which the caller holds already.

@@ -283,16 +283,20 @@ func (c *capture) keep(args []Arg, k *Kernel) error {
 	return nil
 }
 
-// checkParam is the Check of the piece that is being recorded. It leads to each replay's own slot.
-func (c *capture) checkParam() check.Param {
+// launching gives the launch that is being recorded its Check, which leads to each replay's own
+// slot. With exact blame it also gives a place to keep the launch in.
+func (c *capture) launching() (_ check.Param, kept *launched) {
 	g := c.graph.held
-	return check.Param{Claims: uint64(g.control), Piece: uint32(len(g.pieces)), Indirect: 1}
+	if c.queue.dev.inexact == nil {
+		kept = &g.pieces[len(g.pieces)-1].launch
+	}
+	return check.Param{Claims: uint64(g.control), Piece: uint32(len(g.pieces)), Indirect: 1}, kept
 }
 
 // stamp has each replay write how many pieces have ended.
 func (c *capture) stamp(ended int) (err error) {
 	g, q, d := c.graph.held, &c.queue, c.queue.dev
-	if !d.stamps() {
+	if !d.blame || !d.stamps() {
 		return nil
 	}
 	if g.word == nil {
@@ -301,7 +305,7 @@ func (c *capture) stamp(ended int) (err error) {
 		}
 		atomic.StoreUint32(wordOf(g.word), 0)
 	}
-	return q.submit("cuStreamWriteValue32", func() driver.Result { return d.drv.StreamWriteValue32(q.handle, g.word.Ptr, uint32(ended)) })
+	return q.writeWord(g.word, uint32(ended))
 }
 
 // allocate makes r a temporary. The graph owns it, so closing r ends only that handle.
@@ -340,9 +344,12 @@ func (s *Stream) OnReplay(fn func(replaying *Stream, launching bool) error) (clo
 
 // submit is Submit, or a piece of the capture. args are what it names.
 func (s *Stream) submit(w *stream.Work, issue func() error, uses []stream.Use, args []Arg) {
-	if c := s.capturing(); c != nil {
+	switch c := s.capturing(); {
+	case c != nil:
 		c.add(w, issue, uses, args, nil)
-	} else {
+	case w.Kind == stream.Call && s.valid() && s.own.queue.dev.inexact == nil:
+		s.submitRecorded(w, issue, uses, nil, nil)
+	default:
 		s.inner().Submit(w, issue, uses...)
 	}
 	runtime.KeepAlive(args)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/coredump"
 	"github.com/gpusink/gpusink/internal/cucall"
 	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/driver"
@@ -19,14 +20,15 @@ type Device struct{ d *device }
 
 // device is a Device without the user's handle, which releases must not keep alive.
 type device struct {
-	id     uint64
-	drv    driver.Driver
-	config setup.Device
-	inner  *stream.Device
-	cu     *cucall.Context
-	caches *cumem.Caches
-	peers  *peers
-	checks checkSlots
+	id      uint64
+	drv     driver.Driver
+	config  setup.Device
+	inner   *stream.Device
+	cu      *cucall.Context
+	caches  *cumem.Caches
+	peers   *peers
+	checks  checkSlots
+	records records
 
 	ordinal      int
 	handle       driver.Device
@@ -38,6 +40,12 @@ type device struct {
 	limits       limits
 	blame        bool
 	launchKind   stream.Kind
+
+	dumping   *dumping                   // It is set if we have turned on the driver's core dumps.
+	isInDump  func(coredump.Device) bool // It is set if we catch this context's.
+	holds     func() bool                // It is set if a dump can make faulted work look good. It reports whether one has begun.
+	inexact   error                      // This is why the device has no exact blame.
+	unguarded error                      // This is why a dump could not be noticed.
 
 	// Every resource and every call in progress holds root, whose release ends the
 	// device. Users' release functions may block, so they have a queue to themselves.

@@ -49,7 +49,8 @@ type graph struct {
 
 // piece is one step of a graph. Pieces are numbered from 1.
 type piece struct {
-	work stream.Work
+	work   stream.Work
+	launch launched // Only exact blame fills it in.
 }
 
 // stampEvery bounds the suspects inside a graph. Each stamp costs as much as five empty kernels.
@@ -87,23 +88,32 @@ func (s *Stream) Replay(g *Graph) {
 		s.refuse(&w, err, g.toMark())
 		return
 	}
+	witness, exact := stream.Witness(g.held), g.dev.d.inexact == nil
+	if slot != nil || exact {
+		list := borrowList(len(uses) + 2)
+		defer returnList(list)
+		uses = append((*list)[:0], uses...)
+	}
 	if slot != nil {
 		defer slot.Release()
-		list := borrowList(len(uses) + 1)
-		defer returnList(list)
-		slot.graph, uses = g.held, append(append((*list)[:0], uses...), stream.Witnessed(slot))
+		slot.graph, witness, uses = g.held, slot, append(uses, stream.Witnessed(slot))
 	}
 	if w.Kind = g.dev.d.launchKind; len(g.onReplay) > 0 {
 		w.Kind = stream.Call // The libraries may call back in.
 	}
-	s.own.inner.Submit(&w, func() error {
+	issue := func() error {
 		err := g.tellLibraries(s, true)
 		if err == nil {
 			err = g.held.launch(s.own.queue, slot)
 		}
 		launched = err == nil
 		return err
-	}, uses...)
+	}
+	if exact {
+		s.submitRecorded(&w, issue, uses, witness, func(r *record) { r.graph = g.held })
+	} else {
+		s.own.inner.Submit(&w, issue, uses...)
+	}
 }
 
 func (g *Graph) toMark() []stream.Use {

@@ -111,6 +111,7 @@ func TestAMistakeInAPieceFailsTheCaptureAndLeaksNothing(t *testing.T) {
 			assert.ErrorContains(r, err, c.op+", from "+c.line+": ")
 			assert.ErrorContains(r, err, c.want)
 			assert.Equal(r, ramp(4), download(r, r.s, b))
+			require.NoError(r, r.dev.Sync(r.ctx))
 			assert.LessOrEqual(r, r.dev.Stats().Live, live)
 		}
 		runtime.KeepAlive(inner)

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -51,7 +52,7 @@ func count(drv driver.Driver) (int, error) {
 // The library is GPUSINK_LIBCUDA if that is set, and otherwise is looked for in
 // the usual places.
 func Open(ordinal int, options ...DeviceOption) (*Device, error) {
-	dev, err := open(options, func(d *device) error { return d.retainPrimary(ordinal) })
+	dev, err := open(options, false, func(d *device) error { return d.retainPrimary(ordinal) })
 	if err != nil {
 		return nil, &Error{Op: fmt.Sprintf("open device %d", ordinal), Err: err}
 	}
@@ -62,7 +63,7 @@ func Open(ordinal int, options ...DeviceOption) (*Device, error) {
 // context is never destroyed here. done, if not nil, is called once nothing of
 // ours uses it any more; it is not called if BorrowContext fails.
 func BorrowContext(context uintptr, done func(), options ...DeviceOption) (*Device, error) {
-	dev, err := open(options, func(d *device) error { return d.borrow(driver.Context(context)) })
+	dev, err := open(options, true, func(d *device) error { return d.borrow(driver.Context(context)) })
 	if err != nil {
 		return nil, &Error{Op: "borrow a context", Err: err}
 	}
@@ -80,25 +81,26 @@ func loadDriver(c *setup.Device) (err error) {
 
 var deviceIDs atomic.Uint64
 
-func open(options []DeviceOption, acquire func(*device) error) (*Device, error) {
+func open(options []DeviceOption, borrowed bool, acquire func(*device) error) (*Device, error) {
 	c := configure(options)
-	if c.Err != nil {
-		return nil, c.Err
+	if err := cmp.Or(c.Err, exactFromEnvironment(&c)); err != nil {
+		return nil, err
 	}
 	if err := loadDriver(&c); err != nil {
 		return nil, explainLoad(err)
 	}
-	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, stallLane: newLane(), askLane: newLane(), probeLane: newLane()}
+	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, stallLane: newLane(), askLane: newLane(), probeLane: newLane()}
 	d.cu = cucall.New(d.drv, d.newError, func(err error) { d.inner.Record(err) })
 	d.caches = cumem.New(d.cu, cacheOwner{d})
+	d.joinDumping()
 	if err := acquire(d); err != nil {
-		return nil, err
+		return nil, report.Join(append(report.Split(err), report.Split(d.leaveDumping())...))
 	}
 	dev := &Device{d: d}
 	d.peers = holdPeers(peersKey{d.drv, d.cu.Handle})
 	if err := d.start(dev); err != nil {
 		d.peers.leave(d)
-		return nil, errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext())
+		return nil, errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext(), d.leaveDumping())
 	}
 	d.peers.add(d)
 	return dev, nil
@@ -127,7 +129,7 @@ func (d *device) borrow(context driver.Context) error {
 	if context == 0 {
 		return isNil("context")
 	}
-	d.cu.Handle, d.borrowed = context, true
+	d.cu.Handle = context
 	return d.cu.Bound(func() error {
 		var r driver.Result
 		d.handle, r = d.drv.CtxGetDevice()
@@ -138,6 +140,12 @@ func (d *device) borrow(context driver.Context) error {
 
 // start builds everything on top of the context.
 func (d *device) start(dev *Device) (err error) {
+	if err := d.cu.Bound(d.guardAgainstDumps); err != nil {
+		return err
+	}
+	if tell := d.config.Unguarded; tell != nil && d.unguarded != nil {
+		tell(d.unguarded)
+	}
 	d.inner, err = stream.NewDevice(stream.Config{
 		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
 		Fatal:   d.isFatal,
@@ -150,6 +158,7 @@ func (d *device) start(dev *Device) (err error) {
 
 		// A fault stops every stream of a context, and every later call returns it.
 		Sticky: true, FatalStops: true,
+		Inspect: d.inspect, CostlyMarkers: d.inexact == nil,
 	})
 	if err != nil {
 		return err
@@ -210,7 +219,7 @@ func (d *device) release() (err error) {
 	defer d.peers.leave(d)
 	free := func() {
 		if err = d.endPrinting(); d.inner.Err() == nil { // On a dead device every free fails, and the context takes it all.
-			err = errors.Join(err, d.cu.Bound(d.freeChecks), d.cu.Bound(d.caches.Stop))
+			err = errors.Join(err, d.cu.Bound(d.freeChecks), d.freeRecords(), d.cu.Bound(d.caches.Stop))
 		}
 	}
 	if d.inner.Usable() != nil {
@@ -222,6 +231,7 @@ func (d *device) release() (err error) {
 	}
 	// This is reported apart, so that a fault found here does not hide the other.
 	d.inner.Record(d.releaseContext())
+	d.inner.Record(d.leaveDumping())
 	if d.returned != nil {
 		d.cu.AfterRelease(d.returned)
 	}

@@ -87,7 +87,8 @@ type Orderer interface {
 }
 
 // Idler is a Backend that can tell, without waiting, whether its queue is empty.
-// An exclusive stream of a [Config.Sticky] device then needs no marker to be waited for.
+// An exclusive stream of a [Config.Sticky] device then needs no marker to be waited for. An error
+// that matches [errors.ErrUnsupported] makes it use markers instead, and is not reported.
 type Idler interface {
 	Idle() (bool, error)
 }

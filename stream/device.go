@@ -43,6 +43,10 @@ type Config struct {
 	// is like that. One answer then vouches for all earlier work, which saves most polls.
 	Sticky bool
 
+	// CostlyMarkers makes a sticky device place as few markers as when blame is off. Its suspects are
+	// then many, unless each has a [Witness].
+	CostlyMarkers bool
+
 	// Bind prepares the OS thread for the backend, say by making a context current, and
 	// returns a function that undoes it, or nil. The goroutine is locked to the
 	// thread meanwhile. Calls may nest.

@@ -65,7 +65,7 @@ func (e *PoisonedError) Error() string {
 	if e.Exact && len(e.Suspects) > 0 && len(e.Suspects[0].Arguments) > 0 {
 		last = append(last, "arguments: "+strings.Join(report.First(e.Suspects[0].Arguments, argumentBytes), ", "))
 	}
-	if e.advice != "" && !e.Exact && (len(e.Suspects) != 1 || len(e.Suspects[0].Pieces) > 1 || e.Evidence != nil) {
+	if e.advice != "" && !e.Exact {
 		last = append(last, e.advice)
 	}
 	if e.remedy != "" {
@@ -104,7 +104,7 @@ func (e *PoisonedError) verdict(most int) []string {
 	case e.hidden:
 		heading = "it may have been any of these, or work on a device that has blame off:"
 	case e.busy == 1:
-		heading = "the polls came too late to tell which of these caused it:"
+		heading = "the polls cannot tell which of these caused it:"
 	default:
 		heading = "several streams were busy, and any of them may have caused it:"
 	}

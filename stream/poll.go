@@ -102,6 +102,8 @@ type answer struct {
 func (s *streamState) askUnlocks(m *marker) (a answer) {
 	s.markers.pin(m)
 	defer s.unpinLocked(m)
+	s.dev.poller.asking++
+	defer func() { s.dev.poller.asking-- }()
 	ended := false
 	err := s.dev.callUnlocks(func() (err error) {
 		if a.reached, err = m.Reached(); err != nil {
@@ -234,14 +236,24 @@ func (s *streamState) needsTailLocked() bool {
 // marker can. After failures it takes turns between the two.
 func (s *streamState) pollTailUnlocks() {
 	var err error
-	if s.idler != nil && s.polls.failures%2 == 0 {
+	asks := s.idler != nil && s.polls.failures%2 == 0
+	if asks {
 		seq, idle := s.issued, false
-		if err = s.dev.callUnlocks(func() (err error) { idle, err = s.idler.Idle(); return err }); err == nil {
+		err = s.dev.callUnlocks(func() (err error) {
+			if idle, err = s.idler.Idle(); errors.Is(err, errors.ErrUnsupported) {
+				asks, err = false, nil
+			}
+			return err
+		})
+		if !asks {
+			s.idler = nil
+		} else if err == nil {
 			if s.polls.failures = 0; idle {
 				s.endLocked(seq)
 			}
 		}
-	} else {
+	}
+	if !asks {
 		err = s.placeMarkerUnlocks()
 	}
 	if err != nil {

@@ -48,6 +48,9 @@ type poller struct {
 	asked     time.Time     // This is when it last had the sources asked.
 	wake      chan struct{} // It holds one nudge.
 
+	asking int       // This counts the markers that are being asked.
+	began  time.Time // This is when a round of polls last began with none being asked.
+
 	spinning, mostSpinning int
 	notifying              int
 }
@@ -57,6 +60,14 @@ func (p *poller) nudge() {
 	case p.wake <- struct{}{}:
 	default:
 	}
+}
+
+func (p *poller) beginRound() time.Time {
+	now := time.Now()
+	if p.asking == 0 {
+		p.began = now
+	}
+	return now
 }
 
 // hurryLocked makes the poller poll the attended streams often for a while.
@@ -118,7 +129,7 @@ func (d *Device) runPoller() {
 	// Sync does not start a goroutine each time round.
 	for pause, clock, newWork := blameTick, d.clock, true; len(p.busy) > 0 || newWork && !d.closed; {
 		d.runUnlocks(func() { sleeper.Sleep(pause, p.wake) })
-		began := time.Now()
+		began := p.beginRound()
 		if !began.Before(p.nextSweep) || d.closed {
 			polled := d.sweepUnlocks()
 			clock, newWork = d.clock, d.clock != clock

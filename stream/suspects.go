@@ -17,6 +17,8 @@ import (
 const (
 	freshPoll   = 10 * time.Millisecond
 	stalestPoll = 500 * time.Millisecond
+	// The poll that reports a fault can itself block for some 350 ms, so its start is what counts.
+	longestReport = time.Second
 )
 
 // stall is the last place at which polls found that a queue had not moved on.
@@ -32,8 +34,12 @@ func (s *streamState) sawStallLocked() {
 	}
 }
 
-func (st stall) isFresh() bool {
-	return time.Since(st.last) <= max(freshPoll, min(st.last.Sub(st.first), stalestPoll))
+func (st stall) isFresh(p *poller) bool {
+	reported := time.Now()
+	if p.asking > 0 && reported.Sub(p.began) <= longestReport {
+		reported = p.began
+	}
+	return reported.Sub(st.last) <= max(freshPoll, min(st.last.Sub(st.first), stalestPoll))
 }
 
 // lineup is one stream's suspects.
@@ -71,7 +77,8 @@ func (s *streamState) lineupLocked(fault error) (l lineup) {
 		return fitting
 	}
 	l.suspects, l.first = append(launches.suspects, copies.suspects...), cmp.Or(launches.first, copies.first)
-	l.likely = len(launches.suspects) == 1 || s.polls.stall.ended == from && s.polls.stall.isFresh()
+	l.likely = len(launches.suspects) == 1 ||
+		!s.dev.config.CostlyMarkers && s.polls.stall.ended == from && s.polls.stall.isFresh(&s.dev.poller)
 	l.hidden = !s.dev.blame && s.ended < s.enteredLocked()
 	return l
 }

@@ -73,7 +73,7 @@ func (s *streamState) spinUnlocks(ctx context.Context, over func() bool) {
 	// The clock of testing/synctest stands still while a goroutine spins.
 	patient := p.spinning <= p.mostSpinning && !bubble.Inside()
 	s.pollBoundUnlocks(func() {
-		for start := time.Now(); ; {
+		for start := p.beginRound(); ; {
 			s.pollUnlocks(true)
 			// A round of sources needs a processor, which the spin may be keeping from it.
 			if over() || !patient || s.sources.running || time.Since(start) > spinFor || ctx.Err() != nil {

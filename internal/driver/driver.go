@@ -76,6 +76,7 @@ type Driver interface {
 
 	PrimaryCtxRetain(Device) (Context, Result)
 	PrimaryCtxRelease(Device) Result
+	PrimaryCtxActive(Device) (bool, Result)
 	CtxPushCurrent(Context) Result
 	CtxPopCurrent() Result
 	CtxGetCurrent() (Context, Result)
@@ -141,7 +142,19 @@ type Driver interface {
 	FuncSetAttribute(f Function, a FuncAttribute, value int) Result
 	LaunchKernel(*Launch) Result
 
+	// Dumps says what a fault does in the current context, or else in one that is made now.
+	Dumps(ofContext bool) DumpSettings
+	// SetDumps has contexts that are made from now on write a small dump to a file at a fault, and go on.
+	SetDumps(file string) Result
+
 	Graphs
+}
+
+// DumpSettings is the driver's settings for core dumps.
+type DumpSettings struct {
+	On      bool
+	Resumes bool   // The process is not aborted after a dump.
+	File    string // It is a template, and is empty for the default.
 }
 
 // CaptureStatus is a CUstreamCaptureStatus.

@@ -24,10 +24,11 @@ var twins = map[string]testgpu.Kernel{
 	"reverse":       reverse,
 	"gather":        gather,
 	"bump":          bump,
+	"step":          step,
 	"gate":          gate,
 }
 
-// Register gives d a Go twin of every kernel in PTX and ChecksPTX.
+// Register gives d a Go twin of every kernel in PTX, ChecksPTX and StepPTX.
 func Register(d *testgpu.Driver) {
 	for _, set := range []map[string]testgpu.Kernel{twins, checkTwins} {
 		for name, fn := range set {
@@ -53,7 +54,10 @@ func saxpy(c *testgpu.Call) {
 }
 
 // store is atomic, since it may set the flag that a gate is watching.
-func store(c *testgpu.Call) { atomic.StoreInt32(&testgpu.Slice[int32](c, 0, 1)[0], 1) }
+func store(c *testgpu.Call) {
+	c.LastAct()
+	atomic.StoreInt32(&testgpu.Slice[int32](c, 0, 1)[0], 1)
+}
 
 func lateStore(c *testgpu.Call) {
 	busy(c, 1)

@@ -27,6 +27,8 @@ type procs struct {
 
 	streamAddCallback uintptr
 
+	devicePrimaryCtxGetState, coredumpGetAttribute, coredumpGetAttributeGlobal, coredumpSetAttributeGlobal uintptr
+
 	logsRegisterCallback uintptr
 
 	funcGetParamInfo uintptr
@@ -39,7 +41,8 @@ type procs struct {
 
 // The groups of symbols that are not a driver.Feature.
 const (
-	graphs = driver.NumFeatures + iota
+	coreDumps = driver.NumFeatures + iota
+	graphs
 	required
 )
 
@@ -120,6 +123,11 @@ func (p *procs) symbols() []symbol {
 		{"cuModuleGetFunctionCount", &p.moduleGetFunctionCount, driver.FunctionNames},
 		{"cuModuleEnumerateFunctions", &p.moduleEnumerateFunctions, driver.FunctionNames},
 		{"cuFuncGetName", &p.funcGetName, driver.FunctionNames},
+
+		{"cuDevicePrimaryCtxGetState", &p.devicePrimaryCtxGetState, coreDumps},
+		{"cuCoredumpGetAttribute", &p.coredumpGetAttribute, coreDumps},
+		{"cuCoredumpGetAttributeGlobal", &p.coredumpGetAttributeGlobal, coreDumps},
+		{"cuCoredumpSetAttributeGlobal", &p.coredumpSetAttributeGlobal, coreDumps},
 
 		{"cuStreamBeginCapture_v2", &p.streamBeginCapture, graphs},
 		{"cuStreamEndCapture", &p.streamEndCapture, graphs},

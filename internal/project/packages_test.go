@@ -76,7 +76,7 @@ func allowed() map[string][]string {
 	loader := []string{"github.com/ebitengine/purego", "github.com/ebitengine/purego/", "golang.org/x/sys/", "internal/dl", "internal/report"}
 	cuda := slices.Concat(stream, finalizer, loader, []string{
 		"finalizer", "stream", "stream/group",
-		"internal/check", "internal/coredump", "internal/cucall", "internal/cumem", "internal/driver", "internal/libcuda", "internal/modimage", "internal/raw", "internal/setup",
+		"internal/check", "internal/coredump", "internal/cucall", "internal/cumem", "internal/driver", "internal/dumps", "internal/libcuda", "internal/modimage", "internal/raw", "internal/setup",
 	})
 	return map[string][]string{
 		"sink":              sink,

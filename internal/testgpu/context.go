@@ -83,7 +83,9 @@ func (d *Driver) PrimaryCtxRetain(h driver.Device) (driver.Context, driver.Resul
 	if dev.status != driver.Success {
 		return 0, dev.status
 	}
-	dev.retains++
+	if dev.retains++; dev.retains == 1 {
+		dev.dumps = d.dumps
+	}
 	return dev.context, driver.Success
 }
 

@@ -32,6 +32,7 @@ func (d *Driver) HoldReport(ordinal int) (report func()) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		dev.holds--
+		d.changed.Broadcast()
 		dev.cancelDelay()
 		dev.report()
 		dev.awaitReport()

@@ -28,16 +28,19 @@ type Call struct {
 	Grid, Block [3]uint32
 	Shared      uint32 // bytes of dynamic shared memory
 
-	stream *stream
-	work   *work
-	params []byte
+	stream  *stream
+	work    *work
+	params  []byte
+	lastAct bool
 }
 
 // Fail faults the device with code, and does not return.
 func (c *Call) Fail(code driver.Result) {
 	dev := c.stream.dev
 	dev.d.mu.Lock()
-	dev.fail(code)
+	if !c.dumpLocked(code) {
+		dev.fail(code)
+	}
 	dev.d.mu.Unlock()
 	// Unlike a panic, this cannot be recovered by the kernel.
 	runtime.Goexit()

@@ -73,6 +73,9 @@ const (
 	OpGraphLaunch         Op = "GraphLaunch"
 	OpGraphExecDestroy    Op = "GraphExecDestroy"
 	OpGraphDestroy        Op = "GraphDestroy"
+	OpPrimaryCtxActive    Op = "PrimaryCtxActive"
+	OpDumps               Op = "Dumps"
+	OpSetDumps            Op = "SetDumps"
 )
 
 var allOps = []Op{
@@ -88,6 +91,7 @@ var allOps = []Op{
 	OpModuleGetFunction, OpModuleGetGlobal, OpModuleFunctionNames, OpFuncGetParamInfo,
 	OpFuncGetAttribute, OpFuncSetAttribute, OpLaunchKernel, OpStreamBeginCapture,
 	OpStreamEndCapture, OpGraphInstantiate, OpGraphLaunch, OpGraphExecDestroy, OpGraphDestroy,
+	OpPrimaryCtxActive, OpDumps, OpSetDumps,
 }
 
 // Ops lists every operation.
@@ -113,7 +117,8 @@ func (op Op) feature() (driver.Feature, bool) {
 
 // spared is true if only a rule that names op can fail it.
 func (op Op) spared() bool {
-	return op == OpInfo || op == OpSupports || op == OpTakeLog || op == OpCtxPopCurrent || op == OpExchangeCaptureMode
+	return op == OpInfo || op == OpSupports || op == OpTakeLog || op == OpCtxPopCurrent || op == OpExchangeCaptureMode ||
+		op == OpPrimaryCtxActive || op == OpDumps || op == OpSetDumps
 }
 
 // survivesFault is true if op still works on a poisoned device.

@@ -33,6 +33,8 @@ type Config struct {
 	// InvalidContext with no context current. Trying is the only way to find that
 	// out, so it is no violation.
 	NeedContext bool
+	// Dumps is what a user's environment would set. Its File is taken as it is.
+	Dumps driver.DumpSettings
 	// Stdout gets what kernels print. The default is os.Stdout.
 	Stdout io.Writer
 	// PlainAddresses lets code under the race detector convert the address of pinned
@@ -70,6 +72,8 @@ type Driver struct {
 	graphs    map[driver.Graph]*graph
 	execs     map[driver.GraphExec]*graph
 
+	dumps driver.DumpSettings // A new context gets these.
+
 	pinnedBytes   int64
 	blockingCalls int
 	violations    []error
@@ -89,6 +93,7 @@ func New(config Config) *Driver {
 	}
 	d := &Driver{
 		config:    config,
+		dumps:     config.Dumps,
 		serial:    0x1000, // clear of the stream handles with a fixed meaning
 		kernels:   map[string]Kernel{},
 		threads:   map[uint64]*thread{},

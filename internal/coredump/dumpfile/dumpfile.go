@@ -30,6 +30,8 @@ type Fault struct {
 	// Ended leaves out the launch and its warp, as a store that is a kernel's last act does.
 	// An assert or a trap always keeps them.
 	Ended bool
+	// Padding is so many bytes of a section that no reader needs.
+	Padding int
 }
 
 // The kinds of section, from the toolkit's cudacoredump.h.
@@ -109,6 +111,11 @@ func Bytes(faults ...Fault) []byte {
 	table := addTable(w, ".cudbg.devtbl", kindDevices, parent{}, entries)
 	for i, d := range devices {
 		addDevice(w, parent{table, i}, slices.DeleteFunc(slices.Clone(faults), func(f Fault) bool { return f.Device != d }))
+	}
+	for _, f := range faults {
+		if f.Padding > 0 {
+			w.add(".padding", elf.SHT_PROGBITS, parent{}, make([]byte, f.Padding), 0)
+		}
 	}
 	w.add(".strtab", elf.SHT_STRTAB, parent{}, names, 0)
 	return w.finish(elf.ET_CORE)

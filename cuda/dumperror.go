@@ -1,0 +1,104 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/gpusink/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/dumps"
+	"github.com/gpusink/gpusink/internal/report"
+)
+
+// DumpError is where the driver's core dump places a fault. With [ExactBlame] it is the
+// evidence of a [PoisonedError].
+type DumpError struct {
+	Kernel string // This is the kernel's symbol. It is empty if the dump does not say.
+	File   string // It is empty if the kernel has no line information.
+	Line   int
+	Kept   string // This is the file that has the dump, if it was kept.
+
+	lines []string
+}
+
+func (e *DumpError) Error() string {
+	e = report.OrZero(e)
+	return report.Fit(e, strings.Join(e.lines, "\n"))
+}
+
+// LogValue implements [slog.LogValuer].
+func (e *DumpError) LogValue() slog.Value {
+	e = report.OrZero(e)
+	return report.Log(e, slog.String("kernel", e.Kernel), slog.String("file", e.File), slog.Int("line", e.Line), slog.String("kept", e.Kept))
+}
+
+// dumped is a dump as one device sees it.
+type dumped struct {
+	*dumps.Caught[positions]
+	faults     []coredump.Fault // These are on that device.
+	hideValues bool
+}
+
+// addDump gives a fatal error its dump, if we are catching them.
+func (d *device) addDump(e *DriverError) {
+	if d.isInDump == nil {
+		return
+	}
+	caught := d.dumping.Await(d.isInDump)
+	if caught == nil {
+		return
+	}
+	if e.dump = (&dumped{Caught: caught, hideValues: d.dumping.hideValues.Load()}); caught.Dump == nil {
+		return
+	}
+	e.dump.faults = slices.DeleteFunc(slices.Clone(e.dump.Dump.Faults), func(f coredump.Fault) bool { return !d.isInDump(f.Device) })
+	// With dumps on, the driver reports an assert as it does a trap.
+	if len(e.dump.faults) > 0 && e.dump.faults[0].Exception == coredump.Assert && e.Code == int(driver.LaunchFailed) {
+		e.Code = int(driver.Assert)
+	}
+}
+
+func (e *DriverError) faults() []coredump.Fault {
+	if e == nil || e.dump == nil {
+		return nil
+	}
+	return e.dump.faults
+}
+
+// evidence describes one fault of the dump. named says that its launch is named beside it.
+func (e *DriverError) evidence(f *coredump.Fault, named bool) *DumpError {
+	found := &DumpError{Kernel: f.Kernel, File: f.Source.File, Line: f.Source.Line, Kept: e.dump.Kept}
+	add := func(line string) {
+		if line != "" {
+			found.lines = append(found.lines, line)
+		}
+	}
+	place := f.Place()
+	if !named && f.Kernel != "" {
+		place = strings.TrimSuffix("the fault is in kernel "+coredump.Name(f.Kernel)+", "+place, ", ")
+	}
+	add(cmp.Or(place, "the dump does not say where"))
+	if !named && f.Launch != nil {
+		add(f.Launch.Shape() + ", with arguments: " + f.Launch.Arguments(!e.dump.hideValues))
+	}
+	add(f.Advice())
+	if e.dump.NotKept != nil {
+		add("the dump was not kept: " + report.Plain(report.Text(e.dump.NotKept)))
+	} else if found.Kept != "" {
+		add(report.Named("the dump is in", found.Kept))
+	}
+	return found
+}
+
+// inspect is stream.Config.Inspect.
+func (d *device) inspect(fault error) (evidence error, advice string) {
+	cause := new(DriverError)
+	_ = errors.As(fault, &cause) // Every fatal error is one.
+	if faults := cause.faults(); len(faults) > 0 {
+		evidence = cause.evidence(&faults[0], false)
+	}
+	return evidence, d.advice(cause)
+}

@@ -1,0 +1,369 @@
+package cuda_test
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/hardware"
+	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/testgpu"
+)
+
+// exactTrials is how often each kind of fault is tried on hardware, for each number of streams. It is
+// no flag, since each trial's own process must see it too.
+func exactTrials() int {
+	n, _ := strconv.Atoi(os.Getenv("GPUSINK_EXACT_TRIALS"))
+	return max(n, 1)
+}
+
+var exact = cuda.ExactBlame(cuda.ExactOptions{})
+
+// noContextYet is simulated for a process that has not used CUDA.
+func noContextYet(t *testing.T, config testgpu.Config, options ...cuda.DeviceOption) *rig {
+	if runtime.GOOS != "linux" {
+		t.Skip("exact blame works only on Linux")
+	}
+	sim := testgpu.New(config)
+	kernels.Register(sim)
+	t.Cleanup(sim.Close)
+	return (&rig{T: t, sim: sim, base: sim}).open(options)
+}
+
+func firstOnGPU(t *testing.T, test func(*rig), env []string, options ...cuda.DeviceOption) {
+	plantsFault(t)
+	isolate.Run(t, func() { test((&rig{T: t, base: hardware.Driver(t)}).open(options)) }, env...)
+}
+
+func withExactBlame(t *testing.T, test func(*rig), options ...cuda.DeviceOption) {
+	options = append([]cuda.DeviceOption{exact}, options...)
+	on := func(r *rig) {
+		require.NoError(r, r.dev.Exact())
+		test(r)
+	}
+	t.Run("simulated", func(t *testing.T) { on(noContextYet(t, testgpu.Config{}, options...)) })
+	t.Run("gpu", func(t *testing.T) { firstOnGPU(t, on, nil, options...) })
+}
+
+// stepper launches a kernel that counts its launches, and faults in one of them.
+type stepper struct {
+	*rig
+	k     *cuda.Kernel
+	fault kernels.Fault
+}
+
+func (r *rig) stepper(fault kernels.Fault) stepper {
+	return stepper{r, must(must(r.dev.LoadModule(r.ctx, kernels.StepPTX))(r).Kernel("step"))(r), fault}
+}
+
+func counter(s *cuda.Stream) *cuda.Buffer[int32] {
+	return cuda.Upload(s, make([]int32, 3), cuda.Label("count"))
+}
+
+// step faults if count is at, and gives its line.
+func (st stepper) step(s *cuda.Stream, count *cuda.Buffer[int32], at int) string {
+	s.Launch(st.k, cuda.Grid1D(128, 128), count.InOut(), cuda.Value(int32(at)), cuda.Value(st.fault.How))
+	return line(-1)
+}
+
+// askers are all the ways to hear that the work which wrote b is good.
+var askers = []func(r *rig, s *cuda.Stream, b *cuda.Buffer[int32]) error{
+	func(r *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error { return s.Sync(r.ctx) },
+	tryDownload[int32],
+	func(r *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error { return s.RecordEvent().Wait(r.ctx) },
+	func(_ *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error {
+		told := make(chan error, 1)
+		s.Callback(func(_ context.Context, status error) error { told <- status; return nil })
+		return <-told
+	},
+	func(r *rig, s *cuda.Stream, b *cuda.Buffer[int32]) error {
+		copied := cuda.AllocOn[int32](r.s, b.Len())
+		cuda.Copy(r.s, copied, b)
+		return tryDownload(r, r.s, copied)
+	},
+	func(r *rig, s *cuda.Stream, b *cuda.Buffer[int32]) error {
+		p, err := cuda.AllocPinned[int32](r.ctx, r.dev, b.Len())
+		cuda.Copy(s, p, b)
+		return cmp.Or(err, p.Access(r.ctx, func([]int32) error { return nil }))
+	},
+	func(r *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error {
+		for {
+			if idle, err := s.Poll(); idle || err != nil || r.ctx.Err() != nil {
+				return err
+			}
+		}
+	},
+}
+
+// faultAmong has one launch fault among busy streams that all run one kernel from one line. It
+// checks that nothing behind it reads clean, and gives the error and the start of the right answer.
+func (st stepper) faultAmong(width int, seed uint64) (dead *cuda.PoisonedError, guilty string) {
+	const launches = 60
+	random, r := rand.New(rand.NewPCG(seed, 17)), st.rig
+	streams, counts := make([]*cuda.Stream, width), make([]*cuda.Buffer[int32], width)
+	for i := range streams {
+		streams[i] = r.stream(cuda.Label(fmt.Sprint("request ", i)))
+		counts[i] = counter(streams[i])
+	}
+	require.NoError(r, r.dev.Sync(r.ctx))
+	which, at := random.IntN(width), random.IntN(launches)
+	last := []int{at, launches - 1}[random.IntN(2)] // In half of the trials nothing follows the fault.
+	var site string
+	for n := range launches {
+		for i, s := range streams {
+			if i != which {
+				st.step(s, counts[i], -1)
+			} else if n <= last {
+				site = st.step(s, counts[i], at)
+			}
+		}
+	}
+	asked := int(seed) % len(askers)
+	require.Error(r, askers[asked](r, streams[which], counts[which]), "FALSE SUCCESS from asker %d", asked)
+	dead = as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
+	return dead, fmt.Sprintf(`kernel "step", launch %d on stream "request %d", from %s`, at+1, which, site)
+}
+
+func suspects(dead *cuda.PoisonedError) (list []string) {
+	for _, e := range dead.Suspects {
+		list = append(list, e.String())
+	}
+	return list
+}
+
+func TestExactBlameNamesTheGuiltyLaunchAndNothingReadsClean(t *testing.T) {
+	seed := uint64(0)
+	for _, fault := range []kernels.Fault{kernels.BadLoad, kernels.Misaligned, kernels.Assert, kernels.Trap, kernels.LastStore} {
+		trial := func(r *rig, width int, seed uint64) {
+			require.NoError(r, r.dev.Exact())
+			dead, guilty := r.stepper(fault).faultAmong(width, seed)
+			r.Log(dead)
+			assert.ErrorIs(r, dead, code(fault.Code))
+			assert.LessOrEqual(r, strings.Count(dead.Error(), "\n"), 19)
+			require.Contains(r, suspects(dead), guilty, "WRONG LAUNCH")
+			place := as[*cuda.DumpError](r, dead)
+			assert.Equal(r, "step", place.Kernel)
+			if r.sim == nil {
+				assert.Equal(r, fmt.Sprint("step.cu:", fault.Line), fmt.Sprint(filepath.Base(place.File), ":", place.Line))
+			}
+			if fault != kernels.LastStore {
+				require.True(r, dead.Exact, "NOT ALONE")
+				assert.ErrorContains(r, dead, "\n  "+guilty+"\n  at ")
+				assert.Regexp(r, fmt.Sprintf(`\n  arguments: buffer "count" \(12 bytes\), \d+, %d\n`, fault.How), dead)
+			}
+		}
+		for _, width := range []int{1, 8, 32} {
+			for n := range max(exactTrials(), 2) {
+				seed++
+				name, seed := fmt.Sprintf("%s/%d streams/%d", fault.Name, width, n), 1000*seed+uint64(n+width)
+				if n < 2 {
+					t.Run(name+"/simulated", func(t *testing.T) { trial(noContextYet(t, testgpu.Config{}, exact), width, seed) })
+				}
+				if n < exactTrials() {
+					t.Run(name+"/gpu", func(t *testing.T) {
+						t.Parallel()
+						firstOnGPU(t, func(r *rig) { trial(r, width, seed) }, []string{"GPUSINK_BLAME=exact"})
+					})
+				}
+			}
+		}
+	}
+}
+
+// This shows that the tests above can fail.
+func TestTheDriverReportsSuccessBehindADump(t *testing.T) {
+	withExactBlame(t, func(r *rig) {
+		st, count := r.stepper(kernels.BadLoad), counter(r.s)
+		if r.sim != nil {
+			defer r.sim.HoldReport(0)()
+		}
+		st.step(r.s, count, 0)
+		r.s.Run("a wait of its own", func(n cuda.Native) error {
+			result := driver.NotReady
+			for result == driver.NotReady {
+				result = r.base.StreamQuery(driver.Stream(n.Stream))
+			}
+			if r.Log("the driver's own query gave", result); r.sim != nil {
+				assert.Equal(r, driver.Success, result)
+			}
+			return nil
+		})
+		assert.Error(r, r.s.Sync(soon(r)))
+	})
+}
+
+func TestEveryWayOfAskingSeesThroughAFalseSuccess(t *testing.T) {
+	for _, fault := range []kernels.Fault{kernels.BadLoad, kernels.LastStore} {
+		for seed := range uint64(2 * len(askers)) {
+			own := driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core[1]")}
+			for _, r := range []*rig{
+				noContextYet(t, testgpu.Config{}, exact),
+				noContextYet(t, testgpu.Config{Dumps: own}),
+				noContextYet(t, testgpu.Config{Dumps: own}, cuda.NoBlame()),
+			} {
+				r.stepper(fault).faultAmong(2, seed)
+			}
+		}
+	}
+}
+
+func TestAUsersOwnDumpsGiveNoCleanResult(t *testing.T) {
+	for seed, fault := range []kernels.Fault{kernels.BadLoad, kernels.Assert, kernels.LastStore} {
+		for n := range min(exactTrials(), 7) {
+			t.Run(fmt.Sprint(fault.Name, "/", n), func(t *testing.T) {
+				t.Parallel()
+				firstOnGPU(t, func(r *rig) {
+					assert.ErrorContains(r, r.dev.Exact(), "settings of its own")
+					dead, guilty := r.stepper(fault).faultAmong(1, uint64(seed+n))
+					assert.Contains(r, suspects(dead), guilty)
+					assert.ErrorContains(r, dead, "exact blame is not on: this process has core dump settings of its own")
+				}, []string{
+					"CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1", "CUDA_COREDUMP_GENERATION_FLAGS=skip_abort,skip_global_memory,skip_local_memory",
+					"CUDA_COREDUMP_FILE=" + filepath.Join(t.TempDir(), "core.%h.%p.%t"),
+				}, exact)
+			})
+		}
+	}
+}
+
+func TestExactBlameInsideAGraph(t *testing.T) {
+	withExactBlame(t, func(r *rig) {
+		st, count, other := r.stepper(kernels.BadLoad), counter(r.s), counter(r.s)
+		g := r.capture(func(s *cuda.Stream) {
+			for n := 1; n <= 40; n++ {
+				st.step(s, map[bool]*cuda.Buffer[int32]{true: count, false: other}[n == 23], map[bool]int{true: 5, false: -1}[n == 23])
+			}
+		})
+		for range 10 {
+			r.s.Replay(g)
+		}
+		dead := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+		require.True(r, dead.Exact, dead)
+		assert.Regexp(r, `\n  graph "step", launch 6 on stream "main".*\n    inside it: kernel "step", launch 23, from .*\n  at `, dead)
+	})
+}
+
+func TestExactBlameNamesTheKernelOfForeignWork(t *testing.T) {
+	withExactBlame(t, func(r *rig) {
+		st, count, busy := r.stepper(kernels.BadLoad), counter(r.s), r.stream()
+		innocent := counter(busy)
+		require.NoError(r, r.dev.Sync(r.ctx))
+		for range 50 {
+			st.step(busy, innocent, -1)
+		}
+		r.s.Run("their graph", func(n cuda.Native) error {
+			s := driver.Stream(n.Stream)
+			params := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(count.Addr())), 0)
+			r.ok(r.base.StreamBeginCapture(s, driver.CaptureThreadLocal))
+			r.ok(r.base.LaunchKernel(&driver.Launch{Function: driver.Function(st.k.Raw()), Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{64, 1, 1}, Stream: s, Params: params}))
+			graph, result := r.base.StreamEndCapture(s)
+			r.ok(result)
+			exec, result := r.base.GraphInstantiate(graph)
+			r.ok(result)
+			r.ok(r.base.GraphLaunch(exec, s))
+			return nil
+		}, count.InOut())
+		dead := as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
+		assert.False(r, dead.Exact)
+		assert.Regexp(r, `most likely call "their graph"(?s:.*)the fault is in kernel "step", at .*\n  1 block of 64 threads`, dead)
+		assert.Len(r, dead.Suspects, 1)
+	})
+}
+
+func TestASecondLibraryGetsTheExactAnswerToo(t *testing.T) {
+	withExactBlame(t, func(r *rig) {
+		second := r.device(0)
+		assert.NoError(r, second.Exact())
+		_, guilty := r.stepper(kernels.Assert).faultAmong(2, 0)
+		dead := as[*cuda.PoisonedError](r, second.Sync(r.ctx))
+		assert.Equal(r, []string{guilty}, suspects(dead))
+		assert.ErrorIs(r, dead, code(driver.Assert))
+	})
+}
+
+func TestAnotherGPUGoesOnAfterADump(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{Devices: 2}, exact)
+	s := must(r.device(1).NewStream())(r)
+	r.stepper(kernels.BadLoad).faultAmong(1, 0)
+	assert.Equal(t, ramp(4), download(r, s, cuda.Upload(s, ramp(4))))
+}
+
+func TestADumpIsKeptOnlyIfAskedAndValuesCanBeHidden(t *testing.T) {
+	dir := t.TempDir()
+	withExactBlame(t, func(r *rig) {
+		dead, _ := r.stepper(kernels.Misaligned).faultAmong(1, 0)
+		assert.ErrorContains(r, dead, `arguments: buffer "count" (12 bytes), 4 bytes, 4 bytes`)
+		kept := must(os.Open(as[*cuda.DumpError](r, dead).Kept))(r)
+		defer func() { assert.NoError(r, kept.Close()) }()
+		info := must(kept.Stat())(r)
+		assert.Equal(r, dir, filepath.Dir(kept.Name()))
+		assert.Equal(r, os.FileMode(0o600), info.Mode().Perm())
+		assert.Equal(r, "step", must(coredump.Read(kept, info.Size()))(r).Faults[0].Kernel)
+	}, cuda.ExactBlame(cuda.ExactOptions{KeepIn: dir, HideValues: true}))
+
+	sim := testgpu.New(testgpu.Config{})
+	missing := cuda.ExactBlame(cuda.ExactOptions{KeepIn: filepath.Join(dir, "missing")})
+	assert.ErrorContains(t, second(cuda.Open(0, using(sim), missing)), "which is not a directory")
+	t.Setenv("GPUSINK_ARGUMENTS", "no")
+	assert.ErrorContains(t, second(cuda.Open(0, using(sim), exact)), "want show or hide")
+}
+
+func TestWhereExactBlameCannotWorkTheErrorSaysWhy(t *testing.T) {
+	for want, open := range map[string]func(*testing.T) *rig{
+		"run with GPUSINK_BLAME=exact": func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{}) },
+		"a CUDA context existed":       func(t *testing.T) *rig { return simulated(t, testgpu.Config{}, exact) },
+		"CUDA 12.5 or later":           func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{Version: 12020}, exact) },
+		"settings of its own": func(t *testing.T) *rig {
+			return noContextYet(t, testgpu.Config{Dumps: driver.DumpSettings{On: true}}, exact)
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			r := open(t)
+			require.Error(t, r.dev.Exact())
+			dead, guilty := r.stepper(kernels.BadLoad).faultAmong(2, 0)
+			assert.Contains(t, suspects(dead), guilty)
+			assert.ErrorContains(t, dead, want)
+		})
+	}
+	t.Run("gpu", func(t *testing.T) {
+		assert.ErrorContains(t, onGPU(t, exact).dev.Exact(), "a CUDA context existed")
+	})
+}
+
+func TestBlameWhileTheProcessIsStopped(t *testing.T) {
+	for _, mode := range []string{"on", "exact"} {
+		t.Run(mode, func(t *testing.T) {
+			firstOnGPU(t, func(r *rig) {
+				st, count := r.stepper(kernels.BadLoad), counter(r.s)
+				r.sync(r.s)
+				r.s.Launch(r.kernel("spin"), one, cuda.Value(300*time.Millisecond))
+				for range 10 {
+					st.step(r.s, count, 6)
+				}
+				require.NoError(r, exec.CommandContext(r.ctx, "sh", "-c", "kill -STOP $PPID; sleep 2; kill -CONT $PPID").Run())
+				dead := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+				r.Log(dead)
+				if assert.Equal(r, mode == "exact", dead.Exact); dead.Likely {
+					assert.EqualValues(r, 8, dead.Suspects[0].Launch)
+				}
+			}, []string{"GPUSINK_BLAME=" + mode})
+		})
+	}
+}
