@@ -137,6 +137,7 @@ func (st stepper) faultAmong(width int, seed uint64) (dead *cuda.PoisonedError, 
 	}
 	asked := int(seed) % len(askers)
 	require.Error(r, askers[asked](r, streams[which], counts[which]), "FALSE SUCCESS from asker %d", asked)
+	require.NoError(r, r.ctx.Err(), "asker %d hung", asked)
 	dead = as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
 	return dead, fmt.Sprintf(`kernel "step", launch %d on stream "request %d", from %s`, at+1, which, site)
 }
@@ -210,15 +211,17 @@ func TestTheDriverReportsSuccessBehindADump(t *testing.T) {
 }
 
 func TestEveryWayOfAskingSeesThroughAFalseSuccess(t *testing.T) {
+	own := func(t *testing.T) driver.DumpSettings {
+		return driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core[1]")}
+	}
 	for _, fault := range []kernels.Fault{kernels.BadLoad, kernels.LastStore} {
 		for seed := range uint64(2 * len(askers)) {
-			own := driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core[1]")}
-			for _, r := range []*rig{
-				noContextYet(t, testgpu.Config{}, exact),
-				noContextYet(t, testgpu.Config{Dumps: own}),
-				noContextYet(t, testgpu.Config{Dumps: own}, cuda.NoBlame()),
+			for name, open := range map[string]func(*testing.T) *rig{
+				"exact":             func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{}, exact) },
+				"own dumps":         func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{Dumps: own(t)}) },
+				"own dumps noblame": func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{Dumps: own(t)}, cuda.NoBlame()) },
 			} {
-				r.stepper(fault).faultAmong(2, seed)
+				t.Run(fmt.Sprint(fault.Name, "/", name, "/", seed), func(t *testing.T) { open(t).stepper(fault).faultAmong(2, seed) })
 			}
 		}
 	}
