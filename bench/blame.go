@@ -1,12 +1,10 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
@@ -46,7 +44,7 @@ func plan(seed uint64) []task {
 	var tasks []task
 	for _, f := range faults {
 		for range blameRepeats {
-			tasks = append(tasks, task{f.name, 1 + random.IntN(blameLaunches)})
+			tasks = append(tasks, task{Fault: f.name, Place: 1 + random.IntN(blameLaunches)})
 		}
 	}
 	return tasks
@@ -115,22 +113,13 @@ func blameTrial(seed uint64, jobs int) error {
 		return err
 	}
 	start, tasks := time.Now(), plan(seed)
-	findings, errs := make([]finding, len(tasks)), make([]error, len(tasks))
-	var children sync.WaitGroup
-	slots := make(chan struct{}, jobs)
-	for i, what := range tasks {
-		slots <- struct{}{}
-		children.Go(func() {
-			defer func() { <-slots }()
-			findings[i], errs[i] = spawn[finding](context.Background(), what)
-			if errs[i] != nil {
-				fmt.Printf("%s at launch %d FAILED: %v\n", what.Fault, what.Place, errs[i])
-			} else if findings[i].Guilty != 0 {
-				fmt.Printf("%s at launch %d: the suspects were %v\n", what.Fault, what.Place, findings[i].Suspects)
-			}
-		})
-	}
-	children.Wait()
+	findings, errs := spawnAll(tasks, jobs, func(what task, found finding, err error) {
+		if err != nil {
+			fmt.Printf("%s at launch %d FAILED: %v\n", what.Fault, what.Place, err)
+		} else if found.Guilty != 0 {
+			fmt.Printf("%s at launch %d: the suspects were %v\n", what.Fault, what.Place, found.Suspects)
+		}
+	})
 
 	if i := slices.Index(errs, nil); i >= 0 {
 		fmt.Println(findings[i].Machine)

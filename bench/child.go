@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"sync"
 )
 
 // childVariable holds a child's task. A fault ruins its process, so each gets its own.
@@ -16,6 +17,25 @@ const childVariable = "GPUSINK_BENCH_CHILD"
 type task struct {
 	Fault string
 	Place int // counts launches from 1
+	// A fatal check fails on this stream, at this one of its launch's tokens.
+	Stream, Token int
+}
+
+// spawnAll does so many tasks at a time, and tells of each as it ends.
+func spawnAll[Answer any](tasks []task, jobs int, tell func(task, Answer, error)) ([]Answer, []error) {
+	answers, errs := make([]Answer, len(tasks)), make([]error, len(tasks))
+	var children sync.WaitGroup
+	slots := make(chan struct{}, jobs)
+	for i, what := range tasks {
+		slots <- struct{}{}
+		children.Go(func() {
+			defer func() { <-slots }()
+			answers[i], errs[i] = spawn[Answer](context.Background(), what)
+			tell(what, answers[i], errs[i])
+		})
+	}
+	children.Wait()
+	return answers, errs
 }
 
 // spawn does a task in a new process and decodes its answer.
@@ -58,8 +78,11 @@ func runChild(encoded string) error {
 	if err != nil {
 		return err
 	}
-	if what.Fault == "" {
+	switch what.Fault {
+	case "":
 		return answer(r.notice())
+	case fatalCheck:
+		return answer(r.failFatally(what))
 	}
 	return answer(r.plant(what))
 }

@@ -90,17 +90,9 @@ func launchEmpty(t *trial) error {
 	return nil
 }
 
-func launchShort(t *trial) error {
-	const length = 20 * time.Microsecond
-	r, err := t.rig()
-	if err != nil {
-		return err
-	}
-	word := cuda.Upload(r.s, []int32{0})
-	if err := r.sync(); err != nil {
-		return err
-	}
-	stored := func(int) error {
+// stored checks that late_store has set a word, and clears it.
+func (r *rig) stored(word *cuda.Buffer[int32]) func(int) error {
+	return func(int) error {
 		got := []int32{0}
 		if err := word.Download(r.ctx, r.s, got); err != nil {
 			return err
@@ -110,6 +102,19 @@ func launchShort(t *trial) error {
 		}
 		word.Fill(r.s, 0)
 		return r.sync()
+	}
+}
+
+func launchShort(t *trial) error {
+	const length = 20 * time.Microsecond
+	r, err := t.rig()
+	if err != nil {
+		return err
+	}
+	word := cuda.Upload(r.s, []int32{0})
+	stored := r.stored(word)
+	if err := r.sync(); err != nil {
+		return err
 	}
 	spin, lateStore := r.kernels["spin"], r.kernels["late_store"]
 	ours := timed(func(count int) error {

@@ -1,6 +1,7 @@
 // Command bench measures gpusink beside C and gorgonia.org/cu, in one process and on
 // one context, and prints each figure with its target. With -blame it counts how
-// often a fault is blamed on the right launch instead.
+// often a fault is blamed on the right launch instead, and with -fatal how often a
+// fatal check is.
 //
 // It exits with 1 if something could not be measured or gave a wrong result. A
 // missed target shows only in the output. Build it through ./with-cuda.
@@ -26,8 +27,9 @@ var (
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile of the table's cases to this `file`")
 	earlier    = flag.String("baseline", "", "judge the shortest launches against an earlier build's table in this `file`, from the same host")
 	blame      = flag.Bool("blame", false, "run the trial of blame's accuracy instead of the table")
-	seed       = flag.Uint64("seed", 1, "with -blame: picks the places of the faults")
-	jobs       = flag.Int("jobs", 1, "with -blame: processes to run at once")
+	fatal      = flag.Bool("fatal", false, "run the trial of fatal checks among busy streams instead of the table")
+	seed       = flag.Uint64("seed", 1, "with -blame or -fatal: picks the places of the faults")
+	jobs       = flag.Int("jobs", 1, "with -blame or -fatal: processes to run at once")
 )
 
 func main() {
@@ -51,8 +53,12 @@ func run() error {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	case *rounds < 1 || *jobs < 1:
 		return errors.New("-rounds and -jobs must be at least 1")
+	case *blame && *fatal:
+		return errors.New("-blame and -fatal are separate trials: give one")
 	case *blame:
 		return blameTrial(*seed, *jobs)
+	case *fatal:
+		return fatalTrial(*seed, *jobs)
 	}
 	chosen, err := choose(*pattern)
 	if err != nil {

@@ -11,7 +11,7 @@
   } while (0)
 
 #define LAUNCH(s, l, params) TRY(cuLaunchKernel, (l).function, 1, 1, 1, (l).threads, 1, 1, 0, s, params, NULL)
-#define PARAMS(l) {&(l).args[0], &(l).args[1], &(l).args[2], &(l).args[3]}
+#define PARAMS(l) {&(l).args[0], &(l).args[1], &(l).args[2], &(l).args[3], &(l).args[4]}
 
 static const status ok;
 
@@ -42,13 +42,41 @@ status native_open(native *n, const char *ptx) {
   return prepared;
 }
 
-// Launches a and b in turn, and waits at the end.
-status native_launch(CUstream s, launch a, launch b, int count) {
+static status in_turn(CUstream s, launch a, launch b, int count) {
   void *a_params[] = PARAMS(a), *b_params[] = PARAMS(b);
   for (int i = 0; i < count; i++) {
     if (i % 2 == 0) LAUNCH(s, a, a_params);
     else LAUNCH(s, b, b_params);
   }
+  return ok;
+}
+
+// Launches a and b in turn, and waits at the end.
+status native_launch(CUstream s, launch a, launch b, int count) {
+  status launched = in_turn(s, a, b, count);
+  if (launched.code) return launched;
+  TRY(cuStreamSynchronize, s);
+  return ok;
+}
+
+// Makes a graph of a and b in turn, with nothing between them.
+status native_capture(CUstream s, launch a, launch b, int count, CUgraphExec *exec) {
+  CUgraph graph;
+  TRY(cuStreamBeginCapture, s, CU_STREAM_CAPTURE_MODE_RELAXED);
+  status launched = in_turn(s, a, b, count);
+  CUresult ended = cuStreamEndCapture(s, &graph);
+  if (launched.code) return launched;
+  if (ended) return (status){ended, "cuStreamEndCapture"};
+  TRY(cuGraphInstantiateWithFlags, exec, graph, 0);
+  TRY(cuGraphDestroy, graph);
+  return ok;
+}
+
+// Replays a graph, and waits at the end. calls_ns leaves out that wait.
+status native_replay(CUstream s, CUgraphExec exec, int count, int64_t *calls_ns) {
+  int64_t began = now();
+  for (int i = 0; i < count; i++) TRY(cuGraphLaunch, exec, s);
+  *calls_ns = now() - began;
   TRY(cuStreamSynchronize, s);
   return ok;
 }

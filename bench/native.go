@@ -41,18 +41,36 @@ func openNative() (*native, error) {
 		return nil, err
 	}
 	n := &native{c, map[string]C.CUfunction{}}
-	return n, n.bound(func() error {
-		for _, name := range kernelNames {
-			var f C.CUfunction
-			text := C.CString(name)
-			code := C.cuModuleGetFunction(&f, c.module, text)
-			C.free(unsafe.Pointer(text))
-			if err := check("cuModuleGetFunction", code); err != nil {
-				return fmt.Errorf("%s: %w", name, err)
-			}
-			n.functions[name] = f
+	return n, n.bound(func() error { return n.find(c.module, kernelNames) })
+}
+
+func (n *native) find(module C.CUmodule, names []string) error {
+	for _, name := range names {
+		var f C.CUfunction
+		text := C.CString(name)
+		code := C.cuModuleGetFunction(&f, module, text)
+		C.free(unsafe.Pointer(text))
+		if err := check("cuModuleGetFunction", code); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
-		return nil
+		n.functions[name] = f
+	}
+	return nil
+}
+
+// load adds the kernels of another module, which lasts for one case.
+func (n *native) load(t *trial, ptx []byte, names ...string) error {
+	image := C.CString(string(ptx))
+	defer C.free(unsafe.Pointer(image))
+	return n.bound(func() error {
+		var module C.CUmodule
+		if err := check("cuModuleLoadData", C.cuModuleLoadData(&module, unsafe.Pointer(image))); err != nil {
+			return err
+		}
+		t.cleanup(func() error {
+			return n.bound(func() error { return check("cuModuleUnload", C.cuModuleUnload(module)) })
+		})
+		return n.find(module, names)
 	})
 }
 
@@ -109,6 +127,38 @@ func (n *native) copy(device uintptr, host []byte, up bool) loop {
 	return n.timed(func(count C.int) C.status {
 		return C.native_copy(n.c.stream, C.CUdeviceptr(device), unsafe.Pointer(&host[0]), C.size_t(len(host)), direction, count)
 	})
+}
+
+// nativeGraph is a graph that lasts for one case.
+type nativeGraph struct {
+	*native
+	exec C.CUgraphExec
+}
+
+func (n *native) capture(t *trial, a, b call, pieces int) (*nativeGraph, error) {
+	var exec C.CUgraphExec
+	err := n.bound(func() error {
+		return outcome(C.native_capture(n.c.stream, n.launch(a), n.launch(b), C.int(pieces), &exec))
+	})
+	if err != nil {
+		return nil, err
+	}
+	t.cleanup(func() error {
+		return n.bound(func() error { return check("cuGraphExecDestroy", C.cuGraphExecDestroy(exec)) })
+	})
+	return &nativeGraph{n, exec}, nil
+}
+
+func (g *nativeGraph) replays() loop {
+	var calls C.int64_t
+	return g.timed(func(count C.int) C.status { return C.native_replay(g.c.stream, g.exec, count, &calls) })
+}
+
+// calls is a loop of replays whose closing wait is off the clock.
+func (g *nativeGraph) calls(count int) (time.Duration, error) {
+	var ns C.int64_t
+	err := g.bound(func() error { return outcome(C.native_replay(g.c.stream, g.exec, C.int(count), &ns)) })
+	return time.Duration(ns), err
 }
 
 // nativeStreams is streams that last for one case.

@@ -8,7 +8,7 @@ typedef struct {
   const char *call;
 } status;
 
-enum { MOST_ARGS = 4 };
+enum { MOST_ARGS = 5 };
 
 // One block of a kernel. An argument of under 8 bytes is in the low end of its word.
 typedef struct {
@@ -29,6 +29,8 @@ status native_launch(CUstream s, launch a, launch b, int count);
 status native_launch_sync(CUstream s, launch l, int count);
 status native_spread(CUstream *streams, int width, launch l, int count);
 status native_threads(CUcontext context, CUstream *streams, launch *launches, int width, int each, int64_t *ns);
+status native_capture(CUstream s, launch a, launch b, int count, CUgraphExec *exec);
+status native_replay(CUstream s, CUgraphExec exec, int count, int64_t *calls_ns);
 status native_alloc(CUstream s, CUmemoryPool pool, size_t bytes, int count);
 status native_copy(CUstream s, CUdeviceptr device, void *host, size_t bytes, int up, int count);
 status native_worst_launch(CUstream busy, launch slow, CUstream s, launch quick, int64_t ns, int64_t *worst);
