@@ -6,7 +6,7 @@ import (
 	"github.com/gpusink/gpusink/internal/driver"
 )
 
-// capturing is a global-mode capture on g.s, with things for another thread to use.
+// capturing is a capture on g.s, with things for another thread to use.
 type capturing struct {
 	*rig
 	graphs        driver.Graphs
@@ -17,7 +17,7 @@ type capturing struct {
 	before, event driver.Event
 }
 
-func beginCapture(g *rig) *capturing {
+func beginCapture(g *rig, mode driver.CaptureMode) *capturing {
 	g.need(driver.WriteValue)
 	c := &capturing{rig: g, graphs: g.Driver, pool: g.pool(), before: g.event(false), event: g.event(false)}
 	c.host, _ = pinned(g, int32(0))
@@ -34,7 +34,7 @@ func beginCapture(g *rig) *capturing {
 	g.ok(g.EventRecord(c.before, g.s))
 	g.ok(g.EventRecord(c.event, g.other))
 	g.sync()
-	g.ok(c.graphs.StreamBeginCapture(g.s, driver.CaptureGlobal))
+	g.ok(c.graphs.StreamBeginCapture(g.s, mode))
 	g.launch(g.s, "noop")
 	return c
 }
@@ -74,11 +74,13 @@ const (
 	always
 )
 
-var interferences = []struct {
+type interference struct {
 	name  string
 	ruins danger
 	call  func(*capturing) driver.Result
-}{
+}
+
+var interferences = []interference{
 	{"a launch", never, func(c *capturing) driver.Result { return c.LaunchKernel(c.config(c.other, "noop")) }},
 	{"a copy", never, func(c *capturing) driver.Result { return c.MemcpyHtoDAsync(c.plain, c.host, 4, c.other) }},
 	{"a memset", never, func(c *capturing) driver.Result { return c.MemsetAsync(c.plain, 0, 1, 4, c.other) }},
@@ -115,7 +117,7 @@ func captureCases() []testCase {
 				verb, wantCall, wantEnd = " ruins", driver.CaptureUnsupported, driver.CaptureInvalidated
 			}
 			cases = append(cases, testCase{name: in.name + thread + verb + " a capture", run: func(g *rig) {
-				called, ended := beginCapture(g).interfere(mode, in.call)
+				called, ended := beginCapture(g, driver.CaptureGlobal).interfere(mode, in.call)
 				g.is(wantCall, called, "the call")
 				g.is(wantEnd, ended, "the end of the capture")
 			}})

@@ -24,7 +24,7 @@ type testCase struct {
 }
 
 // harmless cases leave the device usable; faultCases do not.
-var harmless = slices.Concat(deviceCases, memoryCases, poolCases, streamCases, moduleCases, sampleCases, captureCases())
+var harmless = slices.Concat(deviceCases, memoryCases, poolCases, streamCases, moduleCases, sampleCases, captureCases(), graphCases())
 
 // TestSimulated goes through an injector, to see which methods the suite reaches.
 func TestSimulated(t *testing.T) {
