@@ -128,6 +128,8 @@ func servePeerProcess() {
 // serve replies once at the start, and once to each command.
 func serve(ctx context.Context, s *cuda.Stream, commands <-chan string, reply func(error)) {
 	var c *Comm
+	var graph *cuda.Graph
+	var sum *cuda.Buffer[float32]
 	reply(nil)
 	for command := range commands {
 		var err error
@@ -143,13 +145,28 @@ func serve(ctx context.Context, s *cuda.Stream, commands <-chan string, reply fu
 				AllReduce(c, s, out, in, Sum)
 			}
 			err = expect(ctx, s, out, 3)
+		case "capture": // ELEMENTS
+			n, _ := strconv.Atoi(words[1])
+			in := cuda.Upload(s, filled(2, n))
+			sum = cuda.AllocOn[float32](s, n)
+			graph, err = captureSums(ctx, c, s.Device(), sum, in)
+		case "replay": // TIMES WANTED
+			times, _ := strconv.Atoi(words[1])
+			want, _ := strconv.Atoi(words[2])
+			for range times {
+				s.Replay(graph)
+			}
+			err = expect(ctx, s, sum, float32(want))
 		case "broadcast": // ROOT
 			root, _ := strconv.Atoi(words[1])
 			b := cuda.Upload(s, filled(2, 4))
 			Broadcast(c, s, b, root)
 			err = expect(ctx, s, b, float32(root+1))
 		case "close":
-			if err = c.Close(); err == nil {
+			if err = c.Close(); err == nil && graph != nil {
+				err = graph.Close()
+			}
+			if err == nil {
 				err = s.Device().Sync(ctx)
 			}
 		}

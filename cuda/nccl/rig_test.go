@@ -55,7 +55,9 @@ func onSimulated(t *testing.T) *rig {
 		sim.Close()
 		assert.Empty(t, sim.Violations())
 	})
-	return (&rig{T: t, lib: newSimulated(t, sim), short: time.Second}).open()
+	lib := newSimulated(t, sim)
+	t.Cleanup(func() { close(lib.over) })
+	return (&rig{T: t, lib: lib, short: time.Second}).open()
 }
 
 func onGPU(t *testing.T, test func(*rig), env ...string) {
@@ -89,7 +91,7 @@ func (r *rig) open() *rig {
 func (r *rig) device(ordinal int) *cuda.Device {
 	dev := must(cuda.Open(ordinal, cuda.DeviceOption(setup.With(func(c *setup.Device) {
 		if r.lib != nil {
-			c.Driver = r.lib.sim
+			c.Driver = graphDriver{r.lib.sim, r.lib}
 		}
 	}))))(r)
 	r.Cleanup(func() {

@@ -20,7 +20,8 @@ const remoteError result = 6
 // simulated is NCCL on the simulated driver, as its source has it: every call is
 // finished by a thread of its own, the first collective waits for the peers before
 // it launches, a kernel ends only with its peers or an abort, and a dead peer shows
-// only while a kernel waits for it.
+// only while a kernel waits for it. An abort or a destroy ends the kernels at once, and
+// then waits until every graph that captured the communicator has been destroyed.
 type simulated struct {
 	t   *testing.T
 	sim *testgpu.Driver
@@ -31,6 +32,8 @@ type simulated struct {
 	ends    []*end // by handle - 1
 	calls   []func(*testgpu.Call)
 	groups  map[uint64]*openGroup // by thread
+	graphs  map[any]*captured     // The key is a capturing stream, a graph or an executable graph.
+	over    chan struct{}         // It is closed when the test has ended.
 }
 
 type openGroup struct {
@@ -49,14 +52,29 @@ type end struct {
 	rank, ordinal int
 	kernel        driver.Function
 	queued        int
+	connected     bool
+	graphs        int         // This counts its collectives in graphs that still exist.
+	gone          bool        // Its abort or destroy has returned.
 	met           func() bool // whether the peers have come to its latest kernel
 	state         result      // of the call in progress
 	freedBy       string
 	thread        sync.WaitGroup
 }
 
+// call is a collective. One in a graph is queued again by each replay.
+type call struct {
+	end    *end
+	rounds []int // These are its places among the rank's collectives, for the runs to come.
+}
+
+func (k *call) queue() {
+	k.rounds = append(k.rounds, k.end.queued)
+	k.end.queued++
+}
+
 func newSimulated(t *testing.T, sim *testgpu.Driver) *simulated {
 	n := &simulated{t: t, sim: sim, changed: make(chan struct{}), worlds: map[ID]*world{}, groups: map[uint64]*openGroup{}}
+	n.graphs, n.over = map[any]*captured{}, make(chan struct{})
 	sim.Register("collective", func(c *testgpu.Call) {
 		n.mu.Lock()
 		run := n.calls[testgpu.Arg[uint64](c, 0)]
@@ -186,9 +204,15 @@ func (n *simulated) asyncError(comm uintptr) result {
 func (n *simulated) collective(comm, stream, dst, src uintptr, count int, combine func(all [][]float32) []float32) result {
 	e := n.use(comm)
 	defer n.mu.Unlock()
-	w, round := e.world, e.queued
-	if e.queued++; round == 0 {
+	w, k := e.world, &call{end: e}
+	if !e.connected {
+		e.connected = true
 		w.connected++
+	}
+	if status, _ := n.sim.StreamIsCapturing(driver.Stream(stream)); status == driver.Capturing {
+		n.capture(driver.Stream(stream), k)
+	} else {
+		k.queue()
 	}
 	launch := &driver.Launch{
 		Function: e.kernel, Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{1, 1, 1}, Stream: driver.Stream(stream),
@@ -198,7 +222,8 @@ func (n *simulated) collective(comm, stream, dst, src uintptr, count int, combin
 		mine, out := slices.Clone(testgpu.At[float32](c, driver.Ptr(src), count)), testgpu.At[float32](c, driver.Ptr(dst), count)
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if w.rounds[round] == nil {
+		round := k.rounds[0]
+		if k.rounds = k.rounds[1:]; w.rounds[round] == nil {
 			w.rounds[round] = make([][]float32, w.size)
 		}
 		all := w.rounds[round]
@@ -248,6 +273,7 @@ func (n *simulated) free(comm uintptr, how string) result {
 	n.broadcastChange()
 	n.mu.Unlock()
 	e.thread.Wait()
+	n.awaitGraphs(e)
 	return success
 }
 
