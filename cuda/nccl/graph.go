@@ -82,7 +82,12 @@ func (c *comm) replay(s *cuda.Stream, what string, launching bool) error {
 		}
 		return nil
 	}
-	// An abort holds calls until the graph is gone, so this must not wait for that lock.
+	// An abort holds issuing and calls until the graph is gone, so this must not wait for either.
+	if err := c.until(context.Background(), op, c.tryIssuing); err != nil {
+		return err
+	}
+	defer func() { <-c.issuing }()
+	c.prune()
 	if err := c.until(context.Background(), op, func() (bool, error) { return c.calls.TryLock(), nil }); err != nil {
 		return err
 	}

@@ -90,7 +90,6 @@ func TestReplaysGiveTheRightSums(t *testing.T) {
 		r.sum(x.c, x.p, 4)
 		x.replays(must(r.dev.NewStream())(r), 3, 7)
 		assert.NoError(r, x.c.Err())
-		x.p.send("close")
 	})
 }
 
@@ -158,7 +157,6 @@ func TestAMistakeInACaptureSparesTheCommunicator(t *testing.T) {
 		assert.ErrorContains(r, err, `call "all-reduce", from nccl/graph_test.go:`)
 		assert.ErrorContains(r, err, "there is no reduction 99")
 		x.replays(r.s, 1, 3)
-		x.p.send("close")
 	})
 }
 
@@ -216,4 +214,18 @@ func TestACommunicatorIsDestroyedAfterItsGraphs(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestReplaysOnManyStreamsKeepFewLanes(t *testing.T) {
+	r := onSimulated(t)
+	x := r.captured(4)
+	for range 4 * mostLanes {
+		s := must(r.dev.NewStream())(r)
+		x.replays(s, 1, 1)
+		require.NoError(t, s.Sync(r.ctx))
+		require.NoError(t, s.Close())
+	}
+	x.c.mu.Lock()
+	defer x.c.mu.Unlock()
+	assert.LessOrEqual(t, len(x.c.lanes), mostLanes+1)
 }

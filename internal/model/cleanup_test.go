@@ -135,6 +135,7 @@ func (w *world) shutDown() {
 		return
 	}
 	require.NoError(w, found.Result)
+	w.checkGraphs(shutdown)
 	w.sim.Wait()
 	require.Empty(w, w.sim.Violations())
 	require.Equal(w, testgpu.Usage{Contexts: 1}, w.sim.Live(), "left behind")

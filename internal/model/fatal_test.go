@@ -89,6 +89,9 @@ func (w *world) checkDead() {
 	}
 	for _, s := range w.streams {
 		s.real.Launch(w.kernels["fault"], oneThread)
+		for _, g := range w.graphs {
+			s.real.Replay(g.real)
+		}
 		late := w.bystander(s)
 		require.Same(w, w.poison, w.drained(streamSync, s.queue, s.real.Sync(w.ctx)).Result)
 		require.ErrorIs(w, w.witness.status(late.id), w.poison)
@@ -99,7 +102,7 @@ func (w *world) checkDead() {
 			require.Same(w, w.poison, w.drained(streamSync, s.queue, err).Result)
 		}
 	}
-	if w.buffers, w.events = nil, nil; w.oneIn(4) {
+	if w.buffers, w.events, w.graphs = nil, nil, nil; w.oneIn(4) {
 		w.collect()
 	}
 	require.Same(w, w.poison, w.drained(deviceSync, nil, w.dev.Sync(w.ctx)).Result)

@@ -40,11 +40,19 @@ func openOnDevice(b *buffer) bool { return onDevice(b) && isOpen(b) }
 // buffer picks one that suits, making one on the device if none does.
 func (w *world) buffer(suits func(*buffer) bool) *buffer {
 	for {
-		if fit := slices.DeleteFunc(slices.Clone(w.buffers), func(b *buffer) bool { return !suits(b) }); len(fit) > 0 {
-			return pick(w, fit)
+		if b := w.anyOf(suits); b != nil {
+			return b
 		}
 		w.uploadNew()
 	}
+}
+
+// anyOf gives nil if no buffer suits.
+func (w *world) anyOf(suits func(*buffer) bool) *buffer {
+	if fit := slices.DeleteFunc(slices.Clone(w.buffers), func(b *buffer) bool { return !suits(b) }); len(fit) > 0 {
+		return pick(w, fit)
+	}
+	return nil
 }
 
 func (w *world) keep(b *buffer) {

@@ -38,6 +38,18 @@ var (
 	orderedAcrossStreams = expect("a buffer held up another stream")
 	orderedByEvent       = expect("an event held up another stream")
 
+	captureRefused       = expect("a capture was refused")
+	temporaryCaptured    = expect("a graph had a temporary")
+	replayRan            = expect("a replay ran")
+	replaySkipped        = expect("a replay was skipped for a mark")
+	replayClearedMark    = expect("a replay cleared a mark")
+	replayMoreCautious   = expect("a replay marked more than its pieces would have")
+	replayOrdered        = expect("a replay was held up by another stream")
+	replayOfClosedGraph  = expect("a closed graph was replayed")
+	replayOfClosedBuffer = expect("a graph with a closed buffer was replayed")
+	replayFailedCheck    = expect("a replay failed a check")
+	graphLeftUnderWork   = expect("a graph was given up under a replay")
+
 	valueCompared    = expect("a value was compared")
 	readBad          = expect("a read was bad")
 	readGoodWithNews = expect("a good read brought other failures")

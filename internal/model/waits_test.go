@@ -65,6 +65,7 @@ func (w *world) syncDevice() {
 	w.Logf("sync the device")
 	if ended, err := w.await(w.everything(), deviceSyncTimedOut, w.dev.Sync); ended {
 		require.NoError(w, w.drained(deviceSync, nil, err).Result)
+		w.checkGraphs(deviceSync)
 		w.checkRuns()
 	}
 }

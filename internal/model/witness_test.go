@@ -16,6 +16,7 @@ var ptx = []byte(`.version 7.0
 .address_size 64
 .visible .entry mix(.param .u32 id, .param .u32 n, .param .u32 keep, .param .u64 src, .param .u64 dst) { ret; }
 .visible .entry tick(.param .u32 id) { ret; }
+.visible .entry last(.param .align 8 .b8 check[32], .param .u32 graph) { ret; }
 .visible .entry fault() { ret; }
 `)
 
@@ -44,7 +45,9 @@ func (v *witness) register(sim *testgpu.Driver) {
 		for i := range dst {
 			dst[i] = mix(id, src[i], keep*dst[i])
 		}
-		v.runs[id].Add(1)
+		if id < mostOps { // A graph's pieces are no ops.
+			v.runs[id].Add(1)
+		}
 	})
 	sim.Register("tick", func(c *testgpu.Call) { v.runs[testgpu.Arg[uint32](c, 0)].Add(1) })
 	sim.Register("fault", func(c *testgpu.Call) { c.Fail(driver.IllegalAddress) })

@@ -124,9 +124,18 @@ func (w *world) launch() {
 	if h != nil && o.ran == good {
 		h.usedBy(o)
 	}
+	mixInto(id, read, written)
+}
+
+// mixInto is what the kernel "mix" computes.
+func mixInto(id uint32, read, written use) {
+	keep := uint32(0)
+	if written.mode == inOut {
+		keep = 1
+	}
 	for i, old := range written.values() {
 		x := read.values()[i]
-		written.values()[i] = cell{mix(id, x.value, keep*old.value), x.known && (old.known || how == out)}
+		written.values()[i] = cell{mix(id, x.value, keep*old.value), x.known && (old.known || keep == 0)}
 	}
 }
 

@@ -43,6 +43,7 @@ type world struct {
 	sim     *testgpu.Driver
 	faults  *testgpu.Injector
 	witness *witness
+	execs   *execs
 	dev     *cuda.Device
 	kernels map[string]*cuda.Kernel
 
@@ -51,6 +52,7 @@ type world struct {
 	buffers []*buffer
 	events  []*marker
 	handles []*handle
+	graphs  []*graph
 
 	queues     []*queue
 	loans      []*loan
@@ -72,7 +74,8 @@ func newWorld(t *rapid.T, how settings, reached tally) *world {
 	}
 	w.sim = testgpu.New(config)
 	w.witness.register(w.sim)
-	w.faults = testgpu.Inject(w.sim)
+	w.execs = watchExecs(w.sim, w.witness)
+	w.faults = testgpu.Inject(w.execs)
 	t.Cleanup(func() { // for a program that failed half way
 		defer cancel()
 		w.endCapture()
@@ -96,7 +99,7 @@ func newWorld(t *rapid.T, how settings, reached tally) *world {
 	require.NoError(w, err)
 	module, err := w.dev.LoadModule(ctx, ptx)
 	require.NoError(w, err)
-	for _, name := range []string{"mix", "tick", "fault"} {
+	for _, name := range []string{"mix", "tick", "last", "fault"} {
 		w.kernels[name], err = module.Kernel(name)
 		require.NoError(w, err)
 	}
