@@ -2,6 +2,7 @@ package nccl
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/stream"
@@ -13,14 +14,15 @@ func (c *Comm) capture(s *cuda.Stream, k collective, uses []cuda.Arg) bool {
 	_, known := c.graphs[s.Progress()]
 	c.mu.Unlock()
 	if !known { // One hook serves all of this communicator's collectives in the graph.
-		what := k.what() + " in a graph"
-		closeGraph := s.OnReplay(func(replaying *cuda.Stream, launching bool) error { return c.replay(replaying, what, launching) })
+		h := &hook{c.comm, k.what() + " in a graph"}
+		closeGraph := s.OnReplay(h.replay)
 		if closeGraph == nil {
 			return false
 		}
 		c.mu.Lock()
 		c.graphs[s.Progress()] = closeGraph
 		c.mu.Unlock()
+		runtime.AddCleanup(h, c.comm.forgetGraph, s.Progress())
 	}
 	s.With(cuda.CallerSkip(1)).Run(k.name, func(n cuda.Native) error {
 		if k.mistake != nil { // No peer is waiting, since nothing runs yet.
@@ -29,6 +31,22 @@ func (c *Comm) capture(s *cuda.Stream, k collective, uses []cuda.Arg) bool {
 		return c.record(k, n)
 	}, append(uses[:len(uses):len(uses)], c.attached.Use())...)
 	return true
+}
+
+// hook is a communicator's part in one graph. Only that graph refers to it, so they are collected together.
+type hook struct {
+	comm *comm
+	what string
+}
+
+func (h *hook) replay(s *cuda.Stream, launching bool) error {
+	return h.comm.replay(s, h.what, launching)
+}
+
+func (c *comm) forgetGraph(key stream.Progress) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.graphs, key)
 }
 
 // record is issue for a capture. It leaves an abort to another goroutine, since NCCL makes an

@@ -229,3 +229,19 @@ func TestReplaysOnManyStreamsKeepFewLanes(t *testing.T) {
 	defer x.c.mu.Unlock()
 	assert.LessOrEqual(t, len(x.c.lanes), mostLanes+1)
 }
+
+func TestACommunicatorForgetsTheGraphsThatAreGone(t *testing.T) {
+	r := onSimulated(t)
+	x := r.captured(4)
+	for range 3 {
+		require.NoError(t, must(captureSums(r.ctx, x.c, r.dev, x.out, x.in))(r).Close())
+	}
+	r.until("only the live graph is known", func() bool {
+		runtime.GC()
+		x.c.mu.Lock()
+		defer x.c.mu.Unlock()
+		return len(x.c.graphs) == 1
+	})
+	x.c.abandon(errSkipped)
+	x.aborted()
+}
