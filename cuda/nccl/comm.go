@@ -31,6 +31,7 @@ type comm struct {
 	// a kernel that the abort ended is never taken as good.
 	failure   sink.Latch
 	closed    atomic.Bool
+	captured  atomic.Bool   // It has been in a graph.
 	releasing chan struct{} // closed when the release starts
 
 	// issuing admits one collective until its kernel is in the stream, or one abort or
@@ -141,6 +142,12 @@ func (c *comm) abortIssuing() error {
 		if err := c.callOwner(c.loan.abort); err != nil {
 			return &Error{Op: c.op("abort"), Err: err}
 		}
+	} else if c.captured.Load() && c.dev.Err() != nil {
+		// A dead device destroys no graph, so this abort may never return. It launches nothing either.
+		go func() {
+			runtime.LockOSThread() // NCCL changes the thread's context.
+			c.lib.abort(handle)
+		}()
 	} else if r := c.lib.abort(handle); r.failed() && c.dev.Err() == nil {
 		return coded(c.lib, c.op("abort"), r)
 	}

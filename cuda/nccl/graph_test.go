@@ -245,3 +245,20 @@ func TestACommunicatorForgetsTheGraphsThatAreGone(t *testing.T) {
 	x.c.abandon(errSkipped)
 	x.aborted()
 }
+
+// A dead device destroys no graph, so NCCL's abort may never return.
+func TestAPoisonedDeviceWithAGraphDoesNotHang(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		x := r.captured(4)
+		r.s.Launch(must(r.mod.Kernel("store"))(r), cuda.Grid1D(1, 1), cuda.Value(uint64(16)))
+		r.s.Replay(x.g)
+		_ = as[*cuda.PoisonedError](r.T, r.s.Sync(r.ctx))
+		err := r.dev.Shutdown(r.ctx)
+		_ = as[*cuda.PoisonedError](r.T, err)
+		require.NoError(r, r.ctx.Err())
+		if r.lib != nil {
+			r.until("the peers can hear of it", func() bool { return r.lib.freed(0)[0] == "abort" })
+		}
+		runtime.KeepAlive(x)
+	})
+}
