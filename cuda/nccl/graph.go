@@ -23,7 +23,7 @@ func (c *Comm) capture(s *cuda.Stream, k collective, uses []cuda.Arg) bool {
 		c.graphs[s.Progress()] = closeGraph
 		c.mu.Unlock()
 		c.captured.Store(true)
-		runtime.AddCleanup(h, c.comm.forgetGraph, s.Progress())
+		runtime.AddCleanup(h, c.forgetGraph, s.Progress())
 	}
 	s.With(cuda.CallerSkip(1)).Run(k.name, func(n cuda.Native) error {
 		if k.mistake != nil { // No peer is waiting, since nothing runs yet.

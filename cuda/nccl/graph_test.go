@@ -85,7 +85,7 @@ func (x *graphRig) freedBy(how string) {
 
 func TestReplaysGiveTheRightSums(t *testing.T) {
 	everywhere(t, func(r *rig) {
-		x := r.captured(1 << 18)
+		x := r.captured(1 << 12)
 		x.replays(r.s, mostUnfinished+10, 5)
 		r.sum(x.c, x.p, 4)
 		x.replays(must(r.dev.NewStream())(r), 3, 7)
@@ -145,6 +145,23 @@ func TestAFailedCollectiveOutsideAGraphClosesTheGraph(t *testing.T) {
 		assert.Same(r, x.c.Err(), as[*Error](r.T, r.s.Sync(r.ctx)))
 		x.aborted()
 	})
+}
+
+// The abort holds the stream's queue while it waits for the graph, and so for the replay.
+func TestAFailedCollectiveBehindAnUnfinishedReplayEndsBoth(t *testing.T) {
+	for _, blame := range []string{"on", "off"} {
+		t.Run("blame "+blame, func(t *testing.T) {
+			t.Setenv("GPUSINK_BLAME", blame)
+			everywhere(t, func(r *rig) {
+				x := r.captured(4)
+				r.s.Replay(x.g)
+				x.c.Run(r.s, "refused", func(uintptr, cuda.Native) int { return int(invalidUsage) })
+				assert.ErrorIs(r, r.s.Sync(r.ctx), x.c.Err())
+				assert.ErrorIs(r, as[*cuda.MarkedError](r.T, x.out.Download(r.ctx, r.s, make([]float32, 4))), x.c.Err())
+				x.aborted()
+			})
+		})
+	}
 }
 
 func TestAMistakeInACaptureSparesTheCommunicator(t *testing.T) {

@@ -85,6 +85,36 @@ func exercise(t *testing.T, libraries ...string) {
 	assert.Equal(t, []int32{0}, destroyed, "destroyed once, and with success")
 }
 
+// The fake library multiplies on the host at once, so only the real one can be captured.
+func TestACapturedSGEMMRunsAtEachReplay(t *testing.T) {
+	hardware.Driver(t)
+	lib, err := load(libraryNames...)
+	if err != nil {
+		hardware.Missing(t, err.Error())
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	dev, err := cuda.Open(0)
+	require.NoError(t, err)
+	h, err := newBLAS(lib, dev)
+	require.NoError(t, err)
+	s, err := dev.NewStream()
+	require.NoError(t, err)
+	a, b, c, want := operands(s)
+	g, err := dev.Capture(ctx, func(s *cuda.Stream) error { h.multiply(s, a, b, c); return nil })
+	require.NoError(t, err)
+
+	got := make([]float32, len(want))
+	s.Replay(g)
+	require.NoError(t, c.data.Download(ctx, s, got))
+	assert.Equal(t, want, got)
+	a.data.Fill(s, 0)
+	s.Replay(g)
+	require.NoError(t, c.data.Download(ctx, s, got))
+	assert.Equal(t, make([]float32, len(want)), got)
+	require.NoError(t, dev.Shutdown(ctx))
+}
+
 func TestMissingLibraryIsNamed(t *testing.T) {
 	_, err := load(filepath.Join(t.TempDir(), "absent"))
 	assert.ErrorContains(t, err, "absent")
