@@ -40,6 +40,33 @@ func Example() {
 	// Output: [12 24 36] <nil> <nil>
 }
 
+// A graph's arguments are fixed, so each replay gets its new values through a buffer.
+func ExampleDevice_Capture() {
+	dev, mod, s := open()
+	ctx, saxpy := context.Background(), check(mod.Kernel("saxpy"))
+	x, total := cuda.AllocOn[float32](s, 3), cuda.Upload(s, make([]float32, 3))
+
+	step := check(dev.Capture(ctx, func(s *cuda.Stream) error {
+		for range 10 {
+			s.Launch(saxpy, cuda.Grid1D(3, 32), cuda.Value(int32(3)), cuda.Value(float32(1)), x.In(), total.InOut())
+		}
+		return nil
+	}, cuda.Label("step")))
+
+	got := make([]float32, 3)
+	for _, values := range [][]float32{{1, 2, 3}, {100, 200, 300}} {
+		x.Upload(s, values)
+		s.Replay(step)
+		err := total.Download(ctx, s, got)
+		fmt.Println(got, err)
+	}
+	fmt.Println(step.Close(), dev.Close())
+	// Output:
+	// [10 20 30] <nil>
+	// [1010 2020 3030] <nil>
+	// <nil> <nil>
+}
+
 func ExampleResultOK() {
 	_, _, s := open()
 	ctx := context.Background()
