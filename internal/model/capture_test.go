@@ -21,6 +21,7 @@ type graph struct {
 	pieces []piece
 	uses   []use // These are the uses of a whole replay.
 	waits  holds
+	checks bool // Its last kernel takes a Check.
 }
 
 // piece is one step of a graph. Its reads come first among its uses.
@@ -44,7 +45,7 @@ func (w *world) captureGraph() {
 	if from = slices.DeleteFunc(from, func(b *buffer) bool { return b == nil }); len(from) == 0 {
 		return
 	}
-	g, index, count := new(graph), w.execs.count, 1+w.dice.IntN(4)
+	g, index, count := &graph{checks: w.oneIn(2)}, w.execs.count, w.dice.IntN(5)
 	if w.oneIn(8) {
 		count += 16 // The graph then holds progress words.
 	}
@@ -53,10 +54,19 @@ func (w *world) captureGraph() {
 		if w.oneIn(2) {
 			from = append(from, w.temporary(s, g))
 		}
+		src := pick(w, from)
 		for range count {
-			g.pieces = append(g.pieces, w.piece(s, pick(w, from), pick(w, from)))
+			dst := pick(w, from)
+			g.pieces = append(g.pieces, w.piece(s, dst, src))
+			if src = dst; w.oneIn(3) { // Most pieces read what the one before wrote, as real ones do.
+				src = pick(w, from)
+			}
 		}
-		s.Launch(w.kernels["last"], oneThread, cuda.Check(), cuda.Value(uint32(index)))
+		check := cuda.Value([4]uint64{})
+		if g.checks {
+			check = cuda.Check()
+		}
+		s.Launch(w.kernels["last"], oneThread, check, cuda.Value(uint32(index)))
 		return nil
 	}
 	var err error
@@ -94,7 +104,7 @@ func (w *world) temporary(s *cuda.Stream, g *graph) *buffer {
 func (w *world) piece(s *cuda.Stream, dst, src *buffer) piece {
 	to, from := w.pair(dst, src)
 	read, written := src.use(from, in), dst.use(to, out)
-	switch choice := w.dice.IntN(6); {
+	switch choice := w.dice.IntN(5); {
 	case choice < 2 && onDevice(dst):
 		values := slices.Repeat([]uint32{w.dice.Uint32()}, to.len())
 		value := values[0]

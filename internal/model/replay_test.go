@@ -15,7 +15,7 @@ func (w *world) replay() {
 	g, s := pick(w, w.graphs), w.stream()
 	o := w.newOp(kernel, s.queue, g.uses...)
 	sound := o.input() == good && !g.closed && !s.cancelled && !o.usesAny(isClosed)
-	failsCheck := sound && w.mishap()
+	failsCheck := sound && g.checks && w.oneIn(8)
 	w.Logf("%s: replay graph %d on %s, fails a check: %v", o.label(), g.index, s.name, failsCheck)
 	w.execs.next = order{o.id, failsCheck}
 	refused := w.inject(!failsCheck && w.mishap(), driver.InvalidValue, func() { s.as(o).Replay(g.real) }, testgpu.OpGraphLaunch)
