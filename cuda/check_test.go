@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
+	layout "github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/kernels"
 	"github.com/gpusink/gpusink/internal/testgpu"
@@ -235,4 +236,19 @@ func TestAMisplacedCheckIsRefused(t *testing.T) {
 		work()
 		assert.ErrorContains(r, r.s.Sync(r.ctx), want)
 	}
+}
+
+func TestACheckCanBeFourWords(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	r.sim.Register("scalars", func(c *testgpu.Call) {
+		p := layout.Param{Claims: testgpu.Arg[uint64](c, 1), Records: testgpu.Arg[uint64](c, 2), Tag: testgpu.Arg[uint64](c, 3)}
+		layout.Write(p, testgpu.Slice[uint64](c, 1, 3), testgpu.Slice[byte](c, 2, layout.SlotRecordBytes), layout.Ordinary,
+			layout.Record{Format: "%d", Values: []slog.Value{slog.IntValue(int(testgpu.Arg[int32](c, 0) + testgpu.Arg[int32](c, 5)))}})
+	})
+	ptx := strings.Replace(string(tinyPTX), "k()", "scalars(.param .u32 a, .param .u64 b, .param .u64 c, .param .u64 d, .param .u64 e, .param .u32 f)", 1)
+	k := must(must(r.dev.LoadModule(r.ctx, []byte(ptx)))(r).Kernel("scalars"))(r)
+	r.s.Launch(k, one, cuda.Value(int32(40)), cuda.Check(), cuda.Value(int32(2)))
+	assert.ErrorContains(t, r.s.Sync(r.ctx), "check failed: 42")
+	r.s.Launch(k, one, cuda.Value(int32(40)), cuda.Check())
+	assert.ErrorContains(t, r.s.Sync(r.ctx), "it takes 3 arguments, not 2")
 }

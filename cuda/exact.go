@@ -95,7 +95,9 @@ func (d *device) joinDumping() {
 	allDumping.mu.Lock()
 	defer allDumping.mu.Unlock()
 	d.dumping, d.inexact = allDumping.of[d.drv], errNotAsked
-	if d.dumping == nil && d.config.Exact && !d.config.NoBlame {
+	if d.config.NoBlame {
+		d.inexact = errNoBlame
+	} else if d.dumping == nil && d.config.Exact {
 		d.dumping, d.inexact = d.turnOnDumpsLocked()
 	}
 	if d.dumping == nil {
@@ -112,6 +114,7 @@ func (d *device) joinDumping() {
 
 var (
 	errOwnDumps      = report.New("this process has core dump settings of its own, such as CUDA_ENABLE_COREDUMP_ON_EXCEPTION")
+	errNoBlame       = report.New("blame is off")
 	errContextExists = report.New("a CUDA context existed before it was asked for")
 )
 
@@ -133,14 +136,17 @@ func (d *device) turnOnDumpsLocked() (*dumping, error) {
 		return nil, err
 	}
 	if r := d.drv.SetDumps(p.Path); r != driver.Success {
-		refused := &UnsupportedError{Feature: "exact blame", Needs: "a driver for CUDA 12.5 or later that allows core dumps", Err: &DriverError{Code: int(r)}}
-		return nil, errors.Join(refused, p.Close())
+		return nil, errors.Join(noDumps(r), p.Close())
 	}
 	if allDumping.of == nil {
 		allDumping.of = map[driver.Driver]*dumping{}
 	}
 	allDumping.of[d.drv] = p
 	return p, nil
+}
+
+func noDumps(r driver.Result) error {
+	return &UnsupportedError{Feature: "exact blame", Needs: "a driver for CUDA 12.5 or later that allows core dumps", Err: &DriverError{Code: int(r)}}
 }
 
 // overridesDumps is true of a variable that the driver would prefer to our settings.
@@ -159,6 +165,9 @@ func (d *device) checkNoContext() error {
 		active := false
 		if r == driver.Success {
 			active, r = d.drv.PrimaryCtxActive(handle)
+		}
+		if r == driver.NotSupported {
+			return noDumps(r)
 		}
 		if err = d.cu.Check("cuDevicePrimaryCtxGetState", r); active {
 			err = errContextExists
@@ -196,7 +205,7 @@ func (d *device) guardAgainstDumps() error {
 		}
 		d.holds, d.inexact = func() bool { return d.dumping.Holding(d.isInDump) }, nil
 		if d.config.NoBlame {
-			d.inexact = report.New("blame is off")
+			d.inexact = errNoBlame
 		}
 	case settings.On && settings.Resumes:
 		watch, err := dumps.NewWatch(settings.File)
@@ -224,13 +233,22 @@ func (d *device) findOnBus() error {
 	return nil
 }
 
-// advice says how to get an exact answer, or why there is none.
+// remedy ends the device's fatal error.
+func (d *device) remedy() string {
+	restart := "CUDA cannot recover from this: restart the process; " + report.See("poisoned")
+	if d.config.Exact && d.inexact != nil {
+		return "exact blame is not on: " + report.Plain(report.Text(d.inexact)) + "\n" + restart
+	}
+	return restart
+}
+
+// advice says how to get an exact answer, or why the dump gave none.
 func (d *device) advice(fault *DriverError) string {
 	switch {
-	case d.inexact == errNotAsked: //nolint:errorlint // It is ours, and never wrapped.
-		return "for the exact launch and its source line, run with GPUSINK_BLAME=exact"
+	case d.inexact != nil && (d.config.Exact || !d.blame):
+		return ""
 	case d.inexact != nil:
-		return "exact blame is not on: " + report.Text(d.inexact)
+		return "for the exact launch and its source line, run with GPUSINK_BLAME=exact"
 	case fault.dump == nil:
 		return "the driver wrote no core dump for this fault"
 	case fault.dump.Err != nil:

@@ -3,10 +3,12 @@ package cuda
 import (
 	"encoding/binary"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/modimage"
 	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
@@ -125,17 +127,18 @@ func (k *Kernel) pack(l *driver.Launch, args []Arg, checkParam *check.Param) err
 			return k.argumentMistake(args)
 		}
 		place, size := l.Params[params[0].Offset:], params[0].Size
-		params = params[1:]
 		switch {
 		case size == pointerBytes && a.access != 0 && a.region.usable():
 			binary.LittleEndian.PutUint64(place, uint64(a.region.ptr()))
 		case size > 0 && size == len(a.value()):
 			copy(place, a.value())
-		case size == check.ParamBytes && a.isCheck:
+		case a.isCheck && checkSpan(params) > 0:
 			copy(place, raw.BytesOf(checkParam))
+			params = params[checkSpan(params)-1:]
 		default:
 			return k.argumentMistake(args)
 		}
+		params = params[1:]
 	}
 	if len(params) > 0 {
 		return k.argumentMistake(args)
@@ -143,31 +146,58 @@ func (k *Kernel) pack(l *driver.Launch, args []Arg, checkParam *check.Param) err
 	return nil
 }
 
+// checkSpan counts the first parameters that together hold a gpusink::Check, or gives 0. A language
+// with only scalar parameters, such as Triton, declares it as four words.
+func checkSpan(params []modimage.Param) int {
+	const words = check.ParamBytes / wordBytes
+	if len(params) > 0 && params[0].Size == check.ParamBytes {
+		return 1
+	}
+	if len(params) < words || slices.ContainsFunc(params[:words], func(p modimage.Param) bool { return p.Size != wordBytes }) {
+		return 0
+	}
+	return words
+}
+
 // argumentMistake says why pack failed.
 func (k *Kernel) argumentMistake(args []Arg) error {
-	var passed []int
+	var mismatch error
+	passed, next := 0, 0 // These count the arguments and the parameters that they stand for.
 	for i := range args {
-		if err := args[i].check(); err != nil {
+		a := &args[i]
+		if err := a.check(); err != nil {
 			return argumentError(i, err)
 		}
-		if !args[i].indirect {
-			passed = append(passed, i)
+		if a.indirect {
+			continue
 		}
-	}
-	for n, i := range passed[:min(len(passed), len(k.params))] {
-		given, wanted := len(args[i].value()), k.params[n].Size
-		switch isBuffer := args[i].access != 0; {
-		case len(passed) != len(k.params): // The count is the likelier mistake.
-		case args[i].isCheck && wanted != check.ParamBytes:
-			return misuse("argument %d is a Check, but the kernel takes %s there, which is no gpusink::Check", i+1, report.Size(int64(wanted)))
-		case args[i].isCheck:
-		case isBuffer && wanted != pointerBytes:
-			return misuse("argument %d is a buffer, but the kernel takes %s there", i+1, report.Size(int64(wanted)))
-		case !isBuffer && given == 8 && wanted == 4:
-			return misuse("argument %d has 8 bytes, but the kernel takes 4 there; Go's int and float64 have 8, so convert it to int32 or float32", i+1)
-		case !isBuffer && given != wanted:
-			return misuse("argument %d has %s, but the kernel takes %d there", i+1, report.Size(int64(given)), wanted)
+		span := 1
+		if next < len(k.params) {
+			if a.isCheck && checkSpan(k.params[next:]) > 0 {
+				span = checkSpan(k.params[next:])
+			} else if mismatch == nil {
+				mismatch = a.mismatch(i, k.params[next].Size)
+			}
 		}
+		passed, next = passed+1, next+span
 	}
-	return misuse("it takes %s, not %d", report.Count(len(k.params), "argument"), len(passed))
+	if next == len(k.params) && mismatch != nil { // Otherwise the count is the likelier mistake.
+		return mismatch
+	}
+	return misuse("it takes %s, not %d", report.Count(len(k.params)-(next-passed), "argument"), passed)
+}
+
+// mismatch says why argument i does not suit a parameter of the wanted size, if it does not.
+func (a *Arg) mismatch(i, wanted int) error {
+	switch given, isBuffer := len(a.value()), a.access != 0; {
+	case a.isCheck:
+		return misuse("argument %d is a Check, but the kernel takes %s there, which is no gpusink::Check", i+1, report.Size(int64(wanted)))
+	case isBuffer && wanted != pointerBytes:
+		return misuse("argument %d is a buffer, but the kernel takes %s there", i+1, report.Size(int64(wanted)))
+	case !isBuffer && given == 8 && wanted == 4:
+		return misuse("argument %d has 8 bytes, but the kernel takes 4 there; Go's int and float64 have 8, so convert it to int32 or float32", i+1)
+	case !isBuffer && given != wanted:
+		return misuse("argument %d has %s, but the kernel takes %d there", i+1, report.Size(int64(given)), wanted)
+	}
+	return nil
 }

@@ -149,7 +149,7 @@ func (d *device) start(dev *Device) (err error) {
 	d.inner, err = stream.NewDevice(stream.Config{
 		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
 		Fatal:   d.isFatal,
-		Remedy:  "CUDA cannot recover from this: restart the process; " + report.See("poisoned"),
+		Remedy:  d.remedy(),
 		Fate:    &d.peers.fate,
 		Probe:   d.cu.Probe,
 		Bind:    d.cu.Relax,

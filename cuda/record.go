@@ -79,11 +79,12 @@ func (l *launched) fits(f *coredump.Fault) bool {
 }
 
 func (l *launched) describe(hideValues bool) (described []string) {
-	for i, a := range l.arguments {
-		p := l.layout[i]
+	layout := l.layout
+	for _, a := range l.arguments {
+		p, span := layout[0], 1
 		switch {
 		case a.bytes < 0:
-			described = append(described, a.kind)
+			described, span = append(described, a.kind), checkSpan(layout)
 		case a.kind != "":
 			described = append(described, report.Short(report.Named(a.kind, a.label))+" ("+report.Size(a.bytes)+")")
 		case hideValues:
@@ -91,6 +92,7 @@ func (l *launched) describe(hideValues bool) (described []string) {
 		default:
 			described = append(described, coredump.Value(l.params[p.Offset:][:p.Size]))
 		}
+		layout = layout[span:]
 	}
 	return described
 }

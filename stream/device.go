@@ -26,7 +26,7 @@ type Config struct {
 	// that its work holds is released at once. Otherwise each piece's holds last until its
 	// marker is reached, and are leaked if the marker fails or the queue stalls for 2 s.
 	FatalStops bool
-	// Remedy is the last line of a [PoisonedError].
+	// Remedy ends the text of a [PoisonedError].
 	Remedy string
 	// Inspect is asked about the fatal error, and must not wait. evidence is what else is known of
 	// the fault, such as its place in a kernel. advice is shown if no one piece of work is named, and

@@ -65,11 +65,11 @@ func (e *PoisonedError) Error() string {
 	if e.Exact && len(e.Suspects) > 0 && len(e.Suspects[0].Arguments) > 0 {
 		last = append(last, "arguments: "+strings.Join(report.First(e.Suspects[0].Arguments, argumentBytes), ", "))
 	}
-	if e.advice != "" && !e.Exact {
+	if e.advice != "" && !e.Exact && (len(e.Suspects) != 1 || len(e.Suspects[0].Pieces) > 1) {
 		last = append(last, e.advice)
 	}
 	if e.remedy != "" {
-		last = append(last, e.remedy)
+		last = append(last, strings.Split(e.remedy, "\n")...)
 	}
 	first := fmt.Sprintf("%s is poisoned: %v", report.Plain(e.Device), e.Err)
 	verdict := report.First(e.verdict(mostLines-1-len(last)), verdictBytes)

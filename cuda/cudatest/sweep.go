@@ -50,7 +50,10 @@ type subject struct {
 
 func subjects() []subject {
 	// Nothing can recover from a failure to restore a thread, and the others cannot fail.
-	spared := []testgpu.Op{testgpu.OpCtxPopCurrent, testgpu.OpExchangeCaptureMode, testgpu.OpInfo, testgpu.OpSupports}
+	spared := []testgpu.Op{
+		testgpu.OpCtxPopCurrent, testgpu.OpExchangeCaptureMode, testgpu.OpInfo, testgpu.OpSupports,
+		testgpu.OpDumps, testgpu.OpSetDumps, testgpu.OpPrimaryCtxActive,
+	}
 	all := []subject{{"a callback", testgpu.OpStreamAddCallback, func(r *Rig) *testgpu.Injector { return r.callbacks }}}
 	for _, op := range testgpu.Ops() {
 		if !slices.Contains(spared, op) {
