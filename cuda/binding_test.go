@@ -92,6 +92,28 @@ func TestALaunchDoesNotAllocate(t *testing.T) {
 	})
 }
 
+func TestACheckAndAReplayDoNotAllocate(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector allocates, and empties pools at random")
+	}
+	withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) {
+		r := unwrapped(t)
+		embed := must(must(r.dev.LoadModule(r.ctx, kernels.ChecksPTX))(r).Kernel("embed"))(r)
+		ids, out := cuda.Upload(r.s, []int32{0}), cuda.Upload(r.s, ramp(1))
+		noop := r.kernel("noop")
+		g := r.capture(func(s *cuda.Stream) { s.Launch(noop, one, cuda.Indirect(out.InOut())) })
+		work := func() {
+			r.s.Launch(embed, one, cuda.Check(), ids.In(), out.In(), cuda.Value(int32(1)), out.Out(), cuda.Value(int32(1)))
+			r.s.Replay(g)
+		}
+		for range 1000 { // This grows the journal and the markers.
+			work()
+		}
+		assert.Zero(t, testing.AllocsPerRun(5000, work))
+		require.NoError(t, r.dev.Close())
+	})
+}
+
 func TestWhatTheDriverRefusesBehindALaunchIsReportedOnce(t *testing.T) {
 	for call, o := range map[string]fakecuda.Options{
 		"cuEventRecord":        {RefusedRecord: 900},

@@ -139,6 +139,7 @@ func (st stepper) faultAmong(width int, seed uint64) (dead *cuda.PoisonedError, 
 	require.Error(r, askers[asked](r, streams[which], counts[which]), "FALSE SUCCESS from asker %d", asked)
 	require.NoError(r, r.ctx.Err(), "asker %d hung", asked)
 	dead = as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
+	require.NoError(r, r.ctx.Err(), "the device's Sync hung")
 	return dead, fmt.Sprintf(`kernel "step", launch %d on stream "request %d", from %s`, at+1, which, site)
 }
 

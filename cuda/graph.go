@@ -125,6 +125,9 @@ func (g *Graph) toMark() []stream.Use {
 }
 
 func (g *Graph) tellLibraries(s *Stream, launching bool) error {
+	if len(g.onReplay) == 0 {
+		return nil
+	}
 	var errs []error
 	for _, tell := range g.onReplay {
 		if err := report.Call(func() error { return tell(s, launching) }); err != nil {

@@ -140,6 +140,7 @@ func (d *Device) runPoller() {
 		}
 		// With very many waiters, spend at most half the time polling.
 		pause = min(max(d.waitersPauseLocked(), time.Since(began)), time.Until(p.nextSweep))
+		pause = max(pause, fastTick)
 		newWork = newWork || d.clock != clock
 	}
 	p.attended = slices.DeleteFunc(p.attended, (*streamState).unattendLocked)

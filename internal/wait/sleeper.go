@@ -6,8 +6,11 @@ import "time"
 // thread. The zero value is ready; Close it when done.
 type Sleeper struct {
 	timer *time.Timer
-	alarm alarm
+	// The first alarm is lost if it rings just as the scheduler goes idle, so a second follows it.
+	alarm, second alarm
 }
+
+const secondAfter = 50 * time.Microsecond
 
 // Sleep returns after d, or on a receive from wake.
 func (s *Sleeper) Sleep(d time.Duration, wake <-chan struct{}) {
@@ -17,6 +20,7 @@ func (s *Sleeper) Sleep(d time.Duration, wake <-chan struct{}) {
 		s.timer.Reset(d)
 	}
 	s.alarm.set(d)
+	s.second.set(d + secondAfter)
 	select {
 	case <-s.timer.C:
 	case <-wake:
@@ -29,4 +33,5 @@ func (s *Sleeper) Close() {
 		s.timer.Stop()
 	}
 	s.alarm.close()
+	s.second.close()
 }
