@@ -47,7 +47,7 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("%s: %s (%d)", e.Call, cmp.Or(statusNames[e.Code], "status"), e.Code)
 }
 
-// isFatal says which errors end a context. OpenCL leaves that to each driver.
+// isFatal says which errors end a context. OpenCL leaves that to each driver, and these are NVIDIA's.
 func isFatal(err error) bool {
 	var e *Error
 	if !errors.As(err, &e) {
@@ -58,8 +58,6 @@ func isFatal(err error) bool {
 		return true
 	case invalidCommandQueue: // No queue is used after its release, so the driver has dropped it.
 		return true
-	case outOfResources: // From a call, it may only mean that too much was asked for.
-		return e.Call == ""
 	}
 	return false
 }
