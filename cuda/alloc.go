@@ -137,7 +137,7 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 	// reclaiming waits for work and so cannot be done under the queue lock.
 	good := false
 	try := func() (oom error) {
-		s.own.inner.Submit(&w, func() error {
+		s.inner().Submit(&w, func() error {
 			if mistake != nil || bytes == 0 {
 				good = mistake == nil
 				return mistake
@@ -154,7 +154,9 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 	err := try()
 	if err != nil && d.root.Retain() {
 		defer d.root.Release()
-		err = d.reclaim(s.own.ctx, err, a.resource.Info(), true, try)
+		ctx, cancel := s.context()
+		defer cancel()
+		err = d.reclaim(ctx, err, a.resource.Info(), true, try)
 	}
 	if err != nil {
 		s.refuse(&w, err, []stream.Use{allocated})

@@ -15,8 +15,8 @@ const (
 )
 
 // Arg is an argument of a kernel, or something else that a piece of work uses. It
-// comes from [Value], from [Check], from a buffer's In, Out or InOut, from [Indirect], or from
-// [Handle.Use].
+// comes from [Value], from [Check], from a buffer's In, Out, InOut or Shared, from
+// [Indirect], or from [Handle.Use].
 type Arg struct {
 	// Four fields and four words are the most that the compiler keeps in registers.
 	region *region

@@ -75,7 +75,9 @@ func TestALaunchDoesNotAllocate(t *testing.T) {
 			wide := must(must(r.dev.LoadModule(r.ctx, []byte(widePTX)))(r).Kernel("wide"))(r)
 			many := slices.Repeat([]cuda.Arg{cuda.Indirect(x.In())}, 40)
 			many = append(many, cuda.Value([512]float64{}))
+			scoped := r.s.WithContext(r.ctx)
 			launch := func() {
+				scoped.Launch(k, one, cuda.Value(int32(1)), cuda.Value(float32(2)), x.In(), y.Shared())
 				if testing.CoverMode() == "" { // the counters keep Value from being inlined
 					r.s.Launch(affine, one, cuda.Value([3]float64{1, 2, 3}), x.In(), y.Out(), cuda.Value(int32(0)))
 					r.s.Launch(wide, one, cuda.Value([512]float64{}))

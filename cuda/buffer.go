@@ -1,10 +1,5 @@
 package cuda
 
-import (
-	"github.com/gpusink/gpusink/internal/raw"
-	"github.com/gpusink/gpusink/internal/report"
-)
-
 // Buffer is device memory that holds elements of type T. T is any type of fixed
 // size with no Go pointers in it, laid out as the kernel expects; see [Float16].
 //
@@ -51,6 +46,12 @@ func (b *Buffer[T]) Out() Arg { return bufferArg(b.span(nil), overwrites) }
 // InOut passes the buffer to work that reads and writes it, or writes only some of it.
 func (b *Buffer[T]) InOut() Arg { return bufferArg(b.span(nil), updates) }
 
+// Shared passes a buffer that many streams use at once, each in places of its own, such as a pool
+// of pages. The work keeps it alive and waits for its allocation, but neither orders nor marks it.
+// So the work does not wait for an upload on another stream, a download on another stream does not
+// wait for the work, and what failed work left there reads clean.
+func (b *Buffer[T]) Shared() Arg { return bufferArg(b.span(nil), shares) }
+
 // Slice gives elements lo up to hi as a buffer of their own. It shares the
 // allocation, and its mark, and keeps it from being collected. Closing it does not
 // release the allocation; closing the allocation closes it.
@@ -67,25 +68,10 @@ func (b *Buffer[T]) Slice(lo, hi int) (*Buffer[T], error) {
 // not conflict. Any rest is a part of its own, and is not returned. The cuts are for
 // good; the whole can still be used, and is marked if any part is.
 func (b *Buffer[T]) Split(lengths ...int) ([]*Buffer[T], error) {
-	r := b.span(nil)
-	c := r.device().call("split a buffer", settings{})
-	if err := r.check(); err != nil {
-		return nil, c.fail(err)
+	r, parts := b.span(nil), make([]*Buffer[T], len(lengths))
+	if err := split[T](r, lengths, func(i int) *region { parts[i] = new(Buffer[T]); return &parts[i].region }); err != nil {
+		return nil, r.device().call("split a buffer", settings{}).fail(err)
 	}
-	parts, cuts := make([]*Buffer[T], len(lengths)), []int64{r.offset}
-	at, total := 0, b.Len()
-	for i, n := range lengths {
-		if n < 0 || n > total-at {
-			return nil, c.fail(misuse("part %d has length %d, with %s of %s left", i, n, report.Count(total-at, "element"), r.name()))
-		}
-		parts[i] = new(Buffer[T])
-		if err := narrow[T](r, &parts[i].region, at, at+n); err != nil {
-			return nil, c.fail(err)
-		}
-		at += n
-		cuts = append(cuts, r.offset+int64(at)*int64(raw.Size[T]()))
-	}
-	r.memory.data.SplitAt(append(cuts, r.offset+r.bytes)...)
 	return parts, nil
 }
 

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,6 +35,11 @@ type (
 // After a stream's Sync, all its work succeeded; after a device's, all work did, but
 // for any whose failure went to the [Handler].
 func ResultOK(err error) bool { return stream.ResultOK(err) }
+
+// ContextEnded reports whether ctx has ended and err holds nothing worse: only skipped work and
+// waits that gave up. [errors.Is] cannot tell that, since it also finds the end of somebody
+// else's context, which reaches other work through marked buffers.
+func ContextEnded(ctx context.Context, err error) bool { return stream.ContextEnded(ctx, err) }
 
 // Error is the failure of a call that does its work now.
 type Error struct {
@@ -84,6 +90,9 @@ func (e *DriverError) Error() string {
 	}
 	return fmt.Sprintf("%v; the driver's log says: %s", driver.Result(e.Code), e.reason)
 }
+
+// ErrorCode is the code as a [PoisonedError]'s JSON keeps it, such as "CUresult 700".
+func (e *DriverError) ErrorCode() string { return fmt.Sprint("CUresult ", report.OrZero(e).Code) }
 
 // Is reports whether target is a DriverError with the same Code.
 func (e *DriverError) Is(target error) bool {

@@ -45,6 +45,11 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 		if mistake != nil {
 			return mistake
 		}
+		if before := s.own.dev.d.config.BeforeRun; before != nil {
+			if err := before(name); err != nil {
+				return err
+			}
+		}
 		return s.own.queue.runForeign(fn, s.own.capture != nil)
 	}, held, uses)
 }

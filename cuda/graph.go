@@ -112,7 +112,7 @@ func (s *Stream) Replay(g *Graph) {
 	if exact {
 		s.submitRecorded(&w, issue, uses, witness, func(r *record) { r.graph = g.held })
 	} else {
-		s.own.inner.Submit(&w, issue, uses...)
+		s.inner().Submit(&w, issue, uses...)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/raw"
@@ -86,6 +87,10 @@ type Stats struct {
 	// Every failure that had no caller is Recorded, and later Delivered, unless its
 	// sink was full and it was Dropped.
 	Recorded, Delivered, Dropped uint64
+	// Canceled counts the Recorded failures that were only work skipped after a context ended.
+	Canceled uint64
+	// TraceDropped counts the events that the [Trace] was too slow for.
+	TraceDropped uint64
 
 	Live            int // resources not yet released
 	Leaked          int // resources whose release failed or was impossible
@@ -93,9 +98,16 @@ type Stats struct {
 	Unfinished      int // pieces of work not yet seen to end
 	Callbacks       int // queued or running
 
-	DeviceBytes int64 // in live buffers
-	PinnedBytes int64 // in live pinned memory and staging
-	CachedBytes int64 // pinned memory kept for reuse
+	// Oldest describes the work that has been first in its stream for longest, and OldestAge says
+	// for how long. One slow kernel can stall other streams while Probe finds nothing wrong. With
+	// blame off, Oldest names only the stream. An idle device has neither.
+	Oldest    string
+	OldestAge time.Duration
+
+	DeviceBytes     int64 // in live buffers
+	PeakDeviceBytes int64 // the most that DeviceBytes has been
+	PinnedBytes     int64 // in live pinned memory and staging
+	CachedBytes     int64 // pinned memory kept for reuse
 }
 
 // Stats reads the counters. It consumes nothing and makes no driver call.
@@ -108,7 +120,8 @@ func (dev *Device) Stats() Stats {
 	st := Stats{
 		Recorded: inner.Errors.Recorded, Delivered: inner.Errors.Delivered, Dropped: inner.Errors.Dropped,
 		Leaked: int(d.cu.Leaked.Load()) + inner.Abandoned, Unfinished: inner.Unfinished, Callbacks: inner.Callbacks,
-		DeviceBytes: d.caches.Device.Live(),
+		Canceled: inner.Canceled, TraceDropped: inner.TraceDropped, Oldest: inner.Oldest, OldestAge: inner.OldestAge,
+		DeviceBytes: d.caches.Device.Live(), PeakDeviceBytes: d.caches.Device.Peak(),
 	}
 	st.PinnedBytes, st.CachedBytes = d.caches.Pinned.Usage()
 	for _, q := range []*finalizer.Queue{d.frees, d.foreign, d.graphs} {

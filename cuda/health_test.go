@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -85,4 +86,31 @@ func TestErrorsAreStructuredForLogs(t *testing.T) {
 	assert.Equal(t, 700, got.Err.Result.Cause.Code)
 	assert.Equal(t, guilty, got.Err.Result.Suspects["0"].Site)
 	assert.EqualValues(t, tebibyte, got.Err.Work["0"].Cause.Bytes)
+}
+
+func TestStatsNameTheOldestWorkAndThePeak(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		require.NoError(r, must(cuda.Alloc[byte](r.ctx, r.dev, 1000))(r).Close())
+		later, before := r.stream(), time.Now()
+		first := r.hold(r.s)
+		r.until("the clock moves", func() bool { return r.dev.Stats().OldestAge > time.Millisecond })
+		second := r.hold(later)
+		stats := r.dev.Stats()
+		assert.Contains(r, stats.Oldest, `kernel "gate", launch 1 on stream "main", from cuda/`)
+		assert.LessOrEqual(r, stats.OldestAge, time.Since(before))
+		first()
+		second()
+		require.NoError(r, r.dev.Sync(r.ctx))
+		stats = r.dev.Stats()
+		assert.Empty(r, stats.Oldest)
+		assert.Zero(r, stats.OldestAge)
+		assert.Equal(r, []int64{0, 1000}, []int64{stats.DeviceBytes, stats.PeakDeviceBytes})
+	})
+}
+
+func TestWithBlameOffStatsNameTheOldestStream(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		r.hold(r.s)
+		assert.Equal(r, `work on stream "main"`, r.dev.Stats().Oldest)
+	}, cuda.NoBlame())
 }

@@ -79,7 +79,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	case q.dev.inexact == nil:
 		s.submitRecorded(&w, issue, uses, witness, func(r *record) { kept = &r.launch })
 	default:
-		s.own.inner.Submit(&w, issue, uses...)
+		s.inner().Submit(&w, issue, uses...)
 	}
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(k)

@@ -154,6 +154,7 @@ func (d *device) start(dev *Device) (err error) {
 		Probe:   d.cu.Probe,
 		Bind:    d.cu.Relax,
 		Handler: d.config.Handler,
+		Trace:   d.config.Trace,
 		NoBlame: d.config.NoBlame,
 
 		// A fault stops every stream of a context, and every later call returns it.

@@ -67,9 +67,11 @@ type settings struct {
 	label string
 	skip  int
 	ctx   context.Context
+
+	priority int32
 }
 
-// StreamOption configures a new stream: an [Option], or [Context].
+// StreamOption configures a new stream: an [Option], [Context] or [Priority].
 type StreamOption interface {
 	applyTo(settings) settings
 }

@@ -3,10 +3,12 @@ package cuda
 import (
 	"context"
 	"runtime"
+	"slices"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cumem"
 	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/report"
 )
 
 // Pinned is host memory that the GPU copies to and from directly, and that kernels
@@ -59,6 +61,7 @@ func (p *Pinned[T]) span([]T) *region {
 // Access waits for all work that uses the allocation, checks its mark, and returns
 // what fn returns. fn may read and write the elements, but must not keep the slice.
 // Work that names the allocation while fn runs is refused. Access drains nothing.
+// After [Pinned.Split], all this concerns only the parts that p touches.
 func (p *Pinned[T]) Access(ctx context.Context, fn func([]T) error) error {
 	r := p.span(nil)
 	err := r.check()
@@ -69,7 +72,32 @@ func (p *Pinned[T]) Access(ctx context.Context, fn func([]T) error) error {
 		return r.device().call("access pinned memory", settings{}).fail(err)
 	}
 	defer runtime.KeepAlive(p)
-	return r.memory.data.Access(ctx, func() error { return fn(raw.Slice[T](r.memory.held.host[r.offset : r.offset+r.bytes])) })
+	return r.memory.data.AccessRange(ctx, r.offset, r.bytes, func() error { return fn(elements[T](r)) })
+}
+
+func elements[T any](r *region) []T {
+	return raw.Slice[T](r.memory.held.host[r.offset : r.offset+r.bytes])
+}
+
+// Salvage copies what a poisoned device left in the memory, for diagnosis. Any element may be
+// stale or half written, so the error is never nil: beside a copy it wraps the [*PoisonedError].
+// There is no copy if the device lives, or if the memory is closed.
+func (p *Pinned[T]) Salvage() (untrusted []T, err error) {
+	r := p.span(nil)
+	c := r.device().call("salvage pinned memory", settings{})
+	if err := r.check(); err != nil {
+		return nil, c.fail(err)
+	}
+	defer runtime.KeepAlive(p)
+	dead, held := r.device().Err(), r.memory.held
+	if dead == nil {
+		return nil, c.fail(misuse("the device is not poisoned, so use Access"))
+	}
+	if held.closed.Load() || !held.resource.Retain() {
+		return nil, c.fail(&ClosedError{What: r.name()})
+	}
+	defer held.resource.Release()
+	return slices.Clone(elements[T](r)), report.Errorf("%s was salvaged, and is not to be trusted: %w", r.name(), dead)
 }
 
 // Len is the number of elements.
@@ -86,6 +114,18 @@ func (p *Pinned[T]) Out() Arg { return bufferArg(p.span(nil), overwrites) }
 
 // InOut is as [Buffer.InOut].
 func (p *Pinned[T]) InOut() Arg { return bufferArg(p.span(nil), updates) }
+
+// Shared is as [Buffer.Shared]. Access still waits for such work.
+func (p *Pinned[T]) Shared() Arg { return bufferArg(p.span(nil), shares) }
+
+// Split is as [Buffer.Split]. The host can access one part while work uses another.
+func (p *Pinned[T]) Split(lengths ...int) ([]*Pinned[T], error) {
+	r, parts := p.span(nil), make([]*Pinned[T], len(lengths))
+	if err := split[T](r, lengths, func(i int) *region { parts[i] = new(Pinned[T]); return &parts[i].region }); err != nil {
+		return nil, r.device().call("split pinned memory", settings{}).fail(err)
+	}
+	return parts, nil
+}
 
 // Slice is as [Buffer.Slice].
 func (p *Pinned[T]) Slice(lo, hi int) (*Pinned[T], error) {

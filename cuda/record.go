@@ -175,7 +175,7 @@ func (s *Stream) submitRecorded(w *stream.Work, issue func() error, uses []strea
 	if fill != nil {
 		fill(r)
 	}
-	s.own.inner.Submit(w, func() error { return r.around(q, issue) }, append(uses, stream.Witnessed(r))...)
+	s.inner().Submit(w, func() error { return r.around(q, issue) }, append(uses, stream.Witnessed(r))...)
 }
 
 // around queues the work with its event behind it. It needs the queue lock.

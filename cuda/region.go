@@ -106,6 +106,7 @@ const (
 	reads access = iota + 1
 	overwrites
 	updates
+	shares
 )
 
 // use gives the zero Use for a region that fails check for lack of data.
@@ -119,6 +120,8 @@ func (r *region) use(a access) (u stream.Use) {
 		u = data.In()
 	case overwrites:
 		u = data.Out()
+	case shares:
+		u = data.Shared()
 	default:
 		u = data.InOut()
 	}
@@ -145,6 +148,27 @@ func narrow[T any](r, sub *region, lo, hi int) error {
 	}
 	size := int64(raw.Size[T]())
 	sub.memory, sub.offset, sub.bytes = r.memory, r.offset+int64(lo)*size, int64(hi-lo)*size
+	return nil
+}
+
+// split cuts r into parts of these lengths. part gives the region that is to stand for each.
+func split[T any](r *region, lengths []int, part func(i int) *region) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	cuts := []int64{r.offset}
+	at, total := 0, lengthOf[T](r)
+	for i, n := range lengths {
+		if n < 0 || n > total-at {
+			return misuse("part %d has length %d, with %s of %s left", i, n, report.Count(total-at, "element"), r.name())
+		}
+		if err := narrow[T](r, part(i), at, at+n); err != nil {
+			return err
+		}
+		at += n
+		cuts = append(cuts, r.offset+int64(at)*int64(raw.Size[T]()))
+	}
+	r.memory.data.SplitAt(append(cuts, r.offset+r.bytes)...)
 	return nil
 }
 

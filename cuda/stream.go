@@ -21,6 +21,8 @@ import (
 type Stream struct {
 	own *streamOwner
 	how settings // It applies to the work queued through this handle.
+
+	scoped *stream.Stream // It is set by WithContext, and then stands in for own.inner.
 }
 
 // streamOwner is shared by the handles that With makes.
@@ -73,8 +75,11 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 		own.ctx = context.Background()
 	}
 	err := dev.now(c, func(d *device) error {
+		if loan != nil && how.priority != 0 {
+			return misuse("a borrowed stream has the priority that its owner gave it")
+		}
 		q := &queue{dev: d}
-		backend, err := q.open(c, loan)
+		backend, err := q.open(c, loan, how.priority)
 		if err != nil {
 			return err
 		}
@@ -102,16 +107,15 @@ type backend interface {
 	Close() error
 }
 
-func (q *queue) open(c call, loan *streamLoan) (backend, error) {
+func (q *queue) open(c call, loan *streamLoan, priority int32) (backend, error) {
 	d := q.dev
 	if err := q.start(); err != nil {
 		return nil, err
 	}
 	if loan == nil {
-		var r driver.Result
-		if q.handle, r = d.drv.StreamCreate(); r != driver.Success {
+		if err := q.create(priority); err != nil {
 			q.stop()
-			return nil, d.cu.Check("cuStreamCreate", r)
+			return nil, err
 		}
 		q.frees.Start(&d.caches.Device, q.handle)
 		return q, nil
@@ -132,6 +136,16 @@ func (q *queue) open(c call, loan *streamLoan) (backend, error) {
 	}
 	d.borrowedStreams.Add(1)
 	return b, b.loan.close() // It is retained, so the release follows the backend's Close.
+}
+
+func (q *queue) create(priority int32) error {
+	var r driver.Result
+	if priority == 0 {
+		q.handle, r = q.dev.drv.StreamCreate()
+		return q.dev.cu.Check("cuStreamCreate", r)
+	}
+	q.handle, r = q.dev.drv.StreamCreateWithPriority(priority)
+	return q.dev.cu.Check("cuStreamCreateWithPriority", r)
 }
 
 func (d *device) checkStream(handle driver.Stream) error {
@@ -161,6 +175,9 @@ func (s *Stream) valid() bool { return s != nil && s.own != nil }
 func (s *Stream) inner() *stream.Stream {
 	if !s.valid() {
 		return nil
+	}
+	if s.scoped != nil {
+		return s.scoped
 	}
 	return s.own.inner
 }
@@ -195,6 +212,29 @@ func (s *Stream) With(options ...Option) *Stream {
 	with := *s
 	with.how = s.how.with(options)
 	return &with
+}
+
+// WithContext returns another handle on the same stream, so that a pooled stream can follow a
+// request. Once ctx ends, work queued through the handle is skipped and stops waiting for room.
+// Its callbacks and the [Trace] get ctx. The stream's own [Context] still applies. The handles
+// share the stream's failures, so sync it before the next request takes it. A capture ignores ctx.
+func (s *Stream) WithContext(ctx context.Context) *Stream {
+	if !s.valid() {
+		return s
+	}
+	with := *s
+	with.how.ctx, with.scoped = ctx, s.own.inner.WithContext(ctx)
+	return &with
+}
+
+// context ends with the handle's context or the stream's.
+func (s *Stream) context() (context.Context, context.CancelFunc) {
+	if s.how.ctx == nil {
+		return s.own.ctx, func() {}
+	}
+	ctx, cancel := context.WithCancel(s.how.ctx)
+	stop := context.AfterFunc(s.own.ctx, cancel)
+	return ctx, func() { stop(); cancel() }
 }
 
 // Sync waits for the work and callbacks queued so far. Then it returns the stream's

@@ -16,6 +16,7 @@ type callback struct {
 	Point
 	fn      func(context.Context, error) error
 	work    Work
+	scope   *scope
 	number  uint64
 	clock   uint64
 	uses    []Use      // Each is retained.
@@ -62,7 +63,7 @@ type callbackKey struct{}
 func (s *Stream) Callback(w *Work, fn func(ctx context.Context, status error) error, uses ...Use) {
 	uses = readOnly(uses)
 	j := job{observes: true}
-	s.fill(&j.work, w)
+	s.fill(&j, w)
 	j.work.Kind = Bookkeeping
 	if j.work.Op == "" {
 		j.work.Op = "callback"
@@ -96,8 +97,8 @@ func (s *streamState) awaitCallbackRoomUnlocks() {
 
 func (s *streamState) addCallbackUnlocks(j *job, uses []Use, fn func(context.Context, error) error) {
 	d, cs := s.dev, &s.callbacks
-	cb := &callback{fn: fn, work: j.work}
-	refusal := s.fenceUnlocks(s.ctx)
+	cb := &callback{fn: fn, work: j.work, scope: j.scope}
+	refusal := s.fenceUnlocks(s.waitContextLocked(j.scope))
 	cb.skipUnallocatedLocked(d, uses)
 	if refusal == nil {
 		refusal = s.refusalLocked(j, uses)
@@ -201,8 +202,8 @@ func (s *streamState) runCallbacks() {
 		cb := cs.waiting.take()
 		cs.running, cb.started = cb, time.Now()
 		cs.jobs.Start(cb.number, me)
-		ctx, status := context.WithValue(s.ctx, callbackKey{}, cb), cb.statusLocked()
-		d.guardUnlocks(func() error { return cb.fn(ctx, status) }, func(o outcome) { cb.endLocked(o) })
+		ctx, status := s.ctx, cb.statusLocked()
+		d.guardUnlocks(func() error { return cb.run(ctx, status) }, func(o outcome) { cb.endLocked(o) })
 	}
 }
 
@@ -222,7 +223,7 @@ func (cb *callback) endLocked(o outcome) {
 			cs.failure = failure
 		}
 		cs.failedUpTo = cs.queued
-		s.failedLocked(failure, culprit{callback: cb.number})
+		s.failedLocked(failure, culprit{callback: cb.number, scope: cb.scope})
 	}
 	for i := range cb.uses {
 		if x := cb.uses[i].data; x != nil {

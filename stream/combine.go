@@ -14,9 +14,10 @@ import (
 // piece would read a mark that it did not get from an earlier piece. If the whole fails,
 // everything that any piece writes is marked.
 type Combined struct {
-	data  []*Data
-	parts map[*Data]map[*part]Use
-	holds []Use
+	data   []*Data
+	parts  map[*Data]map[*part]Use
+	holds  []Use
+	shared map[*Data]int // The data's one shared use has this index in holds.
 }
 
 // Add takes the uses of the next piece. It fails, and adds nothing, if device d would refuse them
@@ -53,11 +54,25 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 		}
 	}
 	for _, u := range uses {
+		if u.mode&shares != 0 {
+			c.share(u)
+		}
 		if u.resource != nil && !slices.ContainsFunc(c.holds, func(held Use) bool { return sameResource(held.resource, u.resource) }) {
 			c.holds = append(c.holds, u)
 		}
 	}
 	return nil
+}
+
+func (c *Combined) share(u Use) {
+	if i, seen := c.shared[u.data]; seen {
+		c.holds[i].start, c.holds[i].end = min(c.holds[i].start, u.start), max(c.holds[i].end, u.end)
+		return
+	}
+	if c.shared == nil {
+		c.shared = map[*Data]int{}
+	}
+	c.shared[u.data], c.holds = len(c.holds), append(c.holds, u)
 }
 
 // sameResource is ==, which would panic on a type that cannot be compared.
@@ -89,7 +104,7 @@ func (c *Combined) addLocked(u *Use, m mode) {
 }
 
 // Uses gives the uses of the whole. There is at most one for each part of each [Data], however
-// many pieces named it.
+// many pieces named it, and one more for all the shared uses of each.
 func (c *Combined) Uses() (uses []Use) {
 	if c == nil {
 		return nil

@@ -2,8 +2,6 @@ package stream
 
 import (
 	"cmp"
-	"context"
-	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 )
@@ -26,6 +24,7 @@ type Data struct {
 	options DataOptions
 
 	permanentMark *WorkError // Nothing clears this one.
+	allocation    position   // This is the work that allocates it, if any does.
 	freeing       bool
 	onHost        int        // This counts the Access calls in progress.
 	callbackRefs  int        // This counts the unfinished callbacks that name it.
@@ -65,71 +64,6 @@ func (x *Data) SplitAt(offsets ...int64) {
 	for _, offset := range offsets {
 		x.parts.cut(offset)
 	}
-}
-
-// Access lets the host use memory that it shares with the device. It waits for
-// all work that uses the data, checks its mark, and returns what fn returns.
-// Work that names the data while fn runs is refused. It drains nothing.
-func (x *Data) Access(ctx context.Context, fn func() error) error {
-	switch {
-	case !x.valid():
-		return errNilData
-	case ctx == nil:
-		return errNilContext
-	case fn == nil:
-		return report.Errorf("access %s: %w", x.name(), errNilFunc)
-	}
-	d, use := x.dev, x.InOut()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err := cmp.Or(x.awaitUsesUnlocks(ctx), d.unusableLocked(), use.markedLocked()); err != nil {
-		return err
-	}
-	if !use.retainLocked() {
-		return use.closed()
-	}
-	x.onHost++
-	defer func() {
-		x.onHost--
-		use.releaseLocked()
-	}()
-	var err error
-	d.runUnlocks(func() {
-		defer d.holding.Stop(d.holding.Enter())
-		err = d.Check(report.Call(fn))
-	})
-	return err
-}
-
-// awaitUsesUnlocks waits until no work uses the data. It stops early if a late failure
-// marks the data, since that work may never end.
-func (x *Data) awaitUsesUnlocks(ctx context.Context) error {
-	d, use := x.dev, x.InOut()
-	if err := ctx.Err(); err != nil && d.dead == nil {
-		return &TimeoutError{For: x.name(), Err: err}
-	}
-	for mark := use.markLocked(); d.dead == nil; {
-		if x.longReads.overlapLocked(&use) {
-			if err := x.awaitLongReadsUnlocks(ctx); err != nil {
-				return waitError(x.name(), err)
-			}
-			continue
-		}
-		pending := slices.Collect(use.conflictsLocked)
-		if len(pending) == 0 {
-			break
-		}
-		for _, at := range pending {
-			l := at.stream.listenLocked(at.seq)
-			failed := func() bool { return l.interruptedLocked() && mark == nil && use.markLocked() != nil }
-			for at.pendingLocked() && d.dead == nil {
-				if err := at.awaitEndUnlocks(ctx, failed); err != nil || failed() {
-					return err
-				}
-			}
-		}
-	}
-	return nil
 }
 
 // Free refuses all further use of the data. If its unfinished work is all on one
@@ -175,7 +109,7 @@ func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
 // onlyUserLocked gives the stream that has all of the data's unfinished work, or nil.
 func (x *Data) onlyUserLocked() (s *streamState) {
 	use := x.InOut()
-	for at := range use.conflictsLocked {
+	for at := range use.usersLocked {
 		if s != nil && at.stream != s {
 			return nil
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
@@ -56,6 +57,8 @@ type Config struct {
 	// of its own, and no Sync returns them. If it panics, the panic and the failure
 	// come back from the device's Sync.
 	Handler func(error)
+	// Trace is told of the work on every stream.
+	Trace Trace
 
 	// NoBlame turns off call sites and suspects, as GPUSINK_BLAME=off does.
 	NoBlame bool
@@ -69,6 +72,7 @@ const deviceSinkCapacity = 256
 type Device struct {
 	config Config
 	blame  bool
+	tracer *tracer    // It is nil unless the Trace has a function.
 	fatal  sink.Latch // It repeats dead, for readers that take no lock.
 	errs   *sink.Sink // It holds the failures with no owner.
 
@@ -91,6 +95,7 @@ type Device struct {
 
 	streamErrors sink.Stats // This sums the sinks of all streams, past and present.
 	abandoned    int
+	canceled     uint64
 
 	background int       // This counts the calls that Shutdown waits for before it releases anything.
 	quiet      wait.Cond // It is broadcast when one of those, the handler or the poller ends.
@@ -113,6 +118,7 @@ func NewDevice(c Config) (*Device, error) {
 		config: c, blame: blame && !c.NoBlame, errs: sink.New(deviceSinkCapacity),
 		streams: map[*streamState]struct{}{}, watching: map[*streamState]struct{}{},
 	}
+	d.tracer = newTracer(d)
 	d.poller.wake = make(chan struct{}, 1)
 	d.callbacks.goroutines = map[uint64]struct{}{}
 	c.Fate.members(d)
@@ -191,11 +197,20 @@ type Stats struct {
 	// Errors sums the sinks of the device and of every stream it has had. The
 	// fatal error is in none of them.
 	Errors sink.Stats
+	// Canceled counts the recorded errors that were only work skipped after a context ended.
+	Canceled uint64
+	// TraceDropped counts the events that the [Trace] was too slow for.
+	TraceDropped uint64
 
 	Unfinished  int   // pieces of work not yet seen to end
 	Callbacks   int   // queued or running
 	StagedBytes int64 // held for unfinished reads and writes
 	Abandoned   int   // pieces of work whose end could not be found out; what they hold is leaked
+
+	// Oldest describes the work that has been first in its stream for longest, and OldestAge
+	// says for how long. With blame off it names only the stream. An idle device has neither.
+	Oldest    string
+	OldestAge time.Duration
 }
 
 // Stats reads the counters without consuming anything.
@@ -205,10 +220,32 @@ func (d *Device) Stats() Stats {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return Stats{
+	st := Stats{
 		Errors:     sum(sum(d.streamErrors, d.errs.Stats()), d.handler.failed.Stats()),
 		Unfinished: d.unfinished, Callbacks: d.callbacks.unfinished, StagedBytes: d.staged, Abandoned: d.abandoned,
+		Canceled: d.canceled,
 	}
+	if d.tracer != nil {
+		st.TraceDropped = d.tracer.dropped
+	}
+	st.Oldest, st.OldestAge = d.oldestLocked()
+	return st
+}
+
+func (d *Device) oldestLocked() (work string, age time.Duration) {
+	var oldest *streamState
+	for _, s := range d.poller.busy {
+		if s.journal.len() > 0 && (oldest == nil || s.headSince.Before(oldest.headSince)) {
+			oldest = s
+		}
+	}
+	if oldest == nil {
+		return "", 0
+	}
+	if work = "work on " + oldest.name(); d.blame {
+		work = oldest.describeLocked(oldest.journal.at(0)).String()
+	}
+	return work, time.Since(oldest.headSince)
 }
 
 func sum(a, b sink.Stats) sink.Stats {

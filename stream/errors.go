@@ -105,15 +105,20 @@ func mayBeWork(err error) bool {
 type WorkError struct {
 	Work Entry
 	// Skipped is true if the work did not run because of Err: the first failure
-	// upstream of it, or the end of its stream's context.
+	// upstream of it, or the end of its stream's context or its handle's.
 	Skipped bool
 	Err     error
 
-	origin *WorkError // This is the report of the late failure that spoiled the work, if one did.
+	origin  *WorkError // This is the report of the late failure that spoiled the work, if one did.
+	through string     // The end of another's context reached the work through this data.
 }
 
 func (e *WorkError) Error() string {
-	if e = report.OrZero(e); e.Skipped {
+	e = report.OrZero(e)
+	if ended, ok := e.Err.(*contextEnded); ok && e.through != "" { //nolint:errorlint // It is ours, and never wrapped.
+		return report.Fit(e, fmt.Sprintf("%v: skipped after %s", e.Work, ended.through(e.through)))
+	}
+	if e.Skipped {
 		return report.Fit(e, fmt.Sprintf("%v: skipped after %v", e.Work, e.Err))
 	}
 	return report.Fit(e, fmt.Sprintf("%v: %v", e.Work, e.Err))

@@ -80,6 +80,9 @@ func (s *streamState) failedLocked(err error, by culprit) {
 	if s.observer != nil {
 		s.observer.failedLocked(err, by)
 	}
+	if t := s.dev.tracer; t != nil {
+		t.failedLocked(s, err, by.scope)
+	}
 	if s.failures.undelivered == nil {
 		s.failures.undelivered = err
 	}
@@ -88,7 +91,7 @@ func (s *streamState) failedLocked(err error, by culprit) {
 
 // workFailedLocked is failedLocked, unless the cause is in the sink already. Otherwise the
 // work that one failure spoils would fill the sink.
-func (s *streamState) workFailedLocked(err *WorkError, seq uint64) {
+func (s *streamState) workFailedLocked(err *WorkError, by culprit) {
 	f, root := &s.failures, err.root()
 	if slices.Contains(f.causes, root) {
 		return
@@ -96,7 +99,10 @@ func (s *streamState) workFailedLocked(err *WorkError, seq uint64) {
 	if len(f.causes) < mostCauses && !f.toDevice {
 		f.causes = append(f.causes, root)
 	}
-	s.failedLocked(err, culprit{work: seq})
+	if _, ended := root.(*contextEnded); ended { //nolint:errorlint // It is ours, and never wrapped.
+		s.dev.canceled++
+	}
+	s.failedLocked(err, by)
 }
 
 func (s *streamState) recordLocked(err error) {

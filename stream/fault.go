@@ -122,6 +122,9 @@ func (d *Device) poisonLocked(cause error) {
 		if s.observer != nil {
 			s.observer.poisonedLocked(dead, lineups[i].first)
 		}
+		if d.tracer != nil {
+			d.tracer.poisonedLocked(s, dead, lineups[i].first)
+		}
 	}
 	for _, s := range streams {
 		if s.polls.since = time.Now(); d.config.FatalStops {

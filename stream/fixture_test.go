@@ -67,7 +67,7 @@ func newRigAsGiven(t *testing.T, m mode, c stream.Config) *rig {
 		require.NotErrorIs(t, dev.Shutdown(ctx), context.DeadlineExceeded)
 		st := dev.Stats()
 		require.Equal(t, st.Errors.Recorded, st.Errors.Delivered+st.Errors.Dropped, "once or counted")
-		require.Equal(t, stream.Stats{Errors: st.Errors, Abandoned: st.Abandoned}, st)
+		require.Equal(t, stream.Stats{Errors: st.Errors, Canceled: st.Canceled, Abandoned: st.Abandoned}, st)
 	})
 	return r
 }

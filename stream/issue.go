@@ -75,7 +75,7 @@ func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
 	suspect := j.work.Kind != Bookkeeping
 	stamp = suspect && s.stampsNextLocked()
 	e := s.journal.push()
-	e.work = j.work
+	e.work, e.scope = j.work, j.scope
 	e.launch, e.clock, e.suspect, e.stamped = j.launch, d.clock, suspect, stamp
 	e.uses, e.staged, e.point = append(e.uses[:0], uses...), j.staged, j.point
 	d.unfinished++
@@ -95,6 +95,9 @@ func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
 	if j.point != nil {
 		j.point.placeLocked(at, j, uses)
 		j.long.reserveLocked(uses)
+	}
+	if d.tracer != nil {
+		d.tracer.queuedLocked(s, e)
 	}
 	d.pollSoonLocked(s)
 	return stamp

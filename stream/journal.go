@@ -12,6 +12,8 @@ const (
 // entry is a piece of work that has not been retired. The next entry in its slot reuses its lists.
 type entry struct {
 	work    Work
+	scope   *scope
+	queued  time.Duration // This is the time on the tracer's clock, if there is a tracer.
 	launch  uint64
 	clock   uint64 // This is the device's clock when it was submitted.
 	uses    []Use  // Each is retained.
@@ -136,6 +138,9 @@ func (s *streamState) blockerLocked() (at position, blocked bool) {
 
 func (s *streamState) dropOldestLocked() {
 	d, e := s.dev, s.journal.at(0)
+	if d.tracer != nil {
+		d.tracer.endedLocked(s, e)
+	}
 	if s.lost == nil {
 		releaseLocked(e.uses)
 		e.piece.dropLocked()
@@ -146,7 +151,7 @@ func (s *streamState) dropOldestLocked() {
 	d.staged -= e.staged
 	s.staged -= e.staged
 	e.uses, e.follows, e.followers = emptied(e.uses), emptied(e.follows), emptied(e.followers)
-	e.piece, e.witness, e.point, e.cause, e.failed = nil, nil, nil, nil, false
+	e.scope, e.piece, e.witness, e.point, e.cause, e.failed = nil, nil, nil, nil, nil, false
 	s.journal.pop()
 	s.done++
 }

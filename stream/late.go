@@ -99,7 +99,7 @@ func (f *lateFailure) replayWorkLocked(at position) {
 	}
 	if mark != nil && f.streams[s] == nil {
 		f.streams[s] = mark
-		s.workFailedLocked(mark, at.seq)
+		s.workFailedLocked(mark, culprit{work: at.seq, scope: e.scope})
 		s.announceLocked(mark, at.seq, f.urgent)
 	}
 	if e.point != nil {

@@ -15,6 +15,8 @@ type part struct {
 	// These are the readers since writer. Most data has one at a time.
 	reader  position
 	readers lastWork
+	sharers lastWork // No writer replaces these, since none is ordered after them.
+	onHost  int      // This counts the Access calls in progress.
 
 	// The parts of split data also form a treap ordered by start, so that finding one and
 	// cutting one stay quick however many there are.
@@ -48,7 +50,7 @@ func (ps *parts) cut(offset int64) {
 		return
 	}
 	tail := *head
-	tail.start, tail.readers.seqs = offset, maps.Clone(head.readers.seqs)
+	tail.start, tail.readers.seqs, tail.sharers.seqs = offset, maps.Clone(head.readers.seqs), maps.Clone(head.sharers.seqs)
 	tail.lower, tail.higher, tail.priority = nil, nil, rand.Uint32()
 	head.end, head.next = offset, &tail
 	ps.root = insert(ps.root, &tail)

@@ -18,7 +18,7 @@ func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
 	p := new(Point)
 	uses = readOnly(uses)
 	j := job{point: p, observes: true}
-	s.fill(&j.work, w)
+	s.fill(&j, w)
 	if issue == nil {
 		j.work.Kind, issue = Bookkeeping, func() error { return nil }
 	}
@@ -30,7 +30,7 @@ func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
 	defer s.unlock()
 	c.numberLocked(&j)
 	p.skipUnallocatedLocked(c.dev, uses)
-	if err := c.submitUnlocks(c.ctx, &j, uses, issue); err != nil {
+	if err := c.submitUnlocks(c.waitContextLocked(j.scope), &j, uses, issue); err != nil {
 		if err = c.failUnlocks(&j, uses, err); p.status == nil {
 			p.status = err
 		}

@@ -53,10 +53,13 @@ type PoisonedError struct {
 	blame, fit, hidden bool
 	busy               int
 	advice, remedy     string
+	stored             string // This is the text of one that was read from JSON.
 }
 
 func (e *PoisonedError) Error() string {
-	e = report.OrZero(e)
+	if e = report.OrZero(e); e.stored != "" {
+		return report.Fit(e, e.stored)
+	}
 	var last []string
 	if e.Evidence != nil {
 		last = strings.Split(report.Text(e.Evidence), "\n")

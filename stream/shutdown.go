@@ -47,6 +47,9 @@ func (d *Device) Shutdown(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := d.tracer.awaitUnlocks(ctx); err != nil {
+		return d.withFaultLocked(err)
+	}
 	endless, err := d.awaitLastCallbacksUnlocks(ctx)
 	if err != nil {
 		return err

@@ -31,6 +31,8 @@ type Options struct {
 type Stream struct {
 	state   *streamState
 	cleanup runtime.Cleanup
+	scope   *scope
+	first   *Stream // A handle from WithContext keeps alive the one that has the cleanup.
 }
 
 // streamState is a stream without its user's handle, so that the device and unfinished

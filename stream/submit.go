@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
 )
 
@@ -14,13 +13,13 @@ import (
 // Submit returns no error. If issue fails or panics, or a use is closed or on
 // another device, the failure goes to the stream's sink and marks the outputs.
 // The work is skipped, and its outputs marked, if an input is marked or the
-// stream's context has ended.
+// stream's context, or the handle's, has ended.
 //
 // A stream holds 256 unfinished pieces of work; at that bound Submit waits.
 // It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 	var j job
-	s.fill(&j.work, w)
+	s.fill(&j, w)
 	c := s.lock()
 	if c == nil {
 		_ = failWithNoStream(&j, uses) // It is recorded if there is a device to record it.
@@ -28,7 +27,7 @@ func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 	}
 	defer s.unlock()
 	c.numberLocked(&j)
-	if err := c.submitUnlocks(c.ctx, &j, uses, issue); err != nil {
+	if err := c.submitUnlocks(c.waitContextLocked(j.scope), &j, uses, issue); err != nil {
 		_ = c.failUnlocks(&j, uses, err)
 	}
 }
@@ -37,6 +36,7 @@ func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 // would escape to the heap along with the strings.
 type job struct {
 	work   Work
+	scope  *scope
 	launch uint64
 	staged int64
 	piece  *heldPiece // The issue function sets it.
@@ -54,12 +54,15 @@ type job struct {
 
 // fill completes a description. The exported method must call it directly, since the
 // default site is that method's caller.
-func (s *Stream) fill(filled, w *Work) {
+func (s *Stream) fill(j *job, w *Work) {
 	if w != nil {
-		*filled = *w
+		j.work = *w
 	}
-	if filled.PC == 0 && s.valid() && s.state.dev.blame {
-		filled.PC = site.Caller(2 + max(filled.CallerSkip, 0))
+	if !s.valid() {
+		return
+	}
+	if j.scope = s.scope; j.work.PC == 0 && s.state.dev.blame {
+		j.work.PC = site.Caller(2 + max(j.work.CallerSkip, 0))
 	}
 }
 
@@ -124,7 +127,7 @@ func (s *streamState) refusalLocked(j *job, uses []Use) error {
 			return err
 		}
 	}
-	if s.ctx.Err() != nil && !j.fence {
+	if s.ctx.Err() != nil && !j.fence || j.scope.hasEnded() {
 		return errContextEnded
 	}
 	if j.long.begun() { // A read answers for the contents that its first piece was queued against.
@@ -138,8 +141,6 @@ func (s *streamState) refusalLocked(j *job, uses []Use) error {
 	}
 	return nil
 }
-
-var errContextEnded = report.New("the stream's context ended")
 
 // skip is the reason of work that met a mark.
 type skip struct {
@@ -166,7 +167,7 @@ func (s *streamState) failUnlocks(j *job, uses []Use, reason error) error {
 	for _, cb := range j.followers { // By the time that it runs, later work may have cleared the marks.
 		cb.tellMarksLocked(cb.uses)
 	}
-	s.workFailedLocked(err, s.issued+1)
+	s.workFailedLocked(err, culprit{work: s.issued + 1, scope: j.scope})
 	if elsewhere {
 		d.runUnlocks(func() { markOutputsElsewhere(d, uses, err) })
 	}
@@ -190,26 +191,17 @@ func (s *streamState) workErrorLocked(j *job, uses []Use, reason error) *WorkErr
 	err := &WorkError{Work: s.describe(&j.work, j.launch, uses), Err: reason}
 	switch e := reason.(type) { //nolint:errorlint // Only our own errors, unwrapped, mean a skip.
 	case *skip:
-		err.Skipped, err.Err = true, e.mark.root()
+		if err.Skipped, err.Err = true, e.mark.root(); s.isOthersContextLocked(err.Err, j.scope) {
+			err.through = e.data.name()
+		}
 	case *TimeoutError:
-		if s.ctx.Err() != nil { // The context ended a wait for room or for the queue lock.
-			err.Skipped, err.Err = true, s.contextEndedLocked()
+		if s.ctx.Err() != nil || j.scope.hasEnded() { // The context ended a wait for room or for the queue lock.
+			err.Skipped, err.Err = true, s.contextEndedLocked(j.scope)
 		}
 	default:
 		if reason == errContextEnded { //nolint:errorlint // It is ours, and never wrapped.
-			err.Skipped, err.Err = true, s.contextEndedLocked()
+			err.Skipped, err.Err = true, s.contextEndedLocked(j.scope)
 		}
 	}
 	return err
-}
-
-func (s *streamState) contextEndedLocked() error {
-	if s.ctxEnded == nil {
-		cause := s.ctx.Err()
-		if given := context.Cause(s.ctx); given != cause { //nolint:errorlint // No method of an error may run under the lock.
-			cause = report.Errorf("%w: %w", cause, report.SafeLater(given))
-		}
-		s.ctxEnded = report.Errorf("the stream's context ended: %w", cause)
-	}
-	return s.ctxEnded
 }

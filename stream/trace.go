@@ -1,6 +1,8 @@
 package stream
 
-// observer is the only way out of a stream's state machine: it hears of each event just
+// Events leave a stream's state machine only for its observer, and for the device's tracer.
+
+// observer hears of each event just
 // before that takes effect. Its methods run under the device's lock, so it is always code
 // of this package. A stream with no observer pays a nil check.
 type observer interface {
@@ -19,4 +21,7 @@ type observer interface {
 
 // culprit is the number of the work or of the callback that failed. The other is 0. Work
 // that never got into the queue has the number that it would have had.
-type culprit struct{ work, callback uint64 }
+type culprit struct {
+	work, callback uint64
+	scope          *scope
+}

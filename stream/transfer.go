@@ -78,7 +78,7 @@ func (s *streamState) issuePieceUnlocks(ctx context.Context, j *job, uses []Use,
 // comes between the pieces. With 32 MiB staged, Write waits.
 func (s *Stream) Write(w *Work, bytes int64, issue func(offset, n int64) (Piece, error), uses ...Use) {
 	var j job
-	s.fill(&j.work, w)
+	s.fill(&j, w)
 	j.work.Kind = Copy
 	c := s.lock()
 	if c == nil {
@@ -97,7 +97,7 @@ func (s *streamState) writeUnlocks(j *job, uses []Use, bytes int64, issue issueP
 	}
 	defer s.leaveQueueLocked(j)
 	for offset := int64(0); ; offset += pieceBytes {
-		if err := s.issuePieceUnlocks(s.ctx, j, uses, offset, bytes, issue); err != nil || bytes-offset <= pieceBytes {
+		if err := s.issuePieceUnlocks(s.waitContextLocked(j.scope), j, uses, offset, bytes, issue); err != nil || bytes-offset <= pieceBytes {
 			return err
 		}
 		if offset == 0 { // Only the first piece may clear a mark.
@@ -124,7 +124,7 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 ) error {
 	uses = readOnly(uses)
 	j := job{point: new(Point)}
-	s.fill(&j.work, w)
+	s.fill(&j, w)
 	j.work.Kind = Copy
 	if !s.valid() {
 		return errNilStream

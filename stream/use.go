@@ -18,6 +18,7 @@ const (
 	writes                      // Failure marks the range.
 	overwrites                  // Success clears the mark of each part that the range covers.
 	allocates                   // Failure marks the data for good.
+	shares                      // It follows only the allocation, and comes with none of the modes above.
 	witnessed                   // The resource is a Witness.
 	invalid                     // It was made from nil data, or with a range outside the data.
 )
@@ -30,6 +31,11 @@ func (x *Data) Out() Use { return x.use(writes | overwrites) }
 
 // InOut is a use that reads and writes the data, or writes only some of it.
 func (x *Data) InOut() Use { return x.use(reads | writes) }
+
+// Shared is a use that keeps the data alive, and neither orders nor marks it. The work waits
+// only for the data's allocation, and is skipped only if that failed. Other work and reads do
+// not wait for it, so its owner has to keep such uses apart.
+func (x *Data) Shared() Use { return x.use(shares) }
 
 // Allocated is the use by the work that allocates the data. If that work fails or
 // is skipped, the data is marked for good.
@@ -92,7 +98,7 @@ func (u *Use) checkLocked(d *Device) error {
 		return misuse("%s belongs to another device (%s) than the stream (%s)", x.name(), x.dev.name(), d.name())
 	case x.freeing:
 		return u.closed()
-	case x.onHost > 0:
+	case x.onHost > 0 && u.onHostLocked():
 		return misuse("%s is being accessed by the host", x.name())
 	}
 	return nil
@@ -108,6 +114,12 @@ func (u *Use) closed() error {
 // conflictsLocked yields the unretired work that this use must come after. That is the
 // last writer, and also the readers if this use writes.
 func (u *Use) conflictsLocked(yield func(position) bool) {
+	if u.mode&shares != 0 {
+		if u.data != nil && u.data.allocation.pendingLocked() {
+			yield(u.data.allocation)
+		}
+		return
+	}
 	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		if p.writer.pendingLocked() && !yield(p.writer) {
 			return
@@ -129,11 +141,35 @@ func (u *Use) conflictsLocked(yield func(position) bool) {
 	}
 }
 
+// usersLocked yields the unretired work that may touch the range, shared uses included. It is
+// for a use that writes.
+func (u *Use) usersLocked(yield func(position) bool) {
+	for at := range u.conflictsLocked {
+		if !yield(at) {
+			return
+		}
+	}
+	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
+		for s, seq := range p.sharers.seqs {
+			if at := (position{s, seq}); at.pendingLocked() && !yield(at) {
+				return
+			}
+		}
+	}
+}
+
 // registerLocked makes entry e, at this position, the data's latest reader or writer. A
 // writer replaces all that came before, because it was ordered after them.
 func (u *Use) registerLocked(at position, e *entry) {
+	if u.mode&allocates != 0 {
+		u.data.allocation = at
+	}
 	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
-		if w := p.writer; w.stream != at.stream && w.stream != nil && w.seq > w.stream.done {
+		w := p.writer
+		if u.mode&shares != 0 {
+			w = u.data.allocation
+		}
+		if w.stream != at.stream && w.stream != nil && w.seq > w.stream.done {
 			if n := len(e.follows); n == 0 || e.follows[n-1] != w {
 				e.follows = append(e.follows, w)
 			}
@@ -145,6 +181,8 @@ func (u *Use) registerLocked(at position, e *entry) {
 			if u.replaces(p) {
 				p.mark, p.cleanAt = nil, e.clock
 			}
+		case u.mode&shares != 0:
+			p.sharers.addLocked(at)
 		case p.reader.stream == at.stream || !p.reader.pendingLocked():
 			p.reader = at
 		default:
@@ -192,7 +230,9 @@ func releaseLocked(uses []Use) {
 func readOnly(uses []Use) []Use {
 	uses = slices.Clone(uses)
 	for i := range uses {
-		uses[i].mode = uses[i].mode&(invalid|witnessed) | reads
+		if uses[i].mode&shares == 0 {
+			uses[i].mode = uses[i].mode&(invalid|witnessed) | reads
+		}
 	}
 	return uses
 }

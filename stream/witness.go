@@ -48,7 +48,7 @@ func (s *streamState) concludeOldestLocked(e *entry) {
 		case !e.failed && s.dev.dead == nil:
 			s.failOldestLocked(cause)
 		default: // Its outputs are bad already, but this is a failure of its own.
-			s.workFailedLocked(&WorkError{Work: s.describeLocked(e), Err: cause}, s.done+1)
+			s.workFailedLocked(&WorkError{Work: s.describeLocked(e), Err: cause}, culprit{work: s.done + 1, scope: e.scope})
 		}
 	}
 }

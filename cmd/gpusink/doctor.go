@@ -32,6 +32,7 @@ type driverReport struct {
 	Library  string    `json:"library,omitempty"`
 	CUDA     string    `json:"cuda,omitempty"`
 	Features []feature `json:"features,omitempty"`
+	Advice   string    `json:"advice,omitempty"`
 	Problem  string    `json:"problem,omitempty"`
 }
 
@@ -118,6 +119,7 @@ func describeDriver(countErr error) driverReport {
 		return r
 	}
 	r.Library, r.CUDA = drv.Info().Path, driver.VersionString(drv.Info().Version)
+	r.Advice = adviseConnections()
 	for f := range driver.NumFeatures {
 		r.Features = append(r.Features, feature{f.String(), drv.Supports(f), driver.VersionString(f.Since()), f.Since() > drv.Info().Version})
 	}

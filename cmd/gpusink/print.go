@@ -65,6 +65,9 @@ func (r *driverReport) print() {
 			fmt.Printf("  %s: no (optional)\n", f.Name)
 		}
 	}
+	if r.Advice != "" {
+		fmt.Println("  advice: " + r.Advice)
+	}
 	printProblem(r.Problem)
 }
 

@@ -28,6 +28,7 @@ const (
 	OpLoadModule Op = "load module" // of any image
 	OpNewStream  Op = "new stream"  // not a borrowed one
 	OpCallback   Op = "callback"    // it still runs, with the fault as its status, and then fails with it
+	OpRun        Op = "run"         // of Stream.Run, whose function is then not called
 )
 
 var driverOps = map[Op][]testgpu.Op{
@@ -38,12 +39,12 @@ var driverOps = map[Op][]testgpu.Op{
 	OpCopy:       {testgpu.OpMemcpyDtoDAsync, testgpu.OpMemsetAsync},
 	OpLaunch:     {testgpu.OpLaunchKernel},
 	OpLoadModule: {testgpu.OpModuleLoad},
-	OpNewStream:  {testgpu.OpStreamCreate},
+	OpNewStream:  {testgpu.OpStreamCreate, testgpu.OpStreamCreateWithPriority},
 }
 
 // Fault says which calls fail. With neither Nth nor Chance, all that match do.
 type Fault struct {
-	// Op is the operation. The default is every one of them but [OpCallback].
+	// Op is the operation. The default is every one of them but [OpCallback] and [OpRun].
 	Op Op
 	// Nth fails only the nth matching call after Inject, from 1. If there never is
 	// one, the test fails, since it has not tested what it meant to.
@@ -66,6 +67,8 @@ func (r *Rig) Inject(f Fault) (stop func()) {
 	switch f.Op {
 	case OpCallback:
 		in, ops = r.callbacks, []testgpu.Op{testgpu.OpStreamAddCallback}
+	case OpRun:
+		in, ops = r.runs, []testgpu.Op{testgpu.OpStreamAddCallback}
 	case "":
 		for _, some := range driverOps {
 			ops = append(ops, some...)
@@ -88,7 +91,7 @@ func (r *Rig) Inject(f Fault) (stop func()) {
 	return stop
 }
 
-// callbackCounter lets an Injector decide which callbacks fail, since they make no
+// callbackCounter lets an Injector decide which callbacks and Runs fail, since they make no
 // driver call of their own.
 type callbackCounter struct{ driver.Driver }
 
@@ -99,13 +102,9 @@ func (callbackCounter) StreamAddCallback(driver.Stream, func(driver.Result)) dri
 // failing wraps every callback, so that OpCallback and Sweep can fail it.
 func (r *Rig) failing(fn func(ctx context.Context, status error) error) func(context.Context, error) error {
 	return func(ctx context.Context, status error) error {
-		code := r.callbacks.StreamAddCallback(0, nil)
-		if code == driver.Success {
+		fault := r.injected(r.callbacks.StreamAddCallback(0, nil))
+		if fault == nil {
 			return fn(ctx, status)
-		}
-		fault := fmt.Errorf("injected: %w", &cuda.DriverError{Code: int(code)})
-		if code.Severity() == driver.Fatal {
-			fault = cmp.Or(r.poison(code), fault)
 		}
 		err := fn(ctx, fault)
 		if errors.Is(err, fault) {
@@ -113,6 +112,18 @@ func (r *Rig) failing(fn func(ctx context.Context, status error) error) func(con
 		}
 		return errors.Join(fault, err)
 	}
+}
+
+// injected turns a counter's verdict into an error, or nil.
+func (r *Rig) injected(code driver.Result) error {
+	if code == driver.Success {
+		return nil
+	}
+	fault := fmt.Errorf("injected: %w", &cuda.DriverError{Code: int(code)})
+	if code.Severity() == driver.Fatal {
+		return cmp.Or(r.poison(code), fault)
+	}
+	return fault
 }
 
 // poison has every device meet a fatal code, which it believes only from the driver.

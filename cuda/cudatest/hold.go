@@ -13,7 +13,10 @@ import (
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
-const gateName = "cudatest_gate"
+const (
+	gateName = "cudatest_gate"
+	holdName = "cudatest.Hold"
+)
 
 // gatePTX spins until the host sets a flag, or ns have passed.
 const gatePTX = ptxHeader + `.visible .entry ` + gateName + `(.param .u64 flag, .param .u64 ns)
@@ -58,7 +61,7 @@ func (r *Rig) Hold(s *cuda.Stream) (release func()) {
 	r.t.Helper()
 	r.mustOwn("Hold", s.Device())
 	var flag *uint32 // stays nil if the stream takes no work, and so has none to hold
-	s.With(cuda.CallerSkip(1)).Run("cudatest.Hold", func(n cuda.Native) error {
+	s.With(cuda.CallerSkip(1)).Run(holdName, func(n cuda.Native) error {
 		var result driver.Result
 		if flag, result = r.gates.shut(r.base, n); result != driver.Success {
 			return &cuda.DriverError{Code: int(result)}

@@ -52,6 +52,7 @@ type Rig struct {
 	sim       *testgpu.Driver // nil on hardware
 	faults    *testgpu.Injector
 	callbacks *testgpu.Injector
+	runs      *testgpu.Injector
 	gates     gates
 
 	mu       sync.Mutex
@@ -110,7 +111,7 @@ func newRig(t testing.TB, c Config) *Rig {
 		r.sim = simulate(c)
 		r.base = r.sim
 	}
-	r.faults, r.callbacks = testgpu.Inject(r.base), testgpu.Inject(callbackCounter{})
+	r.faults, r.callbacks, r.runs = testgpu.Inject(r.base), testgpu.Inject(callbackCounter{}), testgpu.Inject(callbackCounter{})
 	for ordinal := range devices {
 		// Never released: on hardware a new context takes half a second, and on the
 		// simulated device the last release would hide leaks.
@@ -152,7 +153,7 @@ func (r *Rig) open(c Config) error {
 
 func (r *Rig) observing(ordinal int) cuda.DeviceOption {
 	return cuda.DeviceOption(setup.With(func(c *setup.Device) {
-		c.Driver, c.Callback = r.faults, r.failing
+		c.Driver, c.Callback, c.BeforeRun = r.faults, r.failing, r.failRun
 		c.Collected = func(info finalizer.Info) {
 			r.mu.Lock()
 			defer r.mu.Unlock()

@@ -18,7 +18,7 @@ const sweepCode driver.Result = 304
 var mostCalls = map[testgpu.Op]int{testgpu.OpEventQuery: 32, testgpu.OpStreamQuery: 32, testgpu.OpCtxPushCurrent: 256}
 
 // Sweep runs fn once as it is, and then again for each driver call from open to shutdown,
-// and each run of a callback, with that one failing. Every run has a new Rig. The
+// each callback and each Stream.Run, with that one failing. Every run has a new Rig. The
 // code is 304, operating system, which is not fatal. Waiting repeats some calls, so only
 // the first 32 of each query and the first 256 bindings of the context are failed.
 //
@@ -54,7 +54,10 @@ func subjects() []subject {
 		testgpu.OpCtxPopCurrent, testgpu.OpExchangeCaptureMode, testgpu.OpInfo, testgpu.OpSupports,
 		testgpu.OpDumps, testgpu.OpSetDumps, testgpu.OpPrimaryCtxActive,
 	}
-	all := []subject{{"a callback", testgpu.OpStreamAddCallback, func(r *Rig) *testgpu.Injector { return r.callbacks }}}
+	all := []subject{
+		{"a callback", testgpu.OpStreamAddCallback, func(r *Rig) *testgpu.Injector { return r.callbacks }},
+		{"a Run", testgpu.OpStreamAddCallback, func(r *Rig) *testgpu.Injector { return r.runs }},
+	}
 	for _, op := range testgpu.Ops() {
 		if !slices.Contains(spared, op) {
 			all = append(all, subject{string(op), op, func(r *Rig) *testgpu.Injector { return r.faults }})

@@ -28,6 +28,20 @@ var streamCases = []testCase{
 		assert.Equal(g.t, []int32{1, 1, 1}, values)
 		g.is(driver.NotReady, g.StreamQuery(g.s))
 	}},
+	{name: "a priority is kept, and clamped to a range that ends at the default", run: func(g *rig) {
+		got := map[int32]int32{}
+		for _, asked := range []int32{-1000, -1, 0, 1000} {
+			s, r := g.StreamCreateWithPriority(asked)
+			g.ok(r)
+			got[asked], r = g.StreamGetPriority(s)
+			g.ok(r)
+			g.launch(s, "noop")
+			g.ok(g.StreamSynchronize(s))
+			g.ok(g.StreamDestroy(s))
+		}
+		assert.Equal(g.t, []int32{-1, 0, 0}, []int32{got[-1], got[0], got[1000]})
+		assert.True(g.t, -1000 < got[-1000] && got[-1000] <= -1, got)
+	}},
 	{name: "a destroyed stream finishes its work", run: func(g *rig) {
 		p, value := pinned(g, int32(0))
 		done := g.event(false)

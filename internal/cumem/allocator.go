@@ -16,7 +16,8 @@ type Allocator struct {
 	pool   driver.Pool // It is 0 on a device with no pools.
 
 	mu     sync.Mutex
-	live   int64                  // These bytes are handed out.
+	live   int64 // These bytes are handed out.
+	peak   int64
 	idle   int64                  // These bytes are kept for reuse. For a pool it is an estimate.
 	cached map[int64][]driver.Ptr // With no pool, these are idle, by rounded size.
 	freers map[*Frees]struct{}    // These open streams have had a free.
@@ -62,6 +63,7 @@ func (a *Allocator) Allocate(bytes int64, s driver.Stream) (p driver.Ptr, err er
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.live += bytes
+	a.peak = max(a.peak, a.live)
 	if a.Pooled() {
 		a.idle = max(0, a.idle-bytes)
 	}
@@ -117,6 +119,13 @@ func (a *Allocator) Live() int64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.live
+}
+
+// Peak gives the most bytes that have been handed out at once.
+func (a *Allocator) Peak() int64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.peak
 }
 
 func (a *Allocator) trimAll() error {

@@ -110,6 +110,10 @@ type Driver interface {
 
 	// StreamCreate makes a non-blocking stream.
 	StreamCreate() (Stream, Result)
+	// StreamCreateWithPriority is StreamCreate with a priority, which it clamps to the device's
+	// range. Lower is more urgent, and the default of 0 is the least urgent.
+	StreamCreateWithPriority(priority int32) (Stream, Result)
+	StreamGetPriority(Stream) (int32, Result)
 	StreamDestroy(Stream) Result
 	StreamQuery(Stream) Result
 	StreamSynchronize(Stream) Result

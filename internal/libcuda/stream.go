@@ -6,6 +6,14 @@ func (l *library) StreamCreate() (driver.Stream, driver.Result) {
 	return get[driver.Stream](l.streamCreate, streamNonBlocking)
 }
 
+func (l *library) StreamCreateWithPriority(priority int32) (driver.Stream, driver.Result) {
+	return get[driver.Stream](l.streamCreateWithPriority, streamNonBlocking, uintptr(priority))
+}
+
+func (l *library) StreamGetPriority(s driver.Stream) (int32, driver.Result) {
+	return getLast[int32](l.streamGetPriority, uintptr(s))
+}
+
 func (l *library) StreamDestroy(s driver.Stream) driver.Result {
 	return call(l.streamDestroy, uintptr(s))
 }

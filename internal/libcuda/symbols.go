@@ -15,7 +15,7 @@ type procs struct {
 	memcpyHtoDAsync, memcpyDtoHAsync, memcpyDtoDAsync, memsetD8Async, memsetD16Async       uintptr
 	memsetD32Async, memGetAddressRange                                                     uintptr
 	streamCreate, streamDestroy, streamQuery, streamSynchronize, streamWaitEvent           uintptr
-	streamGetCtx, streamIsCapturing                                                        uintptr
+	streamGetCtx, streamIsCapturing, streamCreateWithPriority, streamGetPriority           uintptr
 	eventCreate, eventDestroy, eventRecord, eventQuery, eventSynchronize, eventElapsedTime uintptr
 	moduleLoadDataEx, moduleUnload, moduleGetFunction, moduleGetGlobal                     uintptr
 	funcGetAttribute, funcSetAttribute, launchKernel                                       uintptr
@@ -84,6 +84,8 @@ func (p *procs) symbols() []symbol {
 		{"cuMemsetD16Async", &p.memsetD16Async, required},
 		{"cuMemsetD32Async", &p.memsetD32Async, required},
 		{"cuStreamCreate", &p.streamCreate, required},
+		{"cuStreamCreateWithPriority", &p.streamCreateWithPriority, required},
+		{"cuStreamGetPriority", &p.streamGetPriority, required},
 		{"cuStreamDestroy_v2", &p.streamDestroy, required},
 		{"cuStreamQuery", &p.streamQuery, required},
 		{"cuStreamSynchronize", &p.streamSynchronize, required},

@@ -8,11 +8,13 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/stream"
 )
 
 // Device is the result of applying cuda's device options.
 type Device struct {
 	Handler           func(error)
+	Trace             stream.Trace
 	NoBlame           bool
 	Exact, HideValues bool
 	KeepDumps         string
@@ -27,6 +29,8 @@ type Device struct {
 	Callback func(func(context.Context, error) error) func(context.Context, error) error
 	// Unguarded is told why a fault could read as a success, if the user's dump settings make it so.
 	Unguarded func(error)
+	// BeforeRun is called before the function of each Stream.Run. Its error fails the work instead.
+	BeforeRun func(name string) error
 	// Collected is told of each resource that is released because it was collected.
 	Collected func(finalizer.Info)
 }

@@ -263,6 +263,22 @@ func (in *Injector) StreamCreate() (driver.Stream, driver.Result) {
 	return in.inner.StreamCreate()
 }
 
+// StreamCreateWithPriority implements driver.Driver.
+func (in *Injector) StreamCreateWithPriority(priority int32) (driver.Stream, driver.Result) {
+	if r := in.before(OpStreamCreateWithPriority); r != driver.Success {
+		return 0, r
+	}
+	return in.inner.StreamCreateWithPriority(priority)
+}
+
+// StreamGetPriority implements driver.Driver.
+func (in *Injector) StreamGetPriority(s driver.Stream) (int32, driver.Result) {
+	if r := in.before(OpStreamGetPriority); r != driver.Success {
+		return 0, r
+	}
+	return in.inner.StreamGetPriority(s)
+}
+
 // StreamDestroy implements driver.Driver.
 func (in *Injector) StreamDestroy(s driver.Stream) driver.Result {
 	if r := in.before(OpStreamDestroy); r != driver.Success {

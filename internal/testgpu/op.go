@@ -76,6 +76,9 @@ const (
 	OpPrimaryCtxActive    Op = "PrimaryCtxActive"
 	OpDumps               Op = "Dumps"
 	OpSetDumps            Op = "SetDumps"
+
+	OpStreamCreateWithPriority Op = "StreamCreateWithPriority"
+	OpStreamGetPriority        Op = "StreamGetPriority"
 )
 
 var allOps = []Op{
@@ -85,6 +88,7 @@ var allOps = []Op{
 	OpPointerInfo, OpMemHostAlloc, OpMemFreeHost, OpMemPoolCreate, OpMemPoolSetThreshold,
 	OpMemPoolUsage, OpMemPoolTrimTo, OpMemPoolDestroy, OpMemAllocAsync, OpMemFreeAsync,
 	OpMemcpyHtoDAsync, OpMemcpyDtoHAsync, OpMemcpyDtoDAsync, OpMemsetAsync, OpStreamCreate,
+	OpStreamCreateWithPriority, OpStreamGetPriority,
 	OpStreamDestroy, OpStreamQuery, OpStreamSynchronize, OpStreamWaitEvent, OpStreamWriteValue32,
 	OpStreamAddCallback, OpStreamGetCtx, OpStreamIsCapturing, OpEventCreate, OpEventDestroy,
 	OpEventRecord, OpEventQuery, OpEventSynchronize, OpEventElapsedTime, OpModuleLoad, OpModuleUnload,

@@ -101,14 +101,35 @@ func (s *stream) submit(op Op, commands ...*command) driver.Result {
 
 // StreamCreate implements driver.Driver.
 func (d *Driver) StreamCreate() (driver.Stream, driver.Result) {
+	return d.createStream(OpStreamCreate, 0)
+}
+
+// StreamCreateWithPriority implements driver.Driver, with an H100's range.
+func (d *Driver) StreamCreateWithPriority(priority int32) (driver.Stream, driver.Result) {
+	return d.createStream(OpStreamCreateWithPriority, min(max(priority, -5), 0))
+}
+
+// StreamGetPriority implements driver.Driver.
+func (d *Driver) StreamGetPriority(h driver.Stream) (int32, driver.Result) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	dev, r := d.current(OpStreamCreate)
+	s, r := d.stream(OpStreamGetPriority, h)
+	if r != driver.Success {
+		return 0, r
+	}
+	return s.priority, r
+}
+
+func (d *Driver) createStream(op Op, priority int32) (driver.Stream, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dev, r := d.current(op)
 	if r != driver.Success {
 		return 0, r
 	}
 	h := driver.Stream(d.nextSerial())
 	d.streams[h] = dev.newStream()
+	d.streams[h].priority = priority
 	return h, driver.Success
 }
 

@@ -47,10 +47,15 @@ func (c *Cond) Wait(ctx context.Context, mu *sync.Mutex, on ...Target) error {
 		return err
 	}
 	w.index, c.waiting = len(c.waiting), append(c.waiting, w)
+	var second <-chan struct{}
+	if either, ok := ctx.(*Either); ok {
+		second = either.Second.Done()
+	}
 	mu.Unlock()
 	select {
 	case <-w.wake:
 	case <-ctx.Done():
+	case <-second:
 	}
 	w.end()
 	mu.Lock()

@@ -22,6 +22,7 @@ typedef struct object {
   struct global *globals;           // module
   void *functions[16];              // module: by index in kernels
   int kernel, max_shared;           // function
+  int priority;                     // stream
 } object;
 
 static struct {

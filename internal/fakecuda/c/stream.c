@@ -54,6 +54,21 @@ API cuStreamCreate(CUstream *stream, unsigned flags) {
   DONE;
 }
 
+API cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+  LOCKED;
+  CURRENT(d);
+  NEED(flags == 1, INVALID_VALUE);
+  *stream = create((object){STREAM, d, .priority = priority < -5 ? -5 : priority > 0 ? 0 : priority});
+  DONE;
+}
+
+API cuStreamGetPriority(CUstream stream, int *priority) {
+  LOCKED;
+  ON_STREAM(s, stream);
+  *priority = s->priority;
+  DONE;
+}
+
 API cuStreamDestroy_v2(CUstream stream) {
   LOCKED;
   OBJECT(s, stream, STREAM);
