@@ -1,21 +1,12 @@
-// Command service is an HTTP server that gives each request a GPU stream of its own.
-//
-//	go run ./examples/service -simulate -allow-fault
-//	curl -d '{"a": 2, "x": [1, 2], "y": [10, 20]}' localhost:8080/saxpy
-//	curl localhost:8080/debug/vars
-//	curl -X POST localhost:8080/fault
-//	curl localhost:8080/healthz
-//
-// It listens only on loopback. Without -simulate it needs a GPU.
+// Command service decodes tokens on a GPU over HTTP, and stays up when a request kills the device.
+// A supervisor takes the requests, and passes them to a worker process. README.md has the details.
 package main
 
 import (
 	"context"
 	"errors"
-	"expvar"
 	"flag"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -27,74 +18,66 @@ import (
 )
 
 const (
-	// clientTimeout keeps a slow client from holding a slot for long.
-	clientTimeout   = 30 * time.Second
-	shutdownTimeout = 30 * time.Second
+	// slots is how many requests a worker decodes at once.
+	slots = 32
+	// patience bounds a request, with all its retries, and a worker's start.
+	patience = 30 * time.Second
+	// grace is how long a worker has to answer a health check, and to exit.
+	grace = 3 * time.Second
 )
 
-func main() {
-	port := flag.Int("port", 8080, "the loopback port; 0 picks a free one")
-	slots := flag.Int("slots", 16, "how many requests may be in progress; more get 429")
-	simulate := flag.Bool("simulate", false, "use a simulated device instead of the GPU")
-	allowFault := flag.Bool("allow-fault", false, "serve POST /fault, which kills the device")
-	flag.Parse()
-	if *slots < 1 || flag.NArg() > 0 {
-		flag.Usage()
+type config struct {
+	listen, spans              string
+	stall                      time.Duration
+	worker, eager, allowFaults bool
+}
+
+func parseFlags(args []string) (c config) {
+	flags := flag.NewFlagSet("service", flag.ExitOnError)
+	flags.StringVar(&c.listen, "listen", "127.0.0.1:8080", "the address to serve; port 0 picks a free one")
+	flags.StringVar(&c.spans, "spans", "", "append each request's span to this `file`, as JSON")
+	flags.DurationVar(&c.stall, "stall", 5*time.Second, "replace a worker whose oldest work has run this long")
+	flags.BoolVar(&c.eager, "eager", false, "launch each kernel, instead of replaying a graph")
+	flags.BoolVar(&c.allowFaults, "allow-faults", false, `accept "fault": true, which causes a real illegal address`)
+	flags.BoolVar(&c.worker, "worker", false, "be a worker; the supervisor passes this")
+	_ = flags.Parse(args) // It exits on a mistake.
+	if flags.NArg() > 0 || c.stall <= 0 {
+		fmt.Fprintln(os.Stderr, "service takes only flags, and -stall must be above 0")
 		os.Exit(2)
 	}
-	s := newServer(slog.New(slog.NewTextHandler(os.Stderr, nil)), *slots)
-	s.allowFault = *allowFault
-	if err := run(s, *port, *simulate); err != nil {
+	return c
+}
+
+func main() {
+	var err error
+	if c := parseFlags(os.Args[1:]); c.worker {
+		err = runWorker(c, func(options ...cuda.DeviceOption) (*cuda.Device, error) { return cuda.Open(0, options...) })
+	} else {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+		context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+		err = runSupervisor(ctx, c)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "service:", err)
 		os.Exit(1)
 	}
 }
 
-func run(s *server, port int, simulate bool) (err error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-
-	// Without a handler, what one request leaves behind would come back from the
-	// next one's download.
-	options := []cuda.DeviceOption{cuda.Handler(s.unowned)}
-	if simulate {
-		options = append(options, simulatedDevice())
-	}
-	dev, err := cuda.Open(0, options...)
-	if errors.Is(err, cuda.ErrNoGPU) {
-		return fmt.Errorf("%w\nrun with -simulate to try it without a GPU", err)
-	} else if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, within(shutdownTimeout, dev.Shutdown)) }()
-	if err := s.start(ctx, dev); err != nil {
-		return err
-	}
-	if simulate {
-		s.device = "a simulated device"
-	}
-	expvar.Publish("service", &s.vars)
-
-	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
+// serve prints its address. It returns once ctx has ended and the requests in progress have been answered.
+func serve(ctx context.Context, address, device string, routes http.Handler) error {
+	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("listening on http://%s with %s\n", listener.Addr(), s.device)
-	return serve(ctx, listener, s)
-}
-
-// serve returns once ctx has ended and the requests in progress have been answered.
-func serve(ctx context.Context, listener net.Listener, s *server) error {
-	web := &http.Server{Handler: s.routes(), ReadTimeout: clientTimeout, WriteTimeout: 2 * clientTimeout, MaxHeaderBytes: 16 << 10}
+	fmt.Printf("http://%s %s\n", listener.Addr(), device)
+	web := &http.Server{Handler: routes, ReadTimeout: patience, WriteTimeout: 2 * patience, MaxHeaderBytes: 16 << 10}
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
-		s.log.Info("shutting down")
-		return errors.Join(within(shutdownTimeout, web.Shutdown), web.Close())
+		return errors.Join(within(patience, web.Shutdown), web.Close())
 	}
 }
 
