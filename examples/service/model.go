@@ -86,8 +86,10 @@ func loadModel(ctx context.Context, dev *cuda.Device, eager bool) (*model, error
 			return nil, err
 		}
 	}
-	// The first launch of a kernel is slow, and a spare worker has time for it now.
-	_, err = m.decode(ctx, request{Prompt: []int32{0}, Generate: 1})
+	// The first launch of a kernel or of a graph is slow, and a spare worker has time for it now.
+	for i := 0; i < slots && err == nil; i++ {
+		_, err = m.decode(ctx, request{Prompt: []int32{0}, Generate: 1})
+	}
 	return m, err
 }
 

@@ -102,11 +102,11 @@ func TestBystandersAreRetriedAndTheCulpritIsRefused(t *testing.T) {
 		blame              string
 		bystanders, deaths int
 	}{
-		"the only suspect":      {wild, "on", 0, 1},
-		"one of many suspects":  {wild, "on", 4, 2},
-		"named exactly":         {request{Prompt: []int32{trapToken}, Generate: 2}, "on", 4, 1},
-		"with blame off":        {wild, "off", 4, 2},
-		"a crash of the worker": {request{Prompt: []int32{crashToken}, Generate: 2}, "on", 4, 2},
+		"the only suspect":       {wild, "on", 0, 1},
+		"one of many suspects":   {wild, "on", 4, 2},
+		"named by a fatal check": {request{Prompt: []int32{trapToken}, Generate: 2}, "on", 4, 1},
+		"with blame off":         {wild, "off", 4, 2},
+		"a crash of the worker":  {request{Prompt: []int32{crashToken}, Generate: 2}, "on", 4, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("GPUSINK_BLAME", c.blame)

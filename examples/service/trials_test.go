@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -109,15 +110,17 @@ func TestTrialAnIllegalAddress(t *testing.T) {
 					}
 					return true
 				})
-				require.Greater(t, len(times), 1)
+				require.Greater(t, len(times), 2)
 				assert.Contains(t, []int{1, 2}, s.switches())
 				assert.Contains(t, s.file("log"), "CUDA_ERROR_ILLEGAL_ADDRESS")
 				var pauses []time.Duration
 				for i := range times[1:] {
 					pauses = append(pauses, times[i+1].Sub(times[i]))
 				}
-				t.Logf("%s, blame %s: workers lost: %d; %d right answers followed, and the longest pause in them was %v (target: 500ms)",
-					s.device, blame, s.switches(), len(pauses), slices.Max(pauses).Round(time.Millisecond))
+				slices.Sort(pauses)
+				slices.Reverse(pauses)
+				t.Logf("%s, exact blame in effect: %v; workers lost: %d; %d right answers followed, and the longest pauses in them were %v and %v (target: 500ms)",
+					s.device, strings.Contains(s.file("log"), "exact_blame=true"), s.switches(), len(pauses), pauses[0].Round(time.Millisecond), pauses[1].Round(time.Millisecond))
 			})
 		}
 	})

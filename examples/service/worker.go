@@ -59,6 +59,7 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 	if err := w.observe(w.dev); err != nil {
 		return err
 	}
+	slog.Info("a worker is ready", "pid", os.Getpid(), "exact_blame", w.dev.Exact() == nil)
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /decode", w.decode)
 	routes.HandleFunc("GET /healthz", w.health)
