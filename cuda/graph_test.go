@@ -446,3 +446,23 @@ func TestRawHandlesAreTheDrivers(t *testing.T) {
 		assert.Zero(r, mod.Raw()|k.Raw()|event.Raw())
 	})
 }
+
+func TestPartsThatAreCutDuringACaptureRecoverWithTheWhole(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		in, arena, out := cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(8)), cuda.Upload(r.s, ramp(4))
+		g := r.capture(func(s *cuda.Stream) {
+			scratch := must(cuda.AllocOn[float32](s, 8).Split(4, 4))(r)
+			s.Launch(r.kernel("noop"), one, cuda.Indirect(scratch[1].InOut()))
+			arena.Fill(s, 1)
+			parts := must(arena.Split(4, 4))(r)
+			r.add(s, in, parts[1])
+			cuda.Copy(s, out, parts[1])
+		})
+		r.spoil(r.s, in)
+		r.s.Replay(g)
+		require.Error(r, r.s.Sync(r.ctx))
+		in.Fill(r.s, 2)
+		r.s.Replay(g)
+		assert.Equal(r, []float32{3, 3, 3, 3}, download(r, r.s, out))
+	})
+}

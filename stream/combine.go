@@ -16,6 +16,7 @@ import (
 type Combined struct {
 	data   []*Data
 	parts  map[*Data]map[*part]Use
+	cuts   map[*Data]int // The data had this many cuts when it was last named.
 	holds  []Use
 	shared map[*Data]int // The data's one shared use has this index in holds.
 }
@@ -80,12 +81,16 @@ func sameResource(a, b Resource) bool { return reflect.ValueOf(a).Comparable() &
 
 func (c *Combined) addLocked(u *Use, m mode) {
 	if c.parts == nil {
-		c.parts = map[*Data]map[*part]Use{}
+		c.parts, c.cuts = map[*Data]map[*part]Use{}, map[*Data]int{}
 	}
 	if c.parts[u.data] == nil {
 		c.data, c.parts[u.data] = append(c.data, u.data), map[*part]Use{}
 	}
 	parts := c.parts[u.data]
+	if cuts := u.data.parts.cuts; c.cuts[u.data] != cuts {
+		c.cuts[u.data] = cuts
+		followCutsLocked(parts)
+	}
 	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		whole, seen := parts[p]
 		if !seen {
@@ -94,12 +99,21 @@ func (c *Combined) addLocked(u *Use, m mode) {
 		switch {
 		case m == reads && whole.mode&overwrites == 0:
 			whole.mode |= reads
-		case m == writes && u.replaces(p) && p.end == whole.end: // It may have been cut since it was first seen.
+		case m == writes && u.replaces(p):
 			whole.mode |= writes | overwrites
 		case m == writes:
 			whole.mode |= writes
 		}
 		parts[p] = whole
+	}
+}
+
+// followCutsLocked gives each part that was cut from another what earlier pieces did to that one.
+func followCutsLocked(parts map[*part]Use) {
+	for first, whole := range parts {
+		for p := first; p != nil; p = whole.nextPartLocked(p) {
+			parts[p] = Use{data: whole.data, start: p.start, end: p.end, mode: whole.mode}
+		}
 	}
 }
 

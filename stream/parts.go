@@ -28,6 +28,7 @@ type part struct {
 type parts struct {
 	first part
 	root  *part // It is nil until the first cut.
+	cuts  int
 }
 
 // at gives the part that holds this offset, or the last for the end of the data.
@@ -54,6 +55,7 @@ func (ps *parts) cut(offset int64) {
 	tail.lower, tail.higher, tail.priority = nil, nil, rand.Uint32()
 	head.end, head.next = offset, &tail
 	ps.root = insert(ps.root, &tail)
+	ps.cuts++
 }
 
 func insert(root, p *part) *part {
