@@ -223,9 +223,11 @@ func (c *capture) locked(w *stream.Work, step func() error) {
 	if c.over.Load() {
 		c.queue.dev.inner.Record(c.fail(w, misuse("it was queued while the capture was ending")))
 	} else if c.failure.Err() == nil {
-		if err := report.Call(step); err != nil {
-			_ = c.fail(w, err) // Capture returns it.
-		}
+		report.Guard(step, func(err error, _ bool) {
+			if err != nil {
+				_ = c.fail(w, err) // Capture returns it.
+			}
+		})
 	}
 }
 

@@ -466,3 +466,16 @@ func TestPartsThatAreCutDuringACaptureRecoverWithTheWhole(t *testing.T) {
 		assert.Equal(r, []float32{3, 3, 3, 3}, download(r, r.s, out))
 	})
 }
+
+func TestAPieceThatEndsAnotherGoroutineFailsTheCapture(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		out := cuda.Upload(r.s, ramp(4))
+		g, err := r.tryCapture(func(s *cuda.Stream) {
+			var helper sync.WaitGroup
+			helper.Go(func() { s.Run("gemm", func(cuda.Native) error { runtime.Goexit(); return nil }, out.Out()) })
+			helper.Wait()
+		})
+		assert.Nil(r, g)
+		assert.ErrorContains(r, err, `call "gemm"`)
+	})
+}
