@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -40,7 +41,7 @@ func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options 
 		if err := d.awaitDriver(ctx); err != nil {
 			return err
 		}
-		return (&capture{ctx: ctx, graph: g, queue: queue{dev: d}, seen: map[*releaser]bool{}}).run(call, fn)
+		return (&capture{ctx: ctx, graph: g, queue: queue{dev: d}, seen: map[*releaser]bool{}, temporaries: map[*memory]*stream.Combined{}}).run(call, fn)
 	})
 	if err != nil {
 		return nil, err
@@ -62,6 +63,8 @@ type capture struct {
 	combined stream.Combined
 	buffers  stream.Combined    // These are the uses of buffers that are not temporaries.
 	seen     map[*releaser]bool // The graph already keeps these.
+
+	temporaries map[*memory]*stream.Combined // These are the pieces' uses of each.
 }
 
 // unusedBackend stands behind the stream of a capture. That stream is closed from the start, so
@@ -181,6 +184,13 @@ func (c *capture) finish() error {
 	own := d.inner.NewData(stream.DataOptions{Kind: "graph", Label: g.label})
 	g.uses = append(c.combined.Uses(), own.Out(), stream.Witnessed(g.held))
 	g.buffers = c.buffers.Uses()
+	fresh := map[stream.Use]bool{}
+	for i, m := range g.temporaries {
+		g.asBuffers, fresh[m.data.Out()] = append(g.asBuffers, c.temporaries[m].Uses()), true
+		g.mostUses += len(g.asBuffers[i])
+	}
+	g.lasting = slices.DeleteFunc(slices.Clone(g.uses), func(u stream.Use) bool { return fresh[u] })
+	g.mostUses += len(g.uses) + 2 // Two witnesses may be added.
 	if err := g.mistake(&Stream{own: &streamOwner{dev: g.dev}}); err != nil {
 		return err
 	}
@@ -259,10 +269,8 @@ func (c *capture) keep(args []Arg, k *Kernel) error {
 		g.modules = append(g.modules, k.module)
 	}
 	for _, a := range args {
-		if a.region.valid() && a.region.memory.madeBy != g.held {
-			if err := c.buffers.Add(g.dev.d.inner, a.region.use(a.access)); err != nil {
-				return err
-			}
+		if err := c.noteUse(a); err != nil {
+			return err
 		}
 		if a.region.valid() && isNew(&a.region.memory.held.releaser) {
 			g.memory = append(g.memory, a.region.memory)
@@ -283,6 +291,19 @@ func (c *capture) keep(args []Arg, k *Kernel) error {
 		}
 	}
 	return nil
+}
+
+// noteUse keeps the uses of each temporary apart from those of the other buffers.
+func (c *capture) noteUse(a Arg) error {
+	if !a.region.valid() {
+		return nil
+	}
+	m, combined := a.region.memory, &c.buffers
+	if m.madeBy == c.graph.held {
+		combined = c.temporaries[m]
+		m.countWrites(a.access, -2) // The piece made one use, and the next line makes another.
+	}
+	return combined.Add(c.queue.dev.inner, a.region.use(a.access))
 }
 
 // launching gives the launch that is being recorded its Check, which leads to each replay's own
@@ -317,8 +338,9 @@ func (c *capture) allocate(r *region, pc uintptr, bytes int64, label string) err
 		return err
 	}
 	r.owns, r.memory.madeBy, g.temporaries = false, g.held, append(g.temporaries, r.memory)
+	c.temporaries[r.memory] = new(stream.Combined)
 	// A new buffer has no mark, whatever became of the last replay.
-	return c.combined.Add(g.dev.d.inner, r.use(overwrites))
+	return c.combined.Add(g.dev.d.inner, r.memory.data.Out())
 }
 
 // OnReplay is for a library whose captured work needs more than the graph can hold, such as a

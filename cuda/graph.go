@@ -32,6 +32,9 @@ type Graph struct {
 	memory  []*memory
 
 	temporaries []*memory
+	asBuffers   [][]stream.Use // These would be each temporary's uses if it were an ordinary buffer.
+	lasting     []stream.Use   // These are the uses of all but the temporaries.
+	mostUses    int
 	onReplay    []func(*Stream, bool) error
 }
 
@@ -45,6 +48,8 @@ type graph struct {
 	staged  []stream.Piece // Each replay uploads from these.
 	// A library's handle may be unable to end before the graph does, as NCCL's is.
 	retained []*finalizer.Resource
+
+	outsideWrites atomic.Int64 // This is the sum over its temporaries.
 }
 
 // piece is one step of a graph. Pieces are numbered from 1.
@@ -89,10 +94,14 @@ func (s *Stream) Replay(g *Graph) {
 		return
 	}
 	witness, exact := stream.Witness(g.held), g.dev.d.inexact == nil
-	if slot != nil || exact {
-		list := borrowList(len(uses) + 2)
+	if fed := g.held.outsideWrites.Load() > 0; fed || slot != nil || exact {
+		list := borrowList(g.mostUses)
 		defer returnList(list)
-		uses = append((*list)[:0], uses...)
+		if fed {
+			uses = g.appendTemporaries(append((*list)[:0], g.lasting...))
+		} else {
+			uses = append((*list)[:0], uses...)
+		}
 	}
 	if slot != nil {
 		defer slot.Release()
@@ -116,12 +125,24 @@ func (s *Stream) Replay(g *Graph) {
 	}
 }
 
-func (g *Graph) toMark() []stream.Use {
-	uses := slices.Clone(g.buffers)
-	for i := 0; i < len(g.temporaries) && !g.closed.Load(); i++ {
-		uses = append(uses, g.temporaries[i].data.Out())
+// appendTemporaries takes each one as new, unless other work writes it. It then carries values
+// into a replay, as an ordinary buffer does.
+func (g *Graph) appendTemporaries(uses []stream.Use) []stream.Use {
+	for i, m := range g.temporaries {
+		if m.outsideWrites.Load() > 0 {
+			uses = append(uses, g.asBuffers[i]...)
+		} else {
+			uses = append(uses, m.data.Out())
+		}
 	}
 	return uses
+}
+
+func (g *Graph) toMark() []stream.Use {
+	if g.closed.Load() {
+		return g.buffers
+	}
+	return g.appendTemporaries(slices.Clone(g.buffers))
 }
 
 func (g *Graph) tellLibraries(s *Stream, launching bool) error {

@@ -479,3 +479,30 @@ func TestAPieceThatEndsAnotherGoroutineFailsTheCapture(t *testing.T) {
 		assert.ErrorContains(r, err, `call "gemm"`)
 	})
 }
+
+func TestATemporaryThatIsWrittenFromOutsideKeepsItsMark(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		in, out := cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(4))
+		var fed, sum *cuda.Buffer[float32]
+		g := r.capture(func(s *cuda.Stream) {
+			fed, sum = cuda.AllocOn[float32](s, 4), cuda.AllocOn[float32](s, 4)
+			sum.Fill(r.s, 0) // This is done once, and is no piece.
+			scratch := cuda.AllocOn[float32](s, 4)
+			s.Launch(r.kernel("noop"), one, cuda.Indirect(scratch.InOut()), cuda.Indirect(in.In()))
+			r.add(s, fed, sum)
+			cuda.Copy(s, out, sum)
+		})
+		replay := func() error {
+			r.s.Replay(g)
+			_ = r.s.Sync(r.ctx)
+			return tryDownload(r, r.s, out)
+		}
+		r.spoil(r.s, fed)
+		assert.Error(r, replay(), "its input was never written")
+		fed.Fill(r.s, 2)
+		assert.Error(r, replay(), "the sum lacks a term")
+		sum.Fill(r.s, 1)
+		assert.NoError(r, replay(), "the scratch buffer is new in each replay")
+		assert.Equal(r, []float32{3, 3, 3, 3}, download(r, r.s, out))
+	})
+}

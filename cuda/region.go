@@ -28,6 +28,9 @@ type memory struct {
 	madeBy *graph  // It is set for a temporary.
 	kind   string
 	label  string
+
+	// This counts the writes to a temporary that are no pieces of its graph.
+	outsideWrites atomic.Int64
 }
 
 // allocation is what the release of memory needs. Its fields are fixed once the
@@ -128,7 +131,16 @@ func (r *region) use(a access) (u stream.Use) {
 	if r.owns { // It stands for the whole allocation.
 		return u
 	}
+	r.memory.countWrites(a, 1)
 	return u.Range(r.offset, r.bytes)
+}
+
+// countWrites hears of every use of a temporary. Its own capture takes back those that are pieces.
+func (m *memory) countWrites(a access, n int64) {
+	if m.madeBy != nil && (a == overwrites || a == updates) {
+		m.outsideWrites.Add(n)
+		m.madeBy.outsideWrites.Add(n)
+	}
 }
 
 func (r *region) device() *Device {
