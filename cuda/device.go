@@ -57,6 +57,7 @@ type device struct {
 	printStream     atomic.Uintptr // It is 0 until a module that may call printf is loaded.
 	freedInOrder    atomic.Bool    // A free may be queued behind unfinished work.
 	borrowedStreams atomic.Int32   // A wait for one of these has to queue a marker.
+	closedViews     atomic.Uint64  // This counts the slices, parts and globals that were closed after a capture named them.
 }
 
 type limits struct {

@@ -30,6 +30,9 @@ type Graph struct {
 	modules []*Module
 	handles []*Handle
 	memory  []*memory
+	// Closing a slice, a part or a global releases nothing, so package stream does not see it.
+	views   []*region
+	checked atomic.Uint64 // The views were all open when the device's count of closed ones was this.
 
 	temporaries []*memory
 	asBuffers   [][]stream.Use // These would be each temporary's uses if it were an ordinary buffer.
@@ -189,6 +192,14 @@ func (g *Graph) mistake(s *Stream) error {
 		if err := h.check(); err != nil {
 			return err
 		}
+	}
+	if closed := g.dev.d.closedViews.Load(); closed != g.checked.Load() {
+		for _, r := range g.views {
+			if err := r.check(); err != nil {
+				return err
+			}
+		}
+		g.checked.Store(closed)
 	}
 	return nil
 }

@@ -506,3 +506,29 @@ func TestATemporaryThatIsWrittenFromOutsideKeepsItsMark(t *testing.T) {
 		assert.Equal(r, []float32{3, 3, 3, 3}, download(r, r.s, out))
 	})
 }
+
+func TestAReplayIsRefusedOnceASliceOrAPartIsClosed(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		arena, out := cuda.Upload(r.s, ramp(12), cuda.Label("arena")), cuda.Upload(r.s, ramp(4))
+		parts := must(arena.Split(4, 4))(r)
+		for _, view := range []*cuda.Buffer[float32]{parts[0], must(arena.Slice(8, 12))(r)} {
+			var temporary *cuda.Buffer[float32]
+			g := r.capture(func(s *cuda.Stream) {
+				own := must(parts[1].Slice(0, 4))(r)
+				temporary = cuda.AllocOn[float32](s, 4)
+				cuda.Copy(s, temporary, own)
+				require.NoError(r, own.Close())
+				cuda.Copy(s, out, view)
+			})
+			require.NoError(r, temporary.Close())
+			r.s.Replay(g)
+			r.sync(r.s)
+			require.NoError(r, view.Close())
+			for range 2 {
+				r.s.Replay(g)
+				assert.ErrorContains(r, r.s.Sync(r.ctx), `buffer "arena" is closed`)
+			}
+			assert.Error(r, tryDownload(r, r.s, out))
+		}
+	})
+}

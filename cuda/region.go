@@ -50,6 +50,7 @@ type region struct {
 	offset, bytes int64
 	owns          bool // Closing it releases the allocation.
 	closed        atomic.Bool
+	captured      atomic.Bool // A graph names it, and it does not own its allocation.
 }
 
 // sizeOf gives the bytes in n elements.
@@ -197,7 +198,13 @@ func (r *region) close() error {
 	}
 	defer runtime.KeepAlive(r)
 	m := r.memory
-	if r.closed.Swap(true) || !r.owns || m.data == nil {
+	if r.closed.Swap(true) || m.data == nil {
+		return nil
+	}
+	if !r.owns {
+		if r.captured.Load() {
+			m.dev.d.closedViews.Add(1)
+		}
 		return nil
 	}
 	return m.held.closeBehind(m.data)
