@@ -371,3 +371,46 @@ func TestBlameWhileTheProcessIsStopped(t *testing.T) {
 		})
 	}
 }
+
+// untilFalseSuccess waits as another library would, until the dump is over and the GPU has gone on.
+func (r *rig) untilFalseSuccess(s *cuda.Stream) {
+	s.Run("a wait of its own", func(n cuda.Native) error {
+		r.until("the GPU goes on", func() bool { return r.base.StreamQuery(driver.Stream(n.Stream)) == driver.Success })
+		return nil
+	})
+}
+
+func TestWorkThatIsQueuedAfterTheDumpIsNoSuspect(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{}, exact)
+	st, count, idle := r.stepper(kernels.BadLoad), counter(r.s), r.stream()
+	report := r.sim.HoldReport(0)
+	site := st.step(r.s, count, 0)
+	r.untilFalseSuccess(r.s)
+	st.step(idle, count, 0)
+	report()
+	assert.Equal(t, []string{`kernel "step", launch 1 on stream "main", from ` + site}, suspects(as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))))
+}
+
+func TestAReplayThatWaitsForAnotherIsNoSuspect(t *testing.T) {
+	withExactBlame(t, func(r *rig) {
+		st, count, other := r.stepper(kernels.BadLoad), counter(r.s), r.stream()
+		g := r.capture(func(s *cuda.Stream) { st.step(s, count, 0) })
+		release := r.hold(r.s)
+		r.s.Replay(g)
+		other.Replay(g)
+		release()
+		dead := as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
+		assert.True(r, dead.Exact, dead)
+		assert.Equal(r, "main", dead.Suspects[0].Stream)
+	})
+}
+
+func TestAnEventThatWasNotRecordedClearsNoLaterLaunch(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{}, exact)
+	st, count := r.stepper(kernels.BadLoad), counter(r.s)
+	release := r.hold(r.s)
+	r.s.Run("unfollowed", func(cuda.Native) error { r.failNext(testgpu.OpEventRecord); return nil })
+	site := st.step(r.s, count, 0)
+	release()
+	assert.Contains(t, suspects(as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))), `kernel "step", launch 3 on stream "main", from `+site)
+}

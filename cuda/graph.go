@@ -52,7 +52,8 @@ type graph struct {
 	// A library's handle may be unable to end before the graph does, as NCCL's is.
 	retained []*finalizer.Resource
 
-	outsideWrites atomic.Int64 // This is the sum over its temporaries.
+	outsideWrites atomic.Int64  // This is the sum over its temporaries.
+	replays       atomic.Uint64 // Only exact blame counts them.
 }
 
 // piece is one step of a graph. Pieces are numbered from 1.

@@ -29,7 +29,9 @@ type record struct {
 	mu       sync.Mutex
 	queue    *queue // It is set from just before the work is queued.
 	number   uint64 // It counts the queue's records.
+	turn     uint64 // It counts the replays of the graph.
 	recorded bool
+	lost     bool // Its event could not be recorded.
 }
 
 // launched is a launch as the driver got it. It keeps nothing alive.
@@ -155,7 +157,7 @@ func (r *record) Release() {
 		return
 	}
 	r.mu.Lock()
-	r.queue, r.recorded, r.inner, r.graph, r.launch.kernel = nil, false, nil, nil, ""
+	r.queue, r.recorded, r.lost, r.inner, r.graph, r.launch.kernel = nil, false, false, nil, nil, ""
 	r.mu.Unlock()
 	r.pool.mu.Lock()
 	defer r.pool.mu.Unlock()
@@ -182,13 +184,15 @@ func (s *Stream) submitRecorded(w *stream.Work, issue func() error, uses []strea
 func (r *record) around(q *queue, issue func() error) error {
 	r.mu.Lock()
 	q.records++
-	r.queue, r.number = q, q.records
+	if r.queue, r.number = q, q.records; r.graph != nil {
+		r.turn = r.graph.replays.Add(1)
+	}
 	r.mu.Unlock()
 	// A Run may have queued some work before it failed.
 	defer func() {
 		err := q.record(r.event)
 		r.mu.Lock()
-		r.recorded = err == nil
+		r.recorded, r.lost = err == nil, err != nil
 		r.mu.Unlock()
 		if err != nil {
 			q.dev.inner.Record(report.Errorf("follow a launch for exact blame: %w", err))
@@ -197,8 +201,17 @@ func (r *record) around(q *queue, issue func() error) error {
 	return issue()
 }
 
-// positions is where each stream stood at the start of a dump. It is nil if that is not known.
-type positions map[*queue]position
+// positions is where the work stood at the start of a dump. It is zero if that is not known.
+type positions struct {
+	streams map[*queue]position // One that is missing had no launches.
+	replays map[*graph]uint64   // This is the turn of each graph's first replay that had not ended.
+}
+
+// hadBegun is false only for work that cannot have started.
+func (p positions) hadBegun(q *queue, number uint64) bool {
+	at := p.streams[q]
+	return p.streams == nil || at.unsure || number <= cmp.Or(at.running, at.ended)
+}
 
 // position is a stream's work as its events show it.
 type position struct {
@@ -213,7 +226,7 @@ func (p *dumping) findPositions() positions {
 	allDumping.mu.Lock()
 	devices := slices.Collect(maps.Keys(p.devices))
 	allDumping.mu.Unlock()
-	found := positions{}
+	found := positions{streams: map[*queue]position{}, replays: map[*graph]uint64{}}
 	for _, d := range devices {
 		d.records.mu.Lock()
 		all := d.records.all
@@ -223,20 +236,23 @@ func (p *dumping) findPositions() positions {
 			continue
 		}
 		// A failed call must not be checked here: that would wait for this very dump.
-		if restore, ok := d.cu.TryBind(); ok {
+		restore, bound := d.cu.TryBind()
+		if bound {
 			for _, r := range all {
 				r.findPosition(found)
 			}
 			restore()
 		}
-		d.root.Release()
+		if d.root.Release(); !bound {
+			return positions{}
+		}
 	}
 	return found
 }
 
 func (r *record) findPosition(found positions) {
 	r.mu.Lock()
-	q, number, recorded, g := r.queue, r.number, r.recorded, r.graph
+	q, number, recorded := r.queue, r.number, r.recorded
 	r.mu.Unlock()
 	if q == nil {
 		return
@@ -247,20 +263,26 @@ func (r *record) findPosition(found positions) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	at := found[q]
+	at := found.streams[q]
 	switch {
 	case r.queue != q || r.number != number: // It has been retired meanwhile.
 		return
 	case result == driver.Success:
 		at.ended = max(at.ended, number)
-	case result == driver.NotReady && (at.running == 0 || number < at.running):
-		if at.running = number; g != nil {
-			at.first, at.last = g.running()
-		}
-	case result != driver.NotReady:
+	case result != driver.NotReady || r.lost:
 		at.unsure = true
+	default:
+		g := r.graph
+		if g != nil {
+			found.replays[g] = min(r.turn, cmp.Or(found.replays[g], r.turn))
+		}
+		if at.running == 0 || number < at.running {
+			if at.running = number; g != nil {
+				at.first, at.last = g.running()
+			}
+		}
 	}
-	found[q] = at
+	found.streams[q] = at
 }
 
 func (r *record) Failure() error {
@@ -285,11 +307,14 @@ func (r *record) Examine(e *stream.Entry, fault error) (finding stream.Finding) 
 	if r.queue == nil { // It was never given to the driver.
 		return stream.Innocent
 	}
-	at, seen := cause.dump.Seen[r.queue]
+	seen := cause.dump.Seen
+	at, begun := seen.streams[r.queue], seen.hadBegun(r.queue, r.number)
 	if at.unsure {
-		at, seen = position{}, false
+		at = position{}
 	}
-	begun := !seen || r.number <= cmp.Or(at.running, at.ended)
+	if turn, unfinished := seen.replays[r.graph]; unfinished && r.turn > turn { // Replays never overlap.
+		begun = false
+	}
 	e.Pieces, finding = nil, stream.Innocent
 	for i := range faults {
 		f := &faults[i]
