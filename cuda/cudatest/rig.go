@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -38,7 +40,7 @@ type Config struct {
 	// Kernels stand in for the kernels of these names, in every module. The simulated
 	// device reads a module's declarations and runs none of its code.
 	Kernels map[string]func(*Launch)
-	// Options are given to [cuda.Open].
+	// Options are given to [cuda.Open]. [cuda.ExactBlame] works only on the simulated device.
 	Options []cuda.DeviceOption
 }
 
@@ -112,22 +114,39 @@ func newRig(t testing.TB, c Config) *Rig {
 		r.base = r.sim
 	}
 	r.faults, r.callbacks, r.runs = testgpu.Inject(r.base), testgpu.Inject(callbackCounter{}), testgpu.Inject(callbackCounter{})
-	for ordinal := range devices {
-		// Never released: on hardware a new context takes half a second, and on the
-		// simulated device the last release would hide leaks.
-		var context driver.Context
-		handle, result := r.base.DeviceGet(ordinal)
-		if result == driver.Success {
-			context, result = r.base.PrimaryCtxRetain(handle)
+	if r.sim == nil || !asksForExactBlame(c.Options) {
+		for range devices {
+			r.retainNext()
 		}
-		if result.Severity() == driver.Fatal {
-			t.Fatalf("cudatest: device %d is dead: %v; a test that causes a fault needs Isolate", ordinal, result)
-		} else if result != driver.Success {
-			t.Fatalf("cudatest: start device %d: %v", ordinal, result)
-		}
-		r.contexts = append(r.contexts, context)
 	}
 	return r
+}
+
+// asksForExactBlame reports whether the first Open has to come before any context exists.
+func asksForExactBlame(options []cuda.DeviceOption) bool {
+	var c setup.Device
+	for _, o := range options {
+		setup.Option(o).Apply(&c)
+	}
+	return c.Exact || strings.EqualFold(strings.TrimSpace(os.Getenv("GPUSINK_BLAME")), "exact")
+}
+
+// retainNext holds the next device's context for good. On hardware a new context takes half a
+// second, and on the simulated device the last release would hide leaks.
+func (r *Rig) retainNext() {
+	r.t.Helper()
+	var context driver.Context
+	ordinal := len(r.contexts)
+	handle, result := r.base.DeviceGet(ordinal)
+	if result == driver.Success {
+		context, result = r.base.PrimaryCtxRetain(handle)
+	}
+	if result.Severity() == driver.Fatal {
+		r.t.Fatalf("cudatest: device %d is dead: %v; a test that causes a fault needs Isolate", ordinal, result)
+	} else if result != driver.Success {
+		r.t.Fatalf("cudatest: start device %d: %v", ordinal, result)
+	}
+	r.contexts = append(r.contexts, context)
 }
 
 func simulate(c Config) *testgpu.Driver {
@@ -140,12 +159,14 @@ func simulate(c Config) *testgpu.Driver {
 }
 
 func (r *Rig) open(c Config) error {
-	for ordinal := range r.contexts {
+	for ordinal := range cmp.Or(c.Devices, 1) {
 		dev, err := cuda.Open(ordinal, append(slices.Clip(c.Options), r.observing(ordinal))...)
 		if err != nil {
 			return err
 		}
-		r.Devices = append(r.Devices, dev)
+		if r.Devices = append(r.Devices, dev); ordinal == len(r.contexts) {
+			r.retainNext()
+		}
 	}
 	r.Device = r.Devices[0]
 	return nil

@@ -1,10 +1,12 @@
 package cudatest
 
 import (
+	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
 
+	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/internal/testkit"
@@ -95,5 +97,7 @@ func (r *Rig) run(c Config, fn func(*Rig) error) testkit.Outcome {
 		}
 		return fn(r)
 	}, r.end)
-	return testkit.Outcome{Ending: e, Err: err, Handled: r.handled}
+	// A call that fails while exact blame is being turned on is reported as the reason that it is off.
+	told := slices.ContainsFunc(r.Devices, func(dev *cuda.Device) bool { return errors.Is(dev.Exact(), &cuda.DriverError{Code: int(sweepCode)}) })
+	return testkit.Outcome{Ending: e, Err: err, Handled: r.handled || told}
 }
