@@ -263,7 +263,7 @@ func (c *capture) add(w *stream.Work, issue func() error, uses []stream.Use, arg
 				return err
 			}
 		}
-		g.pieces = append(g.pieces, piece{work: *w})
+		g.pieces, g.foreign = append(g.pieces, piece{work: *w}), g.foreign || w.Kind == stream.Call && k == nil
 		return issue()
 	})
 }
@@ -385,7 +385,7 @@ func (s *Stream) submit(w *stream.Work, issue func() error, uses []stream.Use, a
 	case c != nil:
 		c.add(w, issue, uses, args, nil)
 	case w.Kind == stream.Call && s.valid() && s.own.queue.dev.inexact == nil:
-		s.submitRecorded(w, issue, uses, nil, nil)
+		s.submitRecorded(w, issue, uses, nil, func(r *record) { r.foreign = true })
 	default:
 		s.inner().Submit(w, issue, uses...)
 	}

@@ -40,6 +40,8 @@ type dumped struct {
 	*dumps.Caught[positions]
 	faults     []coredump.Fault // These are on that device.
 	hideValues bool
+	// Kernels may have been running that no record names, in a Run or on a device that has blame off.
+	unknownWork bool
 }
 
 // addDump gives a fatal error its dump, if we are catching them.
@@ -55,6 +57,7 @@ func (d *device) addDump(e *DriverError) {
 		return
 	}
 	e.dump.faults = slices.DeleteFunc(slices.Clone(e.dump.Dump.Faults), func(f coredump.Fault) bool { return !d.isInDump(f.Device) })
+	e.dump.unknownWork = caught.Seen.hadForeignWork() || slices.ContainsFunc(d.peers.list(), func(peer *device) bool { return !peer.blame })
 	// With dumps on, the driver reports an assert as it does a trap.
 	if len(e.dump.faults) > 0 && e.dump.faults[0].Exception == coredump.Assert && e.Code == int(driver.LaunchFailed) {
 		e.Code = int(driver.Assert)

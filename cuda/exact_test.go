@@ -414,3 +414,46 @@ func TestAnEventThatWasNotRecordedClearsNoLaterLaunch(t *testing.T) {
 	release()
 	assert.Contains(t, suspects(as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))), `kernel "step", launch 3 on stream "main", from `+site)
 }
+
+func TestAKernelsNameAloneDoesNotConvictBesideWorkThatIsNotKnown(t *testing.T) {
+	theirs := func(r *rig, s *cuda.Stream, k *cuda.Kernel) {
+		s.Run("library", func(n cuda.Native) error {
+			one := [3]uint32{1, 1, 1}
+			r.ok(r.base.LaunchKernel(&driver.Launch{Function: driver.Function(k.Raw()), Grid: one, Block: one, Stream: driver.Stream(n.Stream), Params: make([]byte, 16)}))
+			return nil
+		})
+	}
+	for name, guilty := range map[string]func(*rig, *cuda.Kernel) func(){
+		"a device that has blame off": func(r *rig, _ *cuda.Kernel) func() {
+			peer := r.device(0, cuda.NoBlame())
+			s, k := must(peer.NewStream())(r), must(must(peer.LoadModule(r.ctx, kernels.StepPTX))(r).Kernel("step"))(r)
+			return func() { s.Launch(k, one, cuda.Value(uint64(0)), cuda.Value(int32(0)), cuda.Value(int32(0))) }
+		},
+		"a Run": func(r *rig, k *cuda.Kernel) func() { return func() { theirs(r, r.stream(), k) } },
+		"a Run in a graph": func(r *rig, k *cuda.Kernel) func() {
+			g := r.capture(func(s *cuda.Stream) { theirs(r, s, k) })
+			return func() { r.stream().Replay(g) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := noContextYet(t, testgpu.Config{}, exact)
+			r.sim.Register("step", func(c *testgpu.Call) {
+				if testgpu.Arg[int32](c, 1) < 0 {
+					<-c.Done()
+					return
+				}
+				c.LastAct()
+				c.Fail(driver.IllegalAddress)
+			})
+			st := r.stepper(kernels.LastStore)
+			fault, count := guilty(r, st.k), counter(r.s)
+			r.sync(r.s)
+			st.step(r.s, count, -1)
+			fault()
+			dead := as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
+			assert.False(t, dead.Likely, dead)
+			assert.ErrorContains(t, dead, `the fault is in kernel "step"`)
+			assert.Len(t, dead.Suspects, map[bool]int{true: 1, false: 2}[strings.Contains(name, "blame off")])
+		})
+	}
+}

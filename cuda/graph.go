@@ -46,6 +46,7 @@ type graph struct {
 	releaser
 	exec    driver.GraphExec
 	pieces  []piece
+	foreign bool           // A piece is a Run.
 	word    *cumem.Block   // A replay writes here how many pieces have ended. It is nil for a short graph.
 	control driver.Ptr     // Each replay's check.Param is copied here. It is 0 if no piece has a Check.
 	staged  []stream.Piece // Each replay uploads from these.
@@ -123,7 +124,7 @@ func (s *Stream) Replay(g *Graph) {
 		return err
 	}
 	if exact {
-		s.submitRecorded(&w, issue, uses, witness, func(r *record) { r.graph = g.held })
+		s.submitRecorded(&w, issue, uses, witness, func(r *record) { r.graph, r.foreign = g.held, g.held.foreign })
 	} else {
 		s.inner().Submit(&w, issue, uses...)
 	}

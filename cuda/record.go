@@ -22,9 +22,10 @@ type record struct {
 	holders atomic.Int32
 	event   driver.Event // It follows the work. It cannot vouch for that, but shows where the stream stood.
 
-	inner  stream.Witness // This is the work's own witness, if it has one.
-	graph  *graph         // It is set for a replay.
-	launch launched       // Its kernel is empty unless the work is a launch.
+	inner   stream.Witness // This is the work's own witness, if it has one.
+	graph   *graph         // It is set for a replay.
+	launch  launched       // Its kernel is empty unless the work is a launch.
+	foreign bool           // The work is a Run, or has one among its pieces.
 
 	mu       sync.Mutex
 	queue    *queue // It is set from just before the work is queued.
@@ -164,7 +165,7 @@ func (r *record) Release() {
 	r.pool.free = append(r.pool.free, r)
 }
 
-// submitRecorded is Submit under exact blame. inner is the work's own witness, and fill, if not nil,
+// submitRecorded is Submit under exact blame. inner is the work's own witness, and fill
 // completes the record before the work is accepted. uses must have room for one more.
 func (s *Stream) submitRecorded(w *stream.Work, issue func() error, uses []stream.Use, inner stream.Witness, fill func(*record)) {
 	q := s.own.queue
@@ -174,9 +175,8 @@ func (s *Stream) submitRecorded(w *stream.Work, issue func() error, uses []strea
 		return
 	}
 	defer r.Release()
-	if fill != nil {
-		fill(r)
-	}
+	r.foreign = false
+	fill(r)
 	s.inner().Submit(w, func() error { return r.around(q, issue) }, append(uses, stream.Witnessed(r))...)
 }
 
@@ -213,12 +213,23 @@ func (p positions) hadBegun(q *queue, number uint64) bool {
 	return p.streams == nil || at.unsure || number <= cmp.Or(at.running, at.ended)
 }
 
+// hadForeignWork reports whether a Run may have begun.
+func (p positions) hadForeignWork() bool {
+	for q, at := range p.streams {
+		if at.foreign != 0 && p.hadBegun(q, at.foreign) {
+			return true
+		}
+	}
+	return p.streams == nil
+}
+
 // position is a stream's work as its events show it.
 type position struct {
 	ended       uint64 // The records up to here had ended.
 	running     uint64 // This is the first that had not, or 0.
 	unsure      bool   // An event could not be asked.
 	first, last int    // If that one is a replay, it was among these pieces.
+	foreign     uint64 // This is the first record with a Run in it, or 0.
 }
 
 // findPositions runs while the GPU stands still.
@@ -281,6 +292,9 @@ func (r *record) findPosition(found positions) {
 				at.first, at.last = g.running()
 			}
 		}
+	}
+	if r.foreign {
+		at.foreign = min(number, cmp.Or(at.foreign, number))
 	}
 	found.streams[q] = at
 }
@@ -348,10 +362,12 @@ func (r *record) hold(e *stream.Entry, f *coredump.Fault, first, last int, cause
 		switch {
 		case f.Kernel == "" || l.kernel == "" && kind == stream.Call: // What a Run launches is not known.
 			return stream.Unknown
-		case l.fits(f):
-			return stream.Fits
+		case !l.fits(f):
+			return stream.Innocent
+		case f.Launch == nil && cause.dump.unknownWork: // That work may have had a kernel of the same name.
+			return stream.Unknown
 		}
-		return stream.Innocent
+		return stream.Fits
 	}
 	fitting := &r.launch
 	finding := judge(fitting, stream.Call)
