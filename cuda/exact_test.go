@@ -457,3 +457,23 @@ func TestAKernelsNameAloneDoesNotConvictBesideWorkThatIsNotKnown(t *testing.T) {
 		})
 	}
 }
+
+func TestAGraphThatWentOnAfterADumpNamesNoWrongPieces(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{Dumps: driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core")}})
+	g := r.capture(func(s *cuda.Stream) {
+		for n := 1; n <= 40; n++ {
+			if n == 23 {
+				r.fault(s)
+			} else {
+				s.Launch(r.kernel("noop"), one)
+			}
+		}
+	})
+	report := r.sim.HoldReport(0)
+	r.s.Replay(g)
+	r.untilFalseSuccess(r.s)
+	report()
+	replay := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx)).Suspects[0]
+	assert.Equal(t, "graph", replay.Op)
+	assert.Empty(t, replay.Pieces)
+}

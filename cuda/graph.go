@@ -249,8 +249,9 @@ func (g *graph) destroy() (err error) {
 func (g *graph) Failure() error { return nil }
 
 // Examine lists the pieces between the last stamp that was written and the next.
-func (g *graph) Examine(e *stream.Entry, _ error) stream.Finding {
-	if !g.dev.blame {
+func (g *graph) Examine(e *stream.Entry, fault error) stream.Finding {
+	wentOn := fault != nil && g.dev.holds != nil && g.word != nil // After a dump the GPU writes the later stamps too.
+	if !g.dev.blame || wentOn {
 		return stream.Unknown
 	}
 	first, last := g.running()
