@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -476,4 +477,47 @@ func TestAGraphThatWentOnAfterADumpNamesNoWrongPieces(t *testing.T) {
 	replay := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx)).Suspects[0]
 	assert.Equal(t, "graph", replay.Op)
 	assert.Empty(t, replay.Pieces)
+}
+
+func TestExactBlameWhileOtherGoroutinesQueueWorkAndShutDown(t *testing.T) {
+	for round := range 6 {
+		r := noContextYet(t, testgpu.Config{}, exact)
+		e, st, count := r.embedder(), r.stepper(kernels.BadLoad), counter(r.s)
+		ids, out, noop := e.ids(r.s, 0), outputs(r.s), r.kernel("noop")
+		g := r.capture(func(s *cuda.Stream) { e.embed(s, e.plain, ids, out.Out()) })
+		var others sync.WaitGroup
+		for _, work := range []func(*cuda.Stream){
+			func(s *cuda.Stream) { s.Launch(noop, one) },
+			func(s *cuda.Stream) { s.Replay(g) },
+			func(s *cuda.Stream) { e.embed(s, e.plain, ids, out.Out()) },
+			func(s *cuda.Stream) { s.Run("library", func(cuda.Native) error { return nil }) },
+			func(s *cuda.Stream) {
+				if g, err := r.tryCapture(func(s *cuda.Stream) { e.embed(s, e.plain, ids, outputs(s).Out()) }); err == nil {
+					s.Replay(g)
+					_ = g.Close()
+				}
+			},
+		} {
+			s := r.stream()
+			others.Go(func() {
+				for _, err := s.Poll(); err == nil && r.ctx.Err() == nil; _, err = s.Poll() {
+					work(s)
+					time.Sleep(time.Millisecond) // This only spares the processor.
+				}
+			})
+		}
+		site := ""
+		for range 50 {
+			site = st.step(r.s, count, 49+round%2)
+		}
+		err := r.dev.Shutdown(r.ctx)
+		others.Wait()
+		require.NoError(t, r.ctx.Err())
+		if r.dirty = true; round%2 == 0 {
+			assert.Equal(t, []string{`kernel "step", launch 50 on stream "main", from ` + site}, suspects(as[*cuda.PoisonedError](r, err)))
+		} else {
+			assert.Empty(t, r.sim.Violations())
+			assert.Equal(t, testgpu.Usage{}, r.sim.Live())
+		}
+	}
 }
