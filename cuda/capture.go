@@ -278,10 +278,17 @@ func (c *capture) keep(args []Arg, k *Kernel) error {
 	if k != nil && isNew(k.code) {
 		g.modules = append(g.modules, k.module)
 	}
-	for _, a := range args {
-		if err := c.noteUse(a); err != nil {
-			return err
+	for _, overwriting := range []bool{false, true} { // A piece reads before it writes.
+		for _, a := range args {
+			if (a.access == overwrites) != overwriting {
+				continue
+			}
+			if err := c.noteUse(a); err != nil {
+				return err
+			}
 		}
+	}
+	for _, a := range args {
 		if a.region.valid() && isNew(&a.region.memory.held.releaser) {
 			g.memory = append(g.memory, a.region.memory)
 		}

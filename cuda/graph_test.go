@@ -489,6 +489,7 @@ func TestATemporaryThatIsWrittenFromOutsideKeepsItsMark(t *testing.T) {
 			sum.Fill(r.s, 0) // This is done once, and is no piece.
 			scratch := cuda.AllocOn[float32](s, 4)
 			s.Launch(r.kernel("noop"), one, cuda.Indirect(scratch.InOut()), cuda.Indirect(in.In()))
+			s.Launch(r.kernel("noop"), one, cuda.Indirect(sum.Out()), cuda.Indirect(sum.In()))
 			r.add(s, fed, sum)
 			cuda.Copy(s, out, sum)
 		})
