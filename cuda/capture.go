@@ -43,7 +43,7 @@ func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options 
 		}
 		c := &capture{
 			ctx: ctx, graph: g, queue: queue{dev: d},
-			seen: map[*releaser]bool{}, temporaries: map[*memory]*stream.Combined{}, views: map[*region]bool{},
+			seen: map[*releaser]bool{}, temporaries: map[*memory]*stream.Combined{}, views: map[*view]bool{},
 		}
 		return c.run(call, fn)
 	})
@@ -69,7 +69,7 @@ type capture struct {
 	seen     map[*releaser]bool // The graph already keeps these.
 
 	temporaries map[*memory]*stream.Combined // These are the pieces' uses of each.
-	views       map[*region]bool
+	views       map[*view]bool
 }
 
 // unusedBackend stands behind the stream of a capture. That stream is closed from the start, so
@@ -196,9 +196,9 @@ func (c *capture) finish() error {
 	}
 	g.lasting = slices.DeleteFunc(slices.Clone(g.uses), func(u stream.Use) bool { return fresh[u] })
 	g.mostUses += len(g.uses) + 2 // Two witnesses may be added.
-	for r := range c.views {
-		if !r.closed.Load() { // The function may close a slice that it made, as it does eagerly.
-			g.views = append(g.views, r)
+	for v := range c.views {
+		if !v.closed.Load() { // The function may close a slice that it made, as it does eagerly.
+			g.views = append(g.views, v)
 		}
 	}
 	if err := g.mistake(&Stream{own: &streamOwner{dev: g.dev}}); err != nil {
@@ -320,8 +320,7 @@ func (c *capture) noteUse(a Arg) error {
 		combined = c.temporaries[m]
 		m.countWrites(a.access, -2) // The piece made one use, and the next line makes another.
 	} else if !a.region.owns {
-		a.region.captured.Store(true)
-		c.views[a.region] = true
+		c.views[a.region.viewed()] = true
 	}
 	return combined.Add(c.queue.dev.inner, a.region.use(a.access))
 }

@@ -31,7 +31,7 @@ type Graph struct {
 	handles []*Handle
 	memory  []*memory
 	// Closing a slice, a part or a global releases nothing, so package stream does not see it.
-	views   []*region
+	views   []*view
 	checked atomic.Uint64 // The views were all open when the device's count of closed ones was this.
 
 	temporaries []*memory
@@ -196,9 +196,9 @@ func (g *Graph) mistake(s *Stream) error {
 		}
 	}
 	if closed := g.dev.d.closedViews.Load(); closed != g.checked.Load() {
-		for _, r := range g.views {
-			if err := r.check(); err != nil {
-				return err
+		for _, v := range g.views {
+			if v.closed.Load() {
+				return &ClosedError{What: report.Named(v.memory.kind, v.memory.label)}
 			}
 		}
 		g.checked.Store(closed)

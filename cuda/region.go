@@ -3,6 +3,7 @@ package cuda
 import (
 	"math"
 	"runtime"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
@@ -31,6 +32,7 @@ type memory struct {
 
 	// This counts the writes to a temporary that are no pieces of its graph.
 	outsideWrites atomic.Int64
+	mu            sync.Mutex
 }
 
 // allocation is what the release of memory needs. Its fields are fixed once the
@@ -50,7 +52,23 @@ type region struct {
 	offset, bytes int64
 	owns          bool // Closing it releases the allocation.
 	closed        atomic.Bool
-	captured      atomic.Bool // A graph names it, and it does not own its allocation.
+	view          *view // It is set once a capture names it, unless it owns its allocation. memory.mu guards it.
+}
+
+// view is what graphs keep of a slice, a part or a global. If they kept its region, the
+// arguments of every launch would move to the heap.
+type view struct {
+	memory *memory
+	closed atomic.Bool
+}
+
+func (r *region) viewed() *view {
+	r.memory.mu.Lock()
+	defer r.memory.mu.Unlock()
+	if r.view == nil {
+		r.view = &view{memory: r.memory}
+	}
+	return r.view
 }
 
 // sizeOf gives the bytes in n elements.
@@ -202,7 +220,10 @@ func (r *region) close() error {
 		return nil
 	}
 	if !r.owns {
-		if r.captured.Load() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if r.view != nil {
+			r.view.closed.Store(true)
 			m.dev.d.closedViews.Add(1)
 		}
 		return nil
