@@ -17,18 +17,26 @@ package stream
 //	submit.go   is the only way in. It takes the queue lock, and refuses or skips the work.
 //	order.go    makes the queue wait for conflicting work on other streams.
 //	issue.go    enters the work in the journal, and calls the backend.
-//	poll.go     finds out that the work has ended, for a waiter or for the poller.
-//	journal.go  retires it, once nothing can fail it any more.
+//	markers.go  keeps the markers and stamps that show how far the queue has got.
+//	poll.go     finds out that the work has ended, for a waiter (wait.go) or for poller.go.
+//	journal.go  retires it, once the work that it follows is retired and source.go has asked.
+//	witness.go  asks, just before that, whether it failed.
 //	late.go     fails it after all, with everything that was computed from it.
+//	failures.go keeps the failures, and tells those who are waiting.
 //	sync.go     waits for it, and drains the failures.
+//
+// What work uses is in use.go, data.go, parts.go and marks.go. After a fault, fault.go
+// poisons the device, suspects.go picks the suspects and poisoned.go describes them.
 //
 // Locks are taken in this order:
 //
 //  1. A group's lock or a communicator's.
-//  2. A stream's queue lock. It is held across backend calls that can block, so polls,
-//     marks and waits for work never need it. Its holder only ever tries another stream's.
+//  2. A stream's queue lock. It is held across backend calls that can block, so a poll only
+//     ever tries it, and marks and waits for work never need it. Its holder only ever tries
+//     another stream's.
 //  3. Device.mu, which guards all state of the device, its streams and its data. Nobody
-//     holds two devices' at once. A goroutine lets go of it to wait for a queue lock.
+//     holds two devices' at once. A queue lock is a field that it guards, so a goroutine takes
+//     a free one under Device.mu, and lets go of Device.mu to wait for one that is taken.
 //  4. Locks that call nothing: those of a finalizer.Queue, the caches and package wait.
 //
 // A function whose name ends in Locked needs Device.mu and holds it throughout. One whose
