@@ -113,7 +113,7 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 	}
 	defer runtime.KeepAlive(s)
 	if c := s.capturing(); c != nil {
-		r.memory, r.bytes = &memory{held: a, kind: kindBuffer, label: label}, bytes // It stays so if the capture has failed.
+		r.memory, r.bytes = &memory{held: a, kind: kindBuffer, label: label}, bytes // If the capture has failed, this stays as a buffer with no memory.
 		c.locked(&w, func() error {
 			if mistake != nil {
 				return mistake

@@ -31,8 +31,8 @@ func (b *Buffer[T]) span([]T) *region {
 func (b *Buffer[T]) Len() int { return lengthOf[T](b.span(nil)) }
 
 // Addr is the buffer's CUdeviceptr, for foreign work and for tables of pointers. It
-// is 0 if the buffer is empty or was never allocated, and stale after Close. It keeps nothing alive: name the buffer in the work
-// that uses the address.
+// is 0 if the buffer is empty or was never allocated, and stale after Close. It keeps
+// nothing alive: name the buffer in the work that uses the address.
 func (b *Buffer[T]) Addr() uintptr { return uintptr(b.span(nil).ptr()) }
 
 // In passes the buffer to work that only reads it. If it is marked, the work is skipped.

@@ -17,7 +17,7 @@ type call struct {
 	pc        uintptr
 }
 
-// call must be called straight from the exported function.
+// call must be called straight from the exported function, since it counts frames to find the user's line.
 func (dev *Device) call(op string, s settings) call {
 	c := call{op: op, label: s.label}
 	if !dev.valid() || dev.d.blame {

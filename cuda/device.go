@@ -33,7 +33,7 @@ type device struct {
 	ordinal      int
 	handle       driver.Device
 	borrowed     bool
-	returned     func() // It tells a borrowed context's owner.
+	returned     func() // It tells the owner of a borrowed context that we have finished with it.
 	name         string
 	major, minor int
 	totalMemory  int64
@@ -42,7 +42,7 @@ type device struct {
 	launchKind   stream.Kind
 
 	dumping   *dumping                   // It is set if we have turned on the driver's core dumps.
-	isInDump  func(coredump.Device) bool // It is set if we catch this context's.
+	isInDump  func(coredump.Device) bool // It is set if we catch this context's dumps, and picks out this GPU in one.
 	holds     func() bool                // It is set if a dump can make faulted work look good. It reports whether one has begun.
 	inexact   error                      // This is why the device has no exact blame.
 	unguarded error                      // This is why a dump could not be noticed.

@@ -91,7 +91,7 @@ func (e *Event) open() error {
 	return nil
 }
 
-// usable is open, for a call that needs the driver's event.
+// usable checks what open does, and also that the driver's event was recorded.
 func (e *Event) usable() error {
 	if err := e.open(); err != nil {
 		return err
@@ -125,11 +125,12 @@ func (s *Stream) WaitEvent(e *Event) {
 	runtime.KeepAlive(s)
 }
 
-// awaitForeign is await for an event whose own device may be the one that is dead.
+// awaitForeign makes the queue wait for an event that may be another device's. That device's
+// death must not be taken for this one's.
 func (q *queue) awaitForeign(t *timer) error {
 	err := q.await(t.handle)
 	if d := q.dev; t.dev != d && d.isFatal(err) && !d.cu.FailsAgain() {
-		return report.New("the event's device has failed: " + err.Error()) // wrapped, it would poison this one
+		return report.New("the event's device has failed: " + err.Error()) // If it were wrapped, it would poison this device too.
 	}
 	return err
 }
@@ -176,7 +177,7 @@ func Elapsed(start, end *Event) (elapsed time.Duration, err error) {
 			return 0, c.fail(&ClosedError{What: "the event"})
 		}
 		defer e.timer.resource.Release()
-		if reached, _ := e.Poll(); !reached { // an earlier failure does not spoil the time
+		if reached, _ := e.Poll(); !reached { // An earlier failure does not spoil the time.
 			return 0, c.fail(misuse("an event has not been reached yet; Wait for it first"))
 		}
 	}

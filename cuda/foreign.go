@@ -13,8 +13,8 @@ import (
 // Native is the driver's handles, for code that calls CUDA itself. They are good
 // only during the call that they were given to.
 type Native struct {
-	Context uintptr // a CUcontext, current on this thread
-	Stream  uintptr // a CUstream; only from [Stream.Run]
+	Context uintptr // This CUcontext is current on the thread.
+	Stream  uintptr // This is a CUstream. Only [Stream.Run] sets it.
 }
 
 // Run puts foreign work on the stream: a library call, or a graph's replay. fn is

@@ -15,15 +15,16 @@ func (d Dim) positive() bool { return d.X > 0 && d.Y > 0 && d.Z > 0 }
 
 func (d Dim) within(limit Dim) bool { return d.X <= limit.X && d.Y <= limit.Y && d.Z <= limit.Z }
 
-// fits is positive and within, in one comparison for each dimension.
+// fits does the work of both positive and within in one comparison for each dimension,
+// since every launch calls it.
 func (d *Dim) fits(limit *Dim) bool {
 	return uint(d.X-1) < uint(limit.X) && uint(d.Y-1) < uint(limit.Y) && uint(d.Z-1) < uint(limit.Z)
 }
 
 // Grid is the shape of a launch.
 type Grid struct {
-	Blocks  Dim // in the grid
-	Threads Dim // in each block
+	Blocks  Dim // The grid has this many blocks.
+	Threads Dim // Each block has this many threads.
 	// SharedBytes is each block's dynamic shared memory. Above the default limit,
 	// usually 48 KiB, it needs [Kernel.AllowShared].
 	SharedBytes int

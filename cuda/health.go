@@ -92,11 +92,11 @@ type Stats struct {
 	// TraceDropped counts the events that the [Trace] was too slow for.
 	TraceDropped uint64
 
-	Live            int // resources not yet released
-	Leaked          int // resources whose release failed or was impossible
-	PendingReleases int // of the live ones, those closed or collected
-	Unfinished      int // pieces of work not yet seen to end
-	Callbacks       int // queued or running
+	Live            int // This counts the resources that are not yet released.
+	Leaked          int // This counts those whose release failed or was impossible.
+	PendingReleases int // This counts the live ones that are closed or collected.
+	Unfinished      int // This counts the pieces of work not yet seen to end.
+	Callbacks       int // This counts the callbacks that are queued or running.
 
 	// Oldest describes the work that has been first in its stream for longest, and OldestAge says
 	// for how long. One slow kernel can stall other streams while Probe finds nothing wrong. With
@@ -104,10 +104,10 @@ type Stats struct {
 	Oldest    string
 	OldestAge time.Duration
 
-	DeviceBytes     int64 // in live buffers
-	PeakDeviceBytes int64 // the most that DeviceBytes has been
-	PinnedBytes     int64 // in live pinned memory and staging
-	CachedBytes     int64 // pinned memory kept for reuse
+	DeviceBytes     int64 // Live buffers hold this much.
+	PeakDeviceBytes int64 // This is the most that DeviceBytes has been.
+	PinnedBytes     int64 // Live pinned memory and staging hold this much.
+	CachedBytes     int64 // This much pinned memory is kept for reuse.
 }
 
 // Stats reads the counters. It consumes nothing and makes no driver call.

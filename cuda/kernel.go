@@ -13,17 +13,17 @@ import (
 type Kernel struct {
 	module     *Module
 	dev        *device
-	code       *releaser // the module's
+	code       *releaser // A launch holds this, so that the module is not unloaded under it.
 	name       string
 	function   driver.Function
 	params     []modimage.Param
 	paramBytes int
-	starts     []int // of the parameters, if the driver must move them to where they belong
-	threads    int   // the most in a block
-	static     int   // bytes of shared memory
+	starts     []int // These are the parameters' offsets, if the driver has to place them itself.
+	threads    int   // A block may have this many threads at most.
+	static     int   // The kernel declares this many bytes of shared memory.
 
 	raising sync.Mutex
-	shared  atomic.Int64 // the most dynamic shared memory allowed
+	shared  atomic.Int64 // A launch may ask for this much dynamic shared memory.
 }
 
 // Kernel finds a kernel by its name in the image. Asking again gives the same one.

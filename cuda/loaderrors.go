@@ -33,7 +33,7 @@ func adviceLine(remedy, anchor string) string {
 // LibraryNotFoundError means that the NVIDIA driver's library is not there.
 type LibraryNotFoundError struct {
 	noGPU
-	Tried []string // each path or bare name, in order
+	Tried []string // These are the paths and bare names, in the order tried.
 
 	reasons []string // These are the loader's, one for each of Tried.
 }
@@ -97,7 +97,7 @@ func (e *StubError) LogValue() slog.Value {
 type MismatchError struct {
 	noGPU
 	Path string
-	Err  error // a *DriverError: 803 or 804
+	Err  error // It is a *DriverError with code 803 or 804.
 }
 
 func (e *MismatchError) Error() string {
@@ -117,7 +117,7 @@ func (e *MismatchError) LogValue() slog.Value {
 type SymbolError struct {
 	noGPU
 	Path, Symbol string
-	Version      string // the driver's CUDA version, if known
+	Version      string // This is the driver's CUDA version, if it is known.
 }
 
 func (e *SymbolError) Error() string {

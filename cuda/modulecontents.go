@@ -9,8 +9,8 @@ import (
 // contents is what an image says of the code that a device gets from it.
 type contents struct {
 	modimage.Contents
-	exact  bool                        // If not, it is a guess from the code for other devices.
-	params map[string][]modimage.Param // by kernel
+	exact  bool                        // If it is false, the contents are a guess from the code for other devices.
+	params map[string][]modimage.Param // The key is a kernel's name.
 }
 
 func (d *device) arch() int { return 10*d.major + d.minor }
@@ -18,7 +18,7 @@ func (d *device) arch() int { return 10*d.major + d.minor }
 func (d *device) contentsOf(image *modimage.Image) (c contents) {
 	c.Contents, c.exact = image.For(d.arch())
 	if image.Kind == modimage.Fatbin && os.Getenv("CUDA_FORCE_PTX_JIT") == "1" {
-		c.Contents, c.exact = image.Contents, false // the driver passes over the machine code
+		c.Contents, c.exact = image.Contents, false // The driver then ignores the machine code.
 	}
 	c.params = make(map[string][]modimage.Param, len(c.Kernels))
 	for _, k := range c.Kernels {

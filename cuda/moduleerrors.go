@@ -20,19 +20,19 @@ type ModuleProblem int
 
 // The problems.
 const (
-	ErrEmptyImage    ModuleProblem = iota + 1 // nothing in it
-	ErrUTF16                                  // text in UTF-16 or UTF-32
-	ErrSourceCode                             // CUDA C given as PTX
-	ErrLFSPointer                             // a Git LFS pointer in place of the file
-	ErrTruncated                              // a cubin or fatbin that ends early
-	ErrImageTooLarge                          // over 1 GiB
-	ErrUnknownFormat                          // nothing that the driver reads
-	ErrPTXVersion                             // PTX newer than the driver
-	ErrArchitecture                           // code for another GPU
-	ErrPTXSyntax                              // PTX that does not compile
-	ErrNoKernel                               // no kernel of that name
-	ErrNoGlobal                               // no variable of that name
-	ErrUnlinked                               // a kernel that needs code or data from another file
+	ErrEmptyImage    ModuleProblem = iota + 1 // The image has nothing in it.
+	ErrUTF16                                  // The text is in UTF-16 or UTF-32.
+	ErrSourceCode                             // CUDA C was given as PTX.
+	ErrLFSPointer                             // A Git LFS pointer stands in place of the file.
+	ErrTruncated                              // The cubin or fatbin ends early.
+	ErrImageTooLarge                          // The image is over 1 GiB.
+	ErrUnknownFormat                          // The driver reads no such format.
+	ErrPTXVersion                             // The PTX is newer than the driver.
+	ErrArchitecture                           // The code is for another GPU.
+	ErrPTXSyntax                              // The PTX does not compile.
+	ErrNoKernel                               // No kernel has that name.
+	ErrNoGlobal                               // No variable has that name.
+	ErrUnlinked                               // The kernel needs code or data from another file.
 )
 
 var problems = map[ModuleProblem]struct{ name, remedy string }{
@@ -64,9 +64,9 @@ func (p ModuleProblem) LogValue() slog.Value { return report.Log(p) }
 // ModuleError is an image that did not load, or a name that is not in a module.
 type ModuleError struct {
 	Problem ModuleProblem
-	Detail  string // what was found
-	Log     string // the JIT compiler's, with the line numbers of the PTX as given
-	Err     error  // a *DriverError, if it was the driver that refused
+	Detail  string // It says what was found.
+	Log     string // This is the JIT compiler's log, with the line numbers of the PTX as given.
+	Err     error  // It is a *DriverError if it was the driver that refused.
 
 	remedy string // It replaces the problem's usual one.
 }
@@ -221,7 +221,7 @@ func (m *Module) noGlobal(name string) error {
 	if m.code.Listed {
 		var names []string
 		for _, g := range m.code.Globals {
-			if !strings.HasPrefix(g.Name, "$") && !strings.HasPrefix(g.Name, "__") { // the compiler's own
+			if !strings.HasPrefix(g.Name, "$") && !strings.HasPrefix(g.Name, "__") { // Such names are the compiler's own.
 				names = append(names, g.Name)
 			}
 		}

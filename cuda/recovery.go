@@ -44,7 +44,7 @@ func (d *device) reclaimUntil(ctx context.Context, err error, try func() error) 
 	}
 	steps := []func(context.Context) error{nil, collect, d.trimAll}
 	for i := 0; outOfMemory(err) != nil && limited.Err() == nil; i++ {
-		// Read before the retry, so that memory freed in between still gets one.
+		// This is read before the retry, so that memory freed in between still gets one.
 		expected := d.expectsFrees()
 		var failed error
 		if i >= len(steps) {

@@ -131,7 +131,7 @@ const (
 	shares
 )
 
-// use gives the zero Use for a region that fails check for lack of data.
+// use gives what work does with the region. One with no data gives the zero Use, and check reports it.
 func (r *region) use(a access) (u stream.Use) {
 	if !r.valid() || r.memory.data == nil {
 		return u

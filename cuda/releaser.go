@@ -15,8 +15,8 @@ type releaser struct {
 	release func() error
 	// hostOnly is true if release has work to do even on a dead device.
 	hostOnly bool
-	closed   atomic.Bool // by hand
-	users    int         // guarded by the lock of dev.inner
+	closed   atomic.Bool // It was closed by hand, and not by a collection.
+	users    int         // This counts the uses that retain it. The lock of dev.inner guards it.
 }
 
 // Retain implements stream.Resource, for the streams of its own device only. They
@@ -41,7 +41,7 @@ func attach[T any](l *releaser, d *device, q *finalizer.Queue, owner *T, o final
 	l.dev = d
 	o.Parent, o.NoSite = d.root, o.PC == 0
 	if l.resource, err = finalizer.Attach(q, owner, l, (*releaser).end, o); err != nil {
-		return d.inner.Usable() // only a device that has shut down refuses
+		return d.inner.Usable() // Only a device that has shut down refuses.
 	}
 	return nil
 }

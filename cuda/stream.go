@@ -159,7 +159,7 @@ func (d *device) checkStream(handle driver.Stream) error {
 	return d.cu.Check("cuStreamGetCtx", r)
 }
 
-// telling is the release of something borrowed.
+// telling gives the release of something borrowed, which only tells its owner.
 func telling(done func()) func() error {
 	return func() error {
 		if done != nil {
@@ -182,7 +182,7 @@ func (s *Stream) inner() *stream.Stream {
 	return s.own.inner
 }
 
-// work must be called straight from the exported function.
+// work must be called straight from the exported function, since it counts frames to find the user's line.
 func (s *Stream) work(kind stream.Kind, op string, skip int) stream.Work {
 	w := stream.Work{Kind: kind, Op: op}
 	if s.valid() {

@@ -24,7 +24,7 @@ type callback struct {
 	started time.Time
 }
 
-// callbacks is a stream's queue of them, and the goroutine that runs it.
+// callbacks is a stream's unfinished callbacks, and the goroutine that runs them.
 type callbacks struct {
 	waiting          ring[*callback]
 	running          *callback
@@ -231,7 +231,7 @@ func (cb *callback) endLocked(o outcome) {
 		}
 	}
 	releaseLocked(cb.uses)
-	cb.fn, cb.uses, cb.others = nil, nil, nil // Its context may outlive it.
+	cb.fn, cb.uses, cb.others = nil, nil, nil // The callback's context points to it, and must not keep these alive.
 	cs.jobs.Stop(cb.number)
 	cs.running = nil
 	cs.finished++

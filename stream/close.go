@@ -15,7 +15,8 @@ const (
 	tornDown
 )
 
-// teardowns are those that have no caller. One collection can make thousands due.
+// teardowns queues the teardowns that no caller runs. One collection can make thousands due,
+// so only a few run at once.
 type teardowns struct {
 	due     ring[*streamState]
 	running int

@@ -93,7 +93,8 @@ func (e *contextEnded) Error() string {
 	return report.Fit(e, "the stream's context ended: "+report.Text(e.cause))
 }
 
-// through is the text for work that has another context, and was reached through this data.
+// through gives the text for work whose own context lives, and that was skipped because
+// this context's end left the named data marked.
 func (e *contextEnded) through(data string) string {
 	whose := e.stream
 	if e.handle {

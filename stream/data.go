@@ -8,7 +8,7 @@ import (
 
 // DataOptions describes a piece of memory.
 type DataOptions struct {
-	Kind  string // default "buffer"
+	Kind  string // The default is "buffer".
 	Label string
 	Bytes int64
 	// Resource, if set, is retained by all work that uses the data.
@@ -28,7 +28,7 @@ type Data struct {
 	freeing       bool
 	onHost        int        // This counts the Access calls in progress.
 	callbackRefs  int        // This counts the unfinished callbacks that name it.
-	longReads     *longReads // It is nil until the first.
+	longReads     *longReads // It is nil until the data's first long read.
 	parts         parts
 }
 

@@ -16,7 +16,7 @@ import (
 
 // Config describes a device. The zero value will do for one that cannot die.
 type Config struct {
-	// Name stands for the device in errors; default "the device".
+	// Name stands for the device in errors. The default is "the device".
 	Name string
 
 	// Fatal reports whether err means that the device is dead for good. It sees
@@ -89,7 +89,7 @@ type Device struct {
 
 	streams  map[*streamState]struct{} // A stream stays until it is torn down and drained.
 	made     uint64                    // This counts the streams ever made.
-	standing int                       // This counts those not yet torn down.
+	standing int                       // This counts the streams that are not yet torn down.
 	watching map[*streamState]struct{} // These streams have sources.
 	managed  []Releaser
 
@@ -202,10 +202,10 @@ type Stats struct {
 	// TraceDropped counts the events that the [Trace] was too slow for.
 	TraceDropped uint64
 
-	Unfinished  int   // pieces of work not yet seen to end
-	Callbacks   int   // queued or running
-	StagedBytes int64 // held for unfinished reads and writes
-	Abandoned   int   // pieces of work whose end could not be found out; what they hold is leaked
+	Unfinished  int   // This counts the pieces of work not yet seen to end.
+	Callbacks   int   // This counts the callbacks that are queued or running.
+	StagedBytes int64 // Unfinished reads and writes hold this much.
+	Abandoned   int   // This counts the work whose end could not be found out. What it holds is leaked.
 
 	// Oldest describes the work that has been first in its stream for longest, and OldestAge
 	// says for how long. With blame off it names only the stream. An idle device has neither.

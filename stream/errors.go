@@ -147,7 +147,7 @@ func (e *WorkError) root() error {
 // MarkedError is data whose contents are bad, because work that should have
 // written them did not.
 type MarkedError struct {
-	Data string // such as `buffer "logits"`
+	Data string // It names the data, as in `buffer "logits"`.
 	Mark *WorkError
 }
 
@@ -171,7 +171,7 @@ func (e *MarkedError) LogValue() slog.Value {
 
 // ClosedError is the use of something after it was closed.
 type ClosedError struct {
-	What string // such as `stream "decode"`
+	What string // It names what was closed, as in `stream "decode"`.
 }
 
 func (e *ClosedError) Error() string { return report.Fit(e, report.OrZero(e).What+" is closed") }
@@ -184,11 +184,11 @@ func (e *ClosedError) LogValue() slog.Value {
 // TimeoutError is a wait that its context ended, by deadline or cancellation.
 // Nothing was drained, and the work goes on.
 type TimeoutError struct {
-	For     string    // what was waited for, such as `stream "decode"`
-	Running *Entry    // its oldest unfinished work or callback, if known
-	Since   time.Time // when that was first seen at the head of its stream
-	Sources []string  // the names of the stream's watched sources
-	Err     error     // matches the context's error
+	For     string    // It names what was waited for, as in `stream "decode"`.
+	Running *Entry    // This is the oldest unfinished work or callback there, if it is known.
+	Since   time.Time // This is when Running was first seen at the head of its stream.
+	Sources []string  // These name the stream's watched sources.
+	Err     error     // It matches the context's error.
 
 	after time.Duration // This is the time from Since to the end of the wait.
 }

@@ -17,7 +17,7 @@ type outcome struct {
 
 func (o outcome) failed() bool { return o.fatal != nil || o.own != nil }
 
-// sort takes an error that has been through report.Safe.
+// sort splits an error into its fatal part and the rest. The error must have been through report.Safe.
 func (d *Device) sort(err error) outcome {
 	if err == nil {
 		return outcome{}

@@ -17,7 +17,7 @@ type calls struct {
 	work, placing, stamping outcome
 
 	touched         bool // The issue function was called.
-	returned        bool // It did not end its goroutine.
+	returned        bool // The issue function did not call runtime.Goexit.
 	placed, stamped bool
 	noStamps        bool // The backend cannot stamp after all.
 }
@@ -37,7 +37,7 @@ func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err 
 	d.mu.Unlock()
 	defer func() {
 		d.mu.Lock()
-		if err = s.commitLocked(j, &c); err != nil && exiting { // The caller will not get to do it.
+		if err = s.commitLocked(j, &c); err != nil && exiting { // The goroutine is ending, so the caller will never record the failure.
 			s.leaveQueueLocked(j)
 			_ = s.failUnlocks(j, uses, err)
 		}

@@ -108,9 +108,9 @@ func (s *streamState) retireOwnLocked() {
 }
 
 // mayRetireLocked reports whether everything that could fail the oldest entry has been
-// asked. If not, it sees to it that the stream looks again.
+// asked. If not, it arranges for the stream to try again later.
 func (s *streamState) mayRetireLocked() bool {
-	if s.dev.dead != nil || s.lost != nil { // Nothing there reads clean.
+	if s.dev.dead != nil || s.lost != nil { // Nothing there reads clean, so there is no failure to wait for.
 		return true
 	}
 	if at, blocked := s.blockerLocked(); blocked {

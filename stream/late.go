@@ -170,7 +170,7 @@ func (f *lateFailure) spreadLocked(e *entry, mark, source *WorkError, own bool) 
 				if f.bad[p] == nil || u.mode&reads == 0 {
 					f.bad[p] = source
 				}
-				if p.mark == nil && p.cleanAt <= e.clock { // Otherwise later work has the last word.
+				if p.mark == nil && p.cleanAt <= e.clock { // Otherwise later work has marked or overwritten the part since.
 					p.mark = mark
 				}
 			}

@@ -16,7 +16,7 @@ type longRead struct {
 	tickets []uint64
 }
 
-// longReads is those of one Data that are in progress.
+// longReads is the long reads of one Data that are in progress.
 type longReads struct {
 	ranges  []reservation
 	writers int       // This counts those who are waiting. New reads give way to them.

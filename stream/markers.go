@@ -82,7 +82,7 @@ func (ms *markerSet) first(seq uint64) *marker {
 	return nil
 }
 
-// takeSpare gives nil if there is none.
+// takeSpare gives a marker that is free to be placed, or nil.
 func (ms *markerSet) takeSpare() *marker {
 	n := len(ms.spare) - 1
 	if n < 0 {
@@ -93,7 +93,7 @@ func (ms *markerSet) takeSpare() *marker {
 	return m
 }
 
-// ensureSpareUnlocks needs the queue lock.
+// ensureSpareUnlocks makes a marker if none is spare. It needs the queue lock, so that nobody else takes it.
 func (s *streamState) ensureSpareUnlocks() error {
 	if len(s.markers.spare) > 0 {
 		return nil
@@ -174,7 +174,7 @@ func (s *streamState) afterStampLocked(c *calls) {
 	case c.stamping.own != nil:
 		ms.unstamped = stampEvery - 1 // The next launch tries again.
 		s.reportPollErrorLocked(c.stamping.own)
-	case s.dev.config.Sticky && s.dev.dead == nil && ms.freed <= s.ended: // A backend may want to be asked about a free.
+	case s.dev.config.Sticky && s.dev.dead == nil && ms.freed <= s.ended: // A pending free is left to a poll, in which the backend can give its memory back.
 		done := s.done
 		seq, _ := s.stampedLocked()
 		s.endLocked(seq)

@@ -57,7 +57,7 @@ func (s *streamState) prepareUnlocks(ctx context.Context, j *job, uses []Use) er
 		conflicts, full := len(s.conflicts) > 0, s.fullLocked(j.staged)
 		switch {
 		case reserved != nil:
-			s.leaveQueueLocked(j) // The read may need it to finish.
+			s.leaveQueueLocked(j) // The long read may need the queue lock in order to finish.
 			err = s.gaveUpLocked(reserved.awaitLongReadsUnlocks(ctx))
 		case mayMark && s.markers.upTo < s.issued && (full || conflicts || s.needsBoundaryLocked(j, uses)):
 			mayMark = false
@@ -90,7 +90,7 @@ func (s *streamState) needsMarkerLocked(j *job) bool {
 	switch {
 	case !s.dev.config.Sticky: // Only its own marker can tell whether it failed.
 		return true
-	case !s.exclusive || j.point != nil || j.work.Kind == Copy: // The host may wait for just this.
+	case !s.exclusive || j.point != nil || j.work.Kind == Copy: // The host may wait for this work alone, and not for what comes after it.
 		return true
 	case s.dev.blame && !s.dev.config.CostlyMarkers && j.work.Kind != Bookkeeping:
 		return true

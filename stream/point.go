@@ -6,7 +6,7 @@ import "context"
 type Point struct {
 	stream *streamState
 	seq    uint64 // It is 0 if the point never got into the queue.
-	status error  // The first reason stays.
+	status error  // This is the first failure that it was told of. Later ones do not replace it.
 
 	observes bool // It is told of earlier work too, which a read is not.
 }
@@ -67,7 +67,7 @@ func (p *Point) tellMarksLocked(uses []Use) {
 	}
 }
 
-// tellLocked ignores nil.
+// tellLocked makes a failure the point's status, unless it has one. It ignores nil.
 func (p *Point) tellLocked(marked *MarkedError) {
 	if p.status == nil && marked != nil {
 		p.status = marked

@@ -33,8 +33,8 @@ func blameFromEnvironment() (bool, error) {
 // PoisonedError is a device's first fatal error. From then on every
 // synchronization point returns this same value.
 type PoisonedError struct {
-	Device string // its Config.Name
-	Err    error  // the fatal error
+	Device string // This is the device's Config.Name.
+	Err    error  // This is the fatal error.
 
 	// Suspects is the work that may have been running, stream by stream. If any
 	// submitted work caused the fault, it is here. A backend that is a [Stamper]

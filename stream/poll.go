@@ -23,7 +23,7 @@ type polls struct {
 	starved  bool   // The holder of the queue lock is parked until there is room.
 	waiters  int    // This counts the goroutines that are parked until some of its work ends.
 	spinners int    // This counts the goroutines that wait by polling it themselves.
-	seen     uint64 // This was issued at the poller's last visit.
+	seen     uint64 // This is the value that issued had at the poller's last visit.
 	fenced   uint64 // This is one more than the fence that Stream.Poll is waiting for, or 0.
 	notified uint64 // The driver will signal after the work up to here.
 	stall    stall
@@ -31,7 +31,7 @@ type polls struct {
 	unvouched uint64 // This work was found to be waiting for a source, on this stream or on one that it follows.
 
 	failures int       // This counts the polls in a row that failed.
-	since    time.Time // This is when the first did. On a dead device, it is when the queue last moved.
+	since    time.Time // This is when those failures began. On a dead device, it is when the queue last moved.
 	reported bool      // A failure to follow the stream is reported only once until it moves on.
 	doubt    error     // This poll's error is not reported yet, since it may prove to be the work's own.
 }

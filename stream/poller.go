@@ -46,7 +46,7 @@ type poller struct {
 	nextSweep time.Time
 	hurried   time.Time     // This is when a wait last began.
 	asked     time.Time     // This is when it last had the sources asked.
-	wake      chan struct{} // It holds one nudge.
+	wake      chan struct{} // It holds one nudge, so that a nudge before the sleep is not lost.
 
 	asking int       // This counts the markers that are being asked.
 	began  time.Time // This is when a round of polls last began with none being asked.
@@ -138,7 +138,7 @@ func (d *Device) runPoller() {
 		} else {
 			d.pollAllUnlocks(p.attended)
 		}
-		// With very many waiters, spend at most half the time polling.
+		// With very many waiters, this keeps polling to half of the time.
 		pause = min(max(d.waitersPauseLocked(), time.Since(began)), time.Until(p.nextSweep))
 		pause = max(pause, fastTick)
 		newWork = newWork || d.clock != clock
@@ -230,7 +230,7 @@ func (d *Device) waitersPauseLocked() time.Duration {
 	p.attended = slices.DeleteFunc(p.attended, (*streamState).unattendLocked)
 	for _, s := range p.attended {
 		switch {
-		case !s.awaitedLocked(): // It only lacks room, and its queue is long.
+		case !s.awaitedLocked(): // A submitter only waits for room, and the GPU has plenty to do meanwhile.
 			pause = min(pause, blameTick)
 		case s.polls.notified == s.issued && age >= notifyAfter && !s.polls.starved:
 			pause = min(pause, slowTick)
@@ -256,7 +256,7 @@ func (s *streamState) startNotifyLocked() {
 	d.spawnLocked(func() { s.notifyUnlocks() })
 }
 
-// notifyUnlocks has been given the queue lock.
+// notifyUnlocks asks the backend for a signal. It takes over the queue lock from startNotifyLocked.
 func (s *streamState) notifyUnlocks() {
 	d := s.dev
 	s.queue.holder = whoami.Goroutine()

@@ -57,7 +57,7 @@ func (s *streamState) tryQueueLocked() bool {
 	return true
 }
 
-// lockQueueUnlocks is for a stream that is not closed.
+// lockQueueUnlocks waits its turn for the queue lock. The stream must not be closed.
 func (s *streamState) lockQueueUnlocks(ctx context.Context) error {
 	if s.tryQueueLocked() {
 		return nil

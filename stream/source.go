@@ -147,7 +147,7 @@ func (s *streamState) sourceFailedLocked(src *source, o outcome) {
 }
 
 // abortLocked fails the stream's unfinished work, and then aborts these sources with cause.
-// o is cause taken apart.
+// o is what Device.sort made of cause, since that cannot run under the lock.
 func (s *streamState) abortLocked(cause error, o outcome, sources []*source) {
 	d := s.dev
 	if d.poisonLocked(o.fatal); o.own != nil {

@@ -46,7 +46,7 @@ type job struct {
 	followers []*callback // These were queued while it was being issued, and are told if it fails.
 
 	hasQueue bool // It holds the stream's queue lock.
-	observes bool // It is told of marks instead of being skipped.
+	observes bool // Marked data does not skip it, since its point reports the mark.
 	// A fence is a wait's own entry. Neither the end of the stream's context nor the start
 	// of a shutdown stops it.
 	fence bool

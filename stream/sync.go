@@ -90,7 +90,8 @@ func (s *streamState) mayWaitLocked(ctx context.Context) error {
 	return nil
 }
 
-// fenceUnlocks gives work that was put in a shared queue directly an entry to be waited for by.
+// fenceUnlocks adds an empty entry to a shared queue. A wait for that entry also covers the
+// work that others put in the queue directly.
 func (s *streamState) fenceUnlocks(ctx context.Context) error {
 	if s.exclusive {
 		return nil
@@ -104,7 +105,7 @@ type barrier struct {
 	listener
 	stream    *streamState
 	callbacks uint64
-	rounds    uint64 // This many rounds of sources had begun, so they do not count.
+	rounds    uint64 // This many rounds of sources began before the wait, so it needs a later one.
 	hasFailed bool   // The caller has a failure of its own to return.
 }
 

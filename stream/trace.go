@@ -2,9 +2,9 @@ package stream
 
 // Events leave a stream's state machine only for its observer, and for the device's tracer.
 
-// observer hears of each event just
-// before that takes effect. Its methods run under the device's lock, so it is always code
-// of this package. A stream with no observer pays a nil check.
+// observer hears of each of a stream's events just before it takes effect. Its methods run
+// under the device's lock, so it is always code of this package. A stream with no observer
+// pays a nil check.
 type observer interface {
 	// queuedLocked comes before a piece of work or a callback is accepted or refused.
 	queuedLocked()

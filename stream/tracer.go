@@ -46,7 +46,7 @@ const (
 	mostRoutine = mostTraced - 1024
 )
 
-// traced is an event as it is cheapest to keep. It is described without the lock.
+// traced is an event in the form that is cheapest to keep. It is described later, without the lock.
 type traced struct {
 	hook        func(context.Context, TraceEvent)
 	ctx         context.Context

@@ -79,7 +79,7 @@ func (s *streamState) spinUnlocks(ctx context.Context, over func() bool) {
 			if over() || !patient || s.sources.running || time.Since(start) > spinFor || ctx.Err() != nil {
 				return
 			}
-			s.dev.runUnlocks(func() {}) // A poll that found nothing to ask kept the lock.
+			s.dev.runUnlocks(func() {}) // This lets others take the lock, which a poll with nothing to ask never lets go of.
 		}
 	})
 }

@@ -30,10 +30,10 @@ func (k Kind) launches() bool { return k == Call || k == Kernel }
 // Work describes a piece of work for errors and blame.
 type Work struct {
 	Kind            Kind
-	Op              string    // what it is, such as "kernel" or "upload"; default "work"
-	Name            string    // the kernel's or the call's
-	Label           string    // the user's
-	Blocks, Threads [3]uint32 // in the grid; in each block
+	Op              string    // It says what the work is, such as "kernel" or "upload". The default is "work".
+	Name            string    // This is the name of the kernel or the call.
+	Label           string    // This is the user's own name for the work.
+	Blocks, Threads [3]uint32 // These count the grid's blocks, and each block's threads.
 	// PC is the user's line, from [runtime.Callers]. The default is the line that
 	// submitted the work, or CallerSkip frames out from it. Both are ignored when
 	// blame is off.
@@ -44,16 +44,16 @@ type Work struct {
 // Entry is what a stream's journal knew of a piece of work. It keeps nothing alive.
 type Entry struct {
 	Op, Name, Label string
-	Stream          string // the stream's label
-	Launch          uint64 // counts the stream's kernels and calls from 1; 0 for other work
+	Stream          string // This is the stream's label.
+	Launch          uint64 // It counts the stream's kernels and calls from 1, and is 0 for other work.
 	Blocks, Threads [3]uint32
-	Buffers         []string // the data that it named
-	Site            string   // "model/attention.go:88"; empty when blame is off
+	Buffers         []string // This is the data that the work named.
+	Site            string   // This is the Go line, as in "model/attention.go:88". It is empty when blame is off.
 
 	// A [Witness] may add these to a suspect, or to the work that a timeout names.
-	Pieces    []Entry  // for work made of pieces, such as a graph: those that may have been running
-	Arguments []string // as the device saw them
-	Evidence  error    // what ties the work to the fault
+	Pieces    []Entry  // These pieces of the work, such as a graph's kernels, may have been running.
+	Arguments []string // These are the arguments as the device saw them.
+	Evidence  error    // This ties the work to the fault.
 }
 
 func (s *streamState) describe(w *Work, launch uint64, uses []Use) Entry {
