@@ -85,7 +85,11 @@ func (e *DriverError) evidence(f *coredump.Fault, named bool) *DumpError {
 	}
 	add(cmp.Or(place, "the dump does not say where"))
 	if !named && f.Launch != nil {
-		add(f.Launch.Shape() + ", with arguments: " + f.Launch.Arguments(!e.dump.hideValues))
+		launch := f.Launch.Shape() + ", with arguments: " + f.Launch.Arguments(!e.dump.hideValues)
+		if f.Doubtful {
+			launch = "probably " + launch
+		}
+		add(launch)
 	}
 	add(f.Advice())
 	if e.dump.NotKept != nil {
@@ -97,11 +101,13 @@ func (e *DriverError) evidence(f *coredump.Fault, named bool) *DumpError {
 }
 
 // inspect is stream.Config.Inspect.
-func (d *device) inspect(fault error) (evidence error, advice string) {
-	cause := new(DriverError)
-	_ = errors.As(fault, &cause) // Every fatal error is one.
+func (d *device) inspect(fault error) (advice string, evidence error) {
+	var cause *DriverError
+	if !errors.As(fault, &cause) {
+		return "", nil
+	}
 	if faults := cause.faults(); len(faults) > 0 {
 		evidence = cause.evidence(&faults[0], false)
 	}
-	return evidence, d.advice(cause)
+	return d.advice(cause), evidence
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -223,7 +224,10 @@ func TestEveryWayOfAskingSeesThroughAFalseSuccess(t *testing.T) {
 				"own dumps":         func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{Dumps: own(t)}) },
 				"own dumps noblame": func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{Dumps: own(t)}, cuda.NoBlame()) },
 			} {
-				t.Run(fmt.Sprint(fault.Name, "/", name, "/", seed), func(t *testing.T) { open(t).stepper(fault).faultAmong(2, seed) })
+				t.Run(fmt.Sprint(fault.Name, "/", name, "/", seed), func(t *testing.T) {
+					dead, guilty := open(t).stepper(fault).faultAmong(2, seed)
+					assert.Equal(t, !strings.Contains(name, "noblame"), slices.Contains(suspects(dead), guilty))
+				})
 			}
 		}
 	}
@@ -306,7 +310,8 @@ func TestASecondLibraryGetsTheExactAnswerToo(t *testing.T) {
 func TestAnotherGPUGoesOnAfterADump(t *testing.T) {
 	r := noContextYet(t, testgpu.Config{Devices: 2}, exact)
 	s := must(r.device(1).NewStream())(r)
-	r.stepper(kernels.BadLoad).faultAmong(1, 0)
+	dead, _ := r.stepper(kernels.BadLoad).faultAmong(1, 0)
+	assert.True(t, dead.Exact)
 	assert.Equal(t, ramp(4), download(r, s, cuda.Upload(s, ramp(4))))
 }
 
@@ -520,4 +525,55 @@ func TestExactBlameWhileOtherGoroutinesQueueWorkAndShutDown(t *testing.T) {
 			assert.Equal(t, testgpu.Usage{}, r.sim.Live())
 		}
 	}
+}
+
+func TestALaunchThatTookTheGuiltyWarpsSlotIsOnlyLikely(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{}, exact)
+	other := r.stream(cuda.Label("other"))
+	count, running := counter(r.s), make(chan struct{})
+	r.sim.Register("step", func(c *testgpu.Call) {
+		if testgpu.Arg[int32](c, 1) < 0 {
+			close(running)
+			<-c.Done()
+			return
+		}
+		params := binary.LittleEndian.AppendUint64(nil, uint64(count.Addr()))
+		c.Succeeded(binary.LittleEndian.AppendUint32(append(params, 0xff, 0xff, 0xff, 0xff), uint32(kernels.LastStore.How)))
+		c.Fail(driver.IllegalAddress)
+	})
+	st, guilty := r.stepper(kernels.LastStore), counter(other)
+	require.NoError(t, r.dev.Sync(r.ctx))
+	site := st.step(r.s, count, -1)
+	<-running
+	st.step(other, guilty, 0)
+	dead := as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
+	assert.False(t, dead.Exact)
+	assert.True(t, dead.Likely)
+	assert.Equal(t, []string{
+		`kernel "step", launch 1 on stream "main", from ` + site, `kernel "step", launch 1 on stream "other", from ` + site,
+	}, suspects(dead))
+	assert.ErrorContains(t, dead, "probably block 0")
+}
+
+func TestADeadContextIsKeptAfterAUsersOwnDump(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{Dumps: driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core")}})
+	dead, _ := r.stepper(kernels.BadLoad).faultAmong(1, 0)
+	r.failNext(testgpu.OpPrimaryCtxRelease)
+	assert.NotContains(t, fmt.Sprint(r.dev.Shutdown(r.ctx)), "release the context", dead)
+}
+
+func TestAFaultOfOtherCodeClearsOurWork(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{}, exact)
+	st, count, theirs, noop := r.stepper(kernels.BadLoad), counter(r.s), r.stream(), r.kernel("noop")
+	var raw driver.Stream
+	theirs.Run("lend", func(n cuda.Native) error { raw = driver.Stream(n.Stream); return nil })
+	require.NoError(t, r.dev.Sync(r.ctx))
+	params := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(count.Addr())), 0)
+	require.NoError(t, r.dev.Do(func(cuda.Native) error {
+		one := [3]uint32{1, 1, 1}
+		r.ok(r.base.LaunchKernel(&driver.Launch{Function: driver.Function(st.k.Raw()), Grid: one, Block: one, Stream: raw, Params: params}))
+		return nil
+	}))
+	r.until("the fault is found", func() bool { r.s.Launch(noop, one); return r.s.Sync(r.ctx) != nil })
+	assert.ErrorContains(t, r.dev.Err(), "none of our work fits")
 }

@@ -56,7 +56,9 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		defer slot.Release()
 		uses, param, witness = append(uses, stream.Witnessed(slot)), slot.param, slot
 	}
-	var kept *launched // Exact blame keeps what the driver is given.
+	// Exact blame keeps what the driver is given: in a graph's piece, or in a record.
+	var kept *launched
+	var recorded *record
 	issue := func() error {
 		if !g.fits(k) {
 			return g.mistake(k)
@@ -68,6 +70,8 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
 		if kept != nil {
 			kept.note(k, l, args)
+		} else if recorded != nil {
+			recorded.note(k, l, args)
 		}
 		d := q.dev
 		d.peers.awaitFree()
@@ -77,7 +81,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	case capture != nil:
 		capture.add(&w, func() error { param, kept = capture.launching(); return issue() }, uses, args, k)
 	case q.dev.inexact == nil:
-		s.submitRecorded(&w, issue, uses, witness, func(r *record) { kept = &r.launch })
+		s.submitRecorded(&w, issue, uses, witness, func(r *record) { recorded = r })
 	default:
 		s.inner().Submit(&w, issue, uses...)
 	}

@@ -242,7 +242,8 @@ func (d *device) release() (err error) {
 const idleRetry = 10 * time.Millisecond
 
 func (d *device) releaseContext() error {
-	if d.borrowed {
+	// After a dump to the user's own file, the driver can hang in the release. The context is dead anyway.
+	if d.borrowed || d.holds != nil && d.isInDump == nil && d.inner.Err() != nil {
 		return nil
 	}
 	if err := d.cu.Check("cuDevicePrimaryCtxRelease", d.drv.PrimaryCtxRelease(d.handle)); err != nil {

@@ -1,10 +1,6 @@
 package cuda
 
 import (
-	"bytes"
-	"cmp"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -64,21 +60,6 @@ func (l *launched) note(k *Kernel, packed *driver.Launch, args []Arg) {
 			l.arguments = append(l.arguments, argument{})
 		}
 	}
-}
-
-// fits reports whether the fault can be this launch's.
-func (l *launched) fits(f *coredump.Fault) bool {
-	dim := func(d coredump.Dim) [3]uint32 { return [3]uint32{d.X, d.Y, d.Z} }
-	if l.kernel != f.Kernel || f.Launch == nil {
-		return l.kernel == f.Kernel
-	}
-	if l.grid != dim(f.Launch.Grid) || l.block != dim(f.Launch.Block) {
-		return false
-	}
-	return f.Launch.Params == nil || !slices.ContainsFunc(l.layout, func(p modimage.Param) bool {
-		end := p.Offset + p.Size
-		return end > len(f.Launch.Params) || !bytes.Equal(l.params[p.Offset:end], f.Launch.Params[p.Offset:end])
-	})
 }
 
 func (l *launched) describe(hideValues bool) (described []string) {
@@ -148,6 +129,13 @@ func (d *device) freeRecords() error {
 	return report.Join(errs)
 }
 
+// note takes the lock, since the device can die and examine the work while it is being queued.
+func (r *record) note(k *Kernel, packed *driver.Launch, args []Arg) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.launch.note(k, packed, args)
+}
+
 func (r *record) Retain() bool {
 	r.holders.Add(1)
 	return true
@@ -201,200 +189,9 @@ func (r *record) around(q *queue, issue func() error) error {
 	return issue()
 }
 
-// positions is where the work stood at the start of a dump. It is zero if that is not known.
-type positions struct {
-	streams map[*queue]position // One that is missing had no launches.
-	replays map[*graph]uint64   // This is the turn of each graph's first replay that had not ended.
-}
-
-// hadBegun is false only for work that cannot have started.
-func (p positions) hadBegun(q *queue, number uint64) bool {
-	at := p.streams[q]
-	return p.streams == nil || at.unsure || number <= cmp.Or(at.running, at.ended)
-}
-
-// hadForeignWork reports whether a Run may have begun.
-func (p positions) hadForeignWork() bool {
-	for q, at := range p.streams {
-		if at.foreign != 0 && p.hadBegun(q, at.foreign) {
-			return true
-		}
-	}
-	return p.streams == nil
-}
-
-// position is a stream's work as its events show it.
-type position struct {
-	ended       uint64 // The records up to here had ended.
-	running     uint64 // This is the first that had not, or 0.
-	unsure      bool   // An event could not be asked.
-	first, last int    // If that one is a replay, it was among these pieces.
-	foreign     uint64 // This is the first record with a Run in it, or 0.
-}
-
-// findPositions runs while the GPU stands still.
-func (p *dumping) findPositions() positions {
-	allDumping.mu.Lock()
-	devices := slices.Collect(maps.Keys(p.devices))
-	allDumping.mu.Unlock()
-	found := positions{streams: map[*queue]position{}, replays: map[*graph]uint64{}}
-	for _, d := range devices {
-		d.records.mu.Lock()
-		all := d.records.all
-		d.records.mu.Unlock()
-		// A device with a record has been started, and cannot be released while it is retained.
-		if len(all) == 0 || !d.root.Retain() {
-			continue
-		}
-		// A failed call must not be checked here: that would wait for this very dump.
-		restore, bound := d.cu.TryBind()
-		if bound {
-			for _, r := range all {
-				r.findPosition(found)
-			}
-			restore()
-		}
-		if d.root.Release(); !bound {
-			return positions{}
-		}
-	}
-	return found
-}
-
-func (r *record) findPosition(found positions) {
-	r.mu.Lock()
-	q, number, recorded := r.queue, r.number, r.recorded
-	r.mu.Unlock()
-	if q == nil {
-		return
-	}
-	result := driver.NotReady
-	if recorded {
-		result = q.dev.drv.EventQuery(r.event)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	at := found.streams[q]
-	switch {
-	case r.queue != q || r.number != number: // It has been retired meanwhile.
-		return
-	case result == driver.Success:
-		at.ended = max(at.ended, number)
-	case result != driver.NotReady || r.lost:
-		at.unsure = true
-	default:
-		g := r.graph
-		if g != nil {
-			found.replays[g] = min(r.turn, cmp.Or(found.replays[g], r.turn))
-		}
-		if at.running == 0 || number < at.running {
-			if at.running = number; g != nil {
-				at.first, at.last = g.running()
-			}
-		}
-	}
-	if r.foreign {
-		at.foreign = min(number, cmp.Or(at.foreign, number))
-	}
-	found.streams[q] = at
-}
-
 func (r *record) Failure() error {
 	if r.inner == nil {
 		return nil
 	}
 	return r.inner.Failure()
-}
-
-// Examine lets a fatal check speak first, and then holds the work against the dump.
-func (r *record) Examine(e *stream.Entry, fault error) (finding stream.Finding) {
-	if r.inner != nil {
-		finding = r.inner.Examine(e, fault)
-	}
-	cause, _ := fault.(*DriverError) //nolint:errorlint // No method of an error may run here.
-	faults := cause.faults()
-	if finding == stream.Fits || len(faults) == 0 {
-		return finding
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.queue == nil { // It was never given to the driver.
-		return stream.Innocent
-	}
-	seen := cause.dump.Seen
-	at, begun := seen.streams[r.queue], seen.hadBegun(r.queue, r.number)
-	if at.unsure {
-		at = position{}
-	}
-	if turn, unfinished := seen.replays[r.graph]; unfinished && r.turn > turn { // Replays never overlap.
-		begun = false
-	}
-	e.Pieces, finding = nil, stream.Innocent
-	for i := range faults {
-		f := &faults[i]
-		// A warp that has ended leaves no launch in the dump, and its kernel may have ended too.
-		if !begun || f.Launch != nil && r.number <= at.ended {
-			continue
-		}
-		first, last := 1, 0
-		if r.graph != nil {
-			if last = len(r.graph.pieces); r.number == at.running {
-				first, last = at.first, at.last
-			}
-			if f.Launch == nil {
-				first = 1
-			}
-		}
-		switch r.hold(e, f, first, last, cause) {
-		case stream.Fits:
-			return stream.Fits
-		case stream.Unknown:
-			finding = stream.Unknown
-		case stream.Innocent:
-		}
-	}
-	return finding
-}
-
-// hold holds the work against one fault. first and last are the pieces of a replay to look at.
-func (r *record) hold(e *stream.Entry, f *coredump.Fault, first, last int, cause *DriverError) stream.Finding {
-	judge := func(l *launched, kind stream.Kind) stream.Finding {
-		switch {
-		case f.Kernel == "" || l.kernel == "" && kind == stream.Call: // What a Run launches is not known.
-			return stream.Unknown
-		case !l.fits(f):
-			return stream.Innocent
-		case f.Launch == nil && cause.dump.unknownWork: // That work may have had a kernel of the same name.
-			return stream.Unknown
-		}
-		return stream.Fits
-	}
-	fitting := &r.launch
-	finding := judge(fitting, stream.Call)
-	if r.graph != nil {
-		var found [3][]int
-		for n := first; n <= last; n++ {
-			p := &r.graph.pieces[n-1]
-			verdict := judge(&p.launch, p.work.Kind)
-			found[verdict] = append(found[verdict], n)
-		}
-		switch finding = stream.Innocent; {
-		case len(found[stream.Fits]) > 0:
-			finding, fitting = stream.Fits, &r.graph.pieces[found[stream.Fits][0]-1].launch
-		case len(found[stream.Unknown]) > 0:
-			finding = stream.Unknown
-		default:
-			return finding
-		}
-		e.Pieces = nil
-		for _, n := range found[finding][max(0, len(found[finding])-stampEvery):] {
-			e.Pieces = append(e.Pieces, *r.graph.describe(n))
-		}
-	}
-	if finding == stream.Fits {
-		if e.Evidence = cause.evidence(f, true); len(e.Pieces) <= 1 {
-			e.Arguments = fitting.describe(cause.dump.hideValues)
-		}
-	}
-	return finding
 }

@@ -32,7 +32,7 @@ type Config struct {
 	// Inspect is asked about the fatal error, and must not wait. evidence is what else is known of
 	// the fault, such as its place in a kernel. advice is shown if no one piece of work is named, and
 	// says how to get that. Both may be empty.
-	Inspect func(fault error) (evidence error, advice string)
+	Inspect func(fault error) (advice string, evidence error)
 	// Fate, if set, joins the device to others that die with it.
 	Fate *Fate
 	// Probe makes a harmless call that fails if the device is dead. With it, a

@@ -41,8 +41,8 @@ type PoisonedError struct {
 	// has at most 16 a stream. If a [Witness] ties work to the fault, it is only
 	// that work. Otherwise it is empty when blame is off.
 	Suspects []Entry
-	// Likely is true if Suspects[0] is the most likely cause: only its stream had launches
-	// in flight, and either it is the only one or the polls saw the stream stop there.
+	// Likely is true if Suspects[0] is the most likely cause: the evidence favours it, or only its
+	// stream had launches in flight and either it is the only one or the polls saw the stream stop there.
 	Likely bool
 	// Exact is true if the evidence names one piece of work, which is the only suspect.
 	Exact bool
@@ -87,6 +87,8 @@ func (e *PoisonedError) verdict(most int) []string {
 		return []string{"blame is off, so the launch is not known"}
 	case len(e.Suspects) == 0 && e.hidden:
 		return []string{"the only work in flight was on a device that has blame off"}
+	case len(e.Suspects) == 0 && e.Evidence != nil:
+		return []string{"none of our work fits what is known: the fault came from other code in this process"}
 	case len(e.Suspects) == 0:
 		return []string{"none of our work was in flight: the fault came from other code in this process"}
 	case e.Exact:

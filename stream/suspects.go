@@ -47,6 +47,7 @@ type lineup struct {
 	suspects []Entry // Launches come first, in order.
 	first    uint64  // This is the number of the first of them, or 0.
 	fit      bool    // Their witnesses have tied them to the fault.
+	best     []int   // These are the indexes of those that fit best.
 	likely   bool    // If the fault was on this stream, the first is its likely cause.
 	hidden   bool    // The stream had work in flight, and blame is off.
 }
@@ -62,6 +63,9 @@ func (s *streamState) lineupLocked(fault error) (l lineup) {
 		running := open && seq > from && e.suspect
 		if running || e.witness != nil {
 			switch described, finding := s.examineLocked(e, fault); {
+			case finding == FitsBest:
+				fitting.best = append(fitting.best, len(fitting.suspects))
+				fallthrough
 			case finding == Fits:
 				fitting.add(described, seq)
 			case finding == Innocent || !running:
@@ -108,10 +112,14 @@ type verdict struct {
 func judge(lineups []lineup) *verdict {
 	v := &verdict{fit: slices.ContainsFunc(lineups, func(l lineup) bool { return l.fit })}
 	var copiesOnly []Entry
+	var best []int
 	for _, l := range lineups {
 		switch v.hidden = v.hidden || l.hidden; {
 		case l.fit != v.fit:
 		case l.fit || l.hasLaunches():
+			for _, i := range l.best {
+				best = append(best, len(v.suspects)+i)
+			}
 			v.suspects, v.likely = append(v.suspects, l.suspects...), l.likely
 			v.busy++
 		default:
@@ -120,7 +128,11 @@ func judge(lineups []lineup) *verdict {
 	}
 	v.suspects = append(v.suspects, copiesOnly...)
 	if v.likely = v.likely && v.busy == 1 && !v.hidden; v.fit {
-		v.likely = len(v.suspects) == 1
+		v.likely = len(v.suspects) == 1 || len(best) == 1
+	}
+	if len(best) == 1 {
+		i := best[0]
+		v.suspects = slices.Concat(v.suspects[i:i+1], v.suspects[:i], v.suspects[i+1:])
 	}
 	return v
 }
@@ -168,7 +180,7 @@ func (d *Device) inquire(fault error) {
 	var found inquiry
 	if d.config.Inspect != nil {
 		// If it panics, it has found nothing.
-		_ = report.Call(func() error { found.evidence, found.advice = d.config.Inspect(fault); return nil })
+		_ = report.Call(func() error { found.advice, found.evidence = d.config.Inspect(fault); return nil })
 		found.evidence = report.Safe(found.evidence)
 	}
 	for _, other := range d.config.Fate.members(nil) {
@@ -193,7 +205,7 @@ func (d *Device) fatalErrorLocked(cause error, own []lineup) *PoisonedError {
 		blame: d.blame || v.fit, fit: v.fit, hidden: v.hidden, busy: v.busy, advice: found.advice, remedy: d.config.Remedy,
 	}
 	if e.blame {
-		e.Suspects, e.Likely, e.Exact = slices.Clone(v.suspects), v.likely, v.fit && v.likely
+		e.Suspects, e.Likely, e.Exact = slices.Clone(v.suspects), v.likely, v.fit && len(v.suspects) == 1
 	}
 	if v.fit && v.suspects[0].Evidence != nil {
 		e.Evidence = v.suspects[0].Evidence

@@ -26,6 +26,8 @@ const (
 	Innocent
 	// Fits means that the evidence points to this work. If any work fits, no other is a suspect.
 	Fits
+	// FitsBest is Fits for work that the evidence favours, though other work fits too.
+	FitsBest
 )
 
 // Witnessed is [Hold] for a witness. A piece of work has one at most: the last that it names.

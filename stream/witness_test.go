@@ -62,7 +62,7 @@ func TestWitnessesNarrowTheSuspects(t *testing.T) {
 		{[]stream.Finding{stream.Fits, stream.Unknown, stream.Fits}, []string{"0", "2"}, `(?s)2 launches fit.*other\n  look closer$`},
 		{[]stream.Finding{stream.Innocent, stream.Unknown, stream.Unknown}, []string{"1", "2"}, `(?s)several streams.*look closer$`},
 	} {
-		r := newRig(t, complete, stream.Config{Inspect: func(error) (error, string) { return nil, "look closer" }})
+		r := newRig(t, complete, stream.Config{Inspect: func(error) (string, error) { return "look closer", nil }})
 		for i, finding := range c.findings {
 			pass, _ := r.gate()
 			r.lane(fmt.Sprint(i)).launch(fmt.Sprint(i), pass, found(finding))
@@ -115,7 +115,7 @@ func TestDevicesThatShareAFateShareTheirSuspects(t *testing.T) {
 
 func TestAFatalErrorHasAtMostTwentyLines(t *testing.T) {
 	for _, c := range []struct{ streams, kernels int }{{1, 100}, {32, 1}, {32, 5}, {32, 100}, {300, 3}} {
-		inspect := func(error) (error, string) { return errors.New(strings.Repeat("evidence\n", 50)), "look closer" }
+		inspect := func(error) (string, error) { return "look closer", errors.New(strings.Repeat("evidence\n", 50)) }
 		r := newRig(t, basic, stream.Config{Remedy: "restart", Inspect: inspect})
 		for i := range c.streams {
 			s := r.lane(fmt.Sprint("request ", i))

@@ -75,7 +75,11 @@ func explainFault(f *coredump.Fault, values bool) []string {
 	if f.Launch == nil {
 		return []string{kernelName(f.Kernel), f.Place(), "the dump does not say which launch it was", f.Advice()}
 	}
-	return []string{kernelName(f.Kernel) + ", " + f.Launch.Shape(), f.Place(), "arguments: " + f.Launch.Arguments(values), f.Advice()}
+	doubt := ""
+	if f.Doubtful {
+		doubt = "a warp does not wait for a store, so it may have been an earlier launch of this kernel"
+	}
+	return []string{kernelName(f.Kernel) + ", " + f.Launch.Shape(), f.Place(), "arguments: " + f.Launch.Arguments(values), doubt, f.Advice()}
 }
 
 func kernelName(symbol string) string {

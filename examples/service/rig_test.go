@@ -163,7 +163,9 @@ func (s *service) until(what string, done func() bool) {
 }
 
 func (s *service) awaitSpare() {
-	s.until("the spare is warm", func() bool { return int(s.metric("/metrics", "service_workers_started_total")) == s.switches()+2 })
+	s.until("the spares are warm", func() bool {
+		return int(s.metric("/metrics", "service_workers_started_total")) == s.switches()+1+spares
+	})
 }
 
 func held(i int32) request { return request{Prompt: []int32{heldToken, i}, Generate: 3} }

@@ -14,6 +14,7 @@ import (
 const (
 	healthEvery = 500 * time.Millisecond
 	mostWaiting = 1024
+	spares      = 2 // One request can kill two workers in a row, and a new one takes over a second to start.
 )
 
 // supervisor takes the requests. It never opens the GPU, so no fault can reach it.
@@ -53,7 +54,9 @@ func runSupervisor(ctx context.Context, c config) (err error) {
 	}
 	s.active = first
 	spare := make(chan *process)
-	background.Go(func() { keepSpare(life, start, spare) })
+	for range spares {
+		background.Go(func() { keepSpare(life, start, spare) })
+	}
 	background.Go(func() { s.keepActive(life, first, spare) })
 
 	routes := http.NewServeMux()
@@ -66,7 +69,6 @@ func runSupervisor(ctx context.Context, c config) (err error) {
 
 // keepSpare always has one warm worker on offer.
 func keepSpare(ctx context.Context, start func() (*process, error), spare chan<- *process) {
-	defer close(spare)
 	for ctx.Err() == nil {
 		p, err := start()
 		offer, retry := spare, (<-chan time.Time)(nil)
@@ -87,7 +89,13 @@ func keepSpare(ctx context.Context, start func() (*process, error), spare chan<-
 // keepActive puts the spare in the place of each worker that is retired.
 func (s *supervisor) keepActive(ctx context.Context, first *process, spare <-chan *process) {
 	s.watch(ctx, first)
-	for p := range spare {
+	for {
+		var p *process
+		select {
+		case p = <-spare:
+		case <-ctx.Done():
+			return
+		}
 		if err := p.checkHealth(ctx); err != nil { // No request is to be blamed for a spare that died waiting.
 			p.stop()
 			continue

@@ -65,8 +65,8 @@ func TestADamagedModuleLosesOnlyWhatItHolds(t *testing.T) {
 		change        func(module *draft)
 		kernel, place string
 	}{
-		"no cubin":         {func(m *draft) { m.header.Machine = 0 }, "", "block 3, warp 1"},
-		"no symbols":       {func(m *draft) { m.named(".symtab").Entsize = 0 }, "", "block 3, warp 1"},
+		"no cubin":         {func(m *draft) { m.header.Machine = 0 }, "", "probably block 3, warp 1"},
+		"no symbols":       {func(m *draft) { m.named(".symtab").Entsize = 0 }, "", "probably block 3, warp 1"},
 		"no section names": {func(m *draft) { m.header.Shstrndx = 999 }, "gather", "at offset 0x140, block 3, warp 1"},
 		"compressed lines": {func(m *draft) { m.named(".debug_line").Flags = uint64(elf.SHF_COMPRESSED) }, "gather", "at offset 0x140, block 3, warp 1"},
 		"newer lines":      {func(m *draft) { m.named(".debug_line").data[4] = 5 }, "gather", "at offset 0x140, block 3, warp 1"},

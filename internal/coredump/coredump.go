@@ -44,7 +44,7 @@ type Dump struct {
 	Running []*Launch
 }
 
-// Guilty gives each launch that is known to have faulted, once.
+// Guilty gives each launch that a fault is tied to, once.
 func (d *Dump) Guilty() (launches []*Launch) {
 	for _, f := range d.Faults {
 		if f.Launch != nil && !slices.Contains(launches, f.Launch) {
@@ -77,6 +77,9 @@ type Fault struct {
 	// A running launch of the same kernel need not be the guilty one then.
 	// It is also nil if the hardware tied the exception to no warp.
 	Launch *Launch
+	// Doubtful says that Launch, Block and Warp are only probable. A warp does not wait for
+	// a store, so it may have ended, and left its slot and its fault to another.
+	Doubtful bool
 	// Block, Warp and Thread are those of the first warp that faulted. Warp counts
 	// within the block. Most exceptions are known only by their warp.
 	Block  *Dim

@@ -226,3 +226,19 @@ func TestMissingParametersAreNotTakenForNone(t *testing.T) {
 	assert.Nil(t, l.Params)
 	assert.Nil(t, l.Layout)
 }
+
+func TestAWarpAtAStoreMayOnlyHaveTheGuiltyOnesSlot(t *testing.T) {
+	// The real dump of a bad load, with a store in the load's place.
+	d := edit(t, "load")
+	d.editModule(func(module *draft) { le.PutUint16(module.named(".text.gather").data[0x140:], 0x7986) })
+	f := onlyFault(t, d.bytes())
+	assert.True(t, f.Doubtful)
+	assert.Equal(t, "at faults.cu:20, probably block 3, warp 1", f.Place())
+
+	for _, thread := range d.entries(threads) {
+		le.PutUint64(thread, le.Uint64(thread)-0x100)
+	}
+	f = onlyFault(t, d.bytes())
+	assert.Nil(t, f.Launch, "the warp has not come to the store")
+	assert.Equal(t, "at faults.cu:20", f.Place())
+}

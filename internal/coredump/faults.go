@@ -18,6 +18,7 @@ type findings struct {
 type finding struct {
 	Fault
 	cause
+	passed bool // One of its warps stopped beyond the instruction.
 }
 
 // A cause is what the warps that make one Fault have in common.
@@ -147,7 +148,7 @@ func (w *walk) warp(block, warp entry, ofSM Exception) (*finding, error) {
 	if len(threads) == 1 && f.pc != 0 && stoppedAt-f.pc <= w.instructionSize {
 		f.Thread = &thread
 	}
-	f.Warp = warpInBlock(thread, f.grid)
+	f.Warp, f.passed = warpInBlock(thread, f.grid), stoppedAt > f.pc
 	return f, nil
 }
 
@@ -169,11 +170,11 @@ func (w *walk) add(list *[]*finding, f *finding) {
 	same := func(other *finding) bool { return other.cause == f.cause }
 	if i := slices.IndexFunc(*list, same); i >= 0 {
 		old := (*list)[i]
-		warps := old.Warps + f.Warps
+		warps, passed := old.Warps+f.Warps, old.passed || f.passed
 		if slices.Compare(f.rank(), old.rank()) < 0 {
 			*old = *f
 		}
-		old.Warps = warps
+		old.Warps, old.passed = warps, passed
 	} else if len(*list) < maxListed/2 {
 		*list = append(*list, f)
 	} else {

@@ -2,6 +2,7 @@ package coredump
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"slices"
 
@@ -24,6 +25,7 @@ type symbol struct {
 	nameAt        uint32
 	home          elf.SectionIndex
 	address, size uint64
+	homeAddress   uint64 // This is where the first function of its section starts.
 }
 
 func openModule(in *input, s section) (*module, bool) {
@@ -68,6 +70,7 @@ func (m *module) locate(spots []*spot) {
 		}
 		if at.wantsLine {
 			m.findLine(at)
+			at.isLoad = m.isLoad(at)
 		} else if at.kernel.address != 0 {
 			at.layout, at.hasLayout = m.layout(at.kernel)
 		}
@@ -94,15 +97,16 @@ func (m *module) match(table section, spots []*spot) {
 			}
 		}
 	}
-	// Code that was never loaded stays at 0, and a jump to near nil must not be taken for it.
-	unloaded := map[elf.SectionIndex]bool{}
+	starts := map[elf.SectionIndex]uint64{}
 	for s := range functions {
-		if s.address == 0 && s.home < elf.SHN_LORESERVE {
-			unloaded[s.home] = true
+		if start, seen := starts[s.home]; s.home < elf.SHN_LORESERVE && (!seen || s.address < start) {
+			starts[s.home] = s.address
 		}
 	}
 	for s, kernel := range functions {
-		if s.address == 0 || unloaded[s.home] {
+		// Code that was never loaded stays at 0, and a jump to near nil must not be taken for it.
+		start, seen := starts[s.home]
+		if s.homeAddress = start; s.address == 0 || seen && start == 0 {
 			continue
 		}
 		for _, at := range spots {
@@ -116,6 +120,19 @@ func (m *module) match(table section, spots []*spot) {
 			}
 		}
 	}
+}
+
+// isLoad knows the loads from generic, global and local memory, as they are encoded from sm_70 on.
+func (m *module) isLoad(at *spot) bool {
+	const instructionSize, opcodeBits = 16, 0x1ff
+	owner := cmp.Or(at.kernel, at.function)
+	code, offset := m.section(uint32(owner.home)), at.address-owner.homeAddress
+	if offset%instructionSize != 0 || offset >= code.size || m.holds(code.offset, code.size) != nil {
+		return false
+	}
+	code.offset, code.size = code.offset+offset, 2
+	instruction, err := m.contents(code, code.size)
+	return err == nil && slices.Contains([]uint16{0x180, 0x181, 0x183}, record(instruction).u16(0)&opcodeBits)
 }
 
 func (m *module) layout(kernel symbol) ([]Param, bool) {

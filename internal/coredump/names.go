@@ -15,7 +15,7 @@ type spot struct {
 	layout    []Param
 	hasLayout bool
 
-	wantsLine         bool
+	wantsLine, isLoad bool
 	source, inlinedAt Source
 	noLineInfo        bool
 }
@@ -94,13 +94,15 @@ func (f *finding) describe(at, entry *spot) Fault {
 	if fault.Function != "" || fault.Kernel != "" {
 		fault.Offset = &offset
 	}
+	mayHaveEnded := f.exception == IllegalAddress && !at.isLoad
+	otherKernel := entry != nil && at.kernel.address != 0 && entry.kernel.address != 0 && at.kernel.address != entry.kernel.address
 	switch {
 	case f.grid == nil:
-	case at.kernel.address != 0 && entry.kernel.address != 0 && at.kernel.address != entry.kernel.address:
-		// The instruction is another kernel's, so this warp only has the guilty one's slot.
+	case otherKernel, mayHaveEnded && !f.passed && fault.Kernel != "":
+		// Nothing shows that this warp ran the instruction. It may only have the guilty one's slot.
 		fault.Block, fault.Warp, fault.Thread, fault.Warps = nil, nil, nil, 0
 	default:
-		fault.Launch = &f.grid.Launch
+		fault.Launch, fault.Doubtful = &f.grid.Launch, mayHaveEnded
 		if fault.Kernel == "" {
 			fault.Kernel = f.grid.Kernel
 		}

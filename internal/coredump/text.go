@@ -21,7 +21,9 @@ func (f *Fault) Place() string {
 	if f.Launch != nil {
 		grid, block = f.Launch.Grid, f.Launch.Block
 	}
-	if f.Block != nil {
+	if f.Block != nil && f.Doubtful {
+		parts = append(parts, "probably block "+f.Block.within(grid))
+	} else if f.Block != nil {
 		parts = append(parts, "block "+f.Block.within(grid))
 	}
 	if f.Warp != nil {

@@ -54,6 +54,10 @@ func (d *Driver) SetDumps(file string) driver.Result {
 // LastAct says that the kernel's next access is a store, and the last thing that it does.
 func (c *Call) LastAct() { c.lastAct = true }
 
+// Succeeded is LastAct for a warp whose slot is taken before the fault is noticed. The dump
+// then has a launch of the same kernel with these parameters.
+func (c *Call) Succeeded(params []byte) { c.lastAct, c.successor = true, params }
+
 var exceptions = map[driver.Result]coredump.Exception{
 	driver.IllegalAddress: coredump.IllegalAddress, driver.MisalignedAddress: coredump.MisalignedAddress,
 	driver.Assert: coredump.Assert, driver.LaunchFailed: coredump.Trap,
@@ -74,14 +78,18 @@ func (c *Call) dumpLocked(code driver.Result) bool {
 	fault := dumpfile.Fault{
 		Exception: exceptions[code], Device: coredump.Device{Ordinal: dev.ordinal, PCIBus: uint32(dev.ordinal)},
 		Kernel: k.Name, Grid: dim(c.Grid), Block: dim(c.Block), Params: c.params, Layout: k.Params,
-		Ended: c.lastAct && code == driver.IllegalAddress, Padding: dumpPadding,
+		Store: c.lastAct, Padding: dumpPadding,
+	}
+	ended := c.lastAct && code == driver.IllegalAddress
+	if fault.Ended = ended; c.successor != nil {
+		fault.Ended, fault.Params = false, c.successor
 	}
 	if code == driver.Assert {
 		code = driver.LaunchFailed
 	}
 	dev.dumped, dev.dumping = true, true
 	dev.d.workers.Go(func() { dev.dump(dumpfile.Bytes(fault), code) })
-	if !fault.Ended {
+	if !ended {
 		dev.awaitDump()
 	}
 	return true

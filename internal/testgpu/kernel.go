@@ -28,10 +28,11 @@ type Call struct {
 	Grid, Block [3]uint32
 	Shared      uint32 // bytes of dynamic shared memory
 
-	stream  *stream
-	work    *work
-	params  []byte
-	lastAct bool
+	stream    *stream
+	work      *work
+	params    []byte
+	lastAct   bool
+	successor []byte
 }
 
 // Fail faults the device with code, and does not return.

@@ -30,6 +30,8 @@ type Fault struct {
 	// Ended leaves out the launch and its warp, as a store that is a kernel's last act does.
 	// An assert or a trap always keeps them.
 	Ended bool
+	// Store makes the instruction a store, and not a load.
+	Store bool
 	// Padding is so many bytes of a section that no reader needs.
 	Padding int
 }

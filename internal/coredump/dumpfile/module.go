@@ -6,12 +6,16 @@ import (
 	"slices"
 )
 
-// module gives a cubin that has the kernel's symbol, parameters and line, and no code.
+// module gives a cubin that has the kernel's symbol, parameters and line, and one opcode of its code.
 func (f *Fault) module(entry uint64) []byte {
-	const isKernel = 0x10
+	const isKernel, globalLoad, globalStore = 0x10, 0x981, 0x986
+	text := make([]byte, kernelSize)
+	if binary.LittleEndian.PutUint16(text[faultOffset:], globalLoad); f.Store {
+		binary.LittleEndian.PutUint16(text[faultOffset:], globalStore)
+	}
 	w, names := newWriter(), stringTable{0}
 	name := names.add(f.Kernel)
-	code := w.add(".text", elf.SHT_PROGBITS, parent{}, nil, 0)
+	code := w.add(".text", elf.SHT_PROGBITS, parent{}, text, 0)
 	strings := w.add(".strtab", elf.SHT_STRTAB, parent{}, names, 0)
 	symbols := addTable(w, ".symtab", elf.SHT_SYMTAB, parent{strings, 1}, []elf.Sym64{{}, {
 		Name: name, Info: elf.ST_INFO(elf.STB_GLOBAL, elf.STT_FUNC), Other: isKernel, Shndx: uint16(code), Value: entry, Size: kernelSize,
