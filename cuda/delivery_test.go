@@ -137,7 +137,7 @@ func TestAFailedWaitStillDrains(t *testing.T) {
 	release := r.hold(r.s)
 	r.s.Launch(nil, one)
 	r.failNext(testgpu.OpEventQuery)
-	r.until("the poll has failed", func() bool { return len(r.faults.Injected()) == 1 })
+	r.until("the failed poll is recorded", func() bool { return r.dev.Stats().Recorded == 2 })
 	release()
 	err := r.s.Sync(r.ctx)
 	assert.ErrorContains(t, err, "the kernel is nil")
