@@ -178,7 +178,7 @@ func (d *device) start(dev *Device) (err error) {
 	}
 
 	d.foreign = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.BindForeign})
-	d.frees = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind})
+	d.frees = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind, Backlog: mostPendingFrees})
 	d.graphs = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind})
 	d.last = finalizer.NewQueue(d.inner, finalizer.QueueOptions{})
 	for _, r := range []stream.Releaser{d.graphs, d.foreign, d.frees, &d.caches.Trimmer, d.last} {
@@ -238,6 +238,10 @@ func (d *device) release() (err error) {
 	}
 	return err
 }
+
+// mostPendingFrees bounds the garbage that waits for release. That matters most for streams,
+// since the driver seems to keep the memory of as many as ever existed at once.
+const mostPendingFrees = 1024
 
 const idleRetry = 10 * time.Millisecond
 

@@ -98,6 +98,7 @@ func TestSoak(t *testing.T) {
 		first, last := levels[0], levels[phases-1]
 		assert.Less(r, last.heap-first.heap, int64(4<<20), "heap")
 		assert.Less(r, last.device-first.device, int64(64<<20), "device memory")
+		assert.Less(r, st.PeakDeviceBytes, int64(64<<20), "dropped buffers that were waiting for their release")
 		assert.Less(r, last.threads, int64(2*goroutines+4*runtime.GOMAXPROCS(0)), "threads")
 		runtime.KeepAlive(shared)
 	})

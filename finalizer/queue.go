@@ -20,6 +20,11 @@ type QueueOptions struct {
 	// With one worker they run in the order queued.
 	Workers int
 
+	// Backlog keeps many goroutines from dropping resources faster than the workers release
+	// them. While more releases than this are pending, each [Attach] or [SetFinalizerWith] waits
+	// for two of them, or for 20 ms at most. With 0, the default, they never wait.
+	Backlog int
+
 	// Bind prepares the OS thread for a release, say by making a context current,
 	// and returns a function that undoes it, or nil. The goroutine is locked to
 	// the thread meanwhile. It applies to Close as well as to the workers. If it
@@ -47,6 +52,7 @@ type Queue struct {
 	workers     int
 	tickets     uint64
 	stats       Stats
+	pace        pace
 	finished    wait.Cond // It is broadcast when a resource is finished.
 }
 
@@ -78,6 +84,7 @@ func NewQueue(errs sink.Recorder, o QueueOptions) *Queue {
 
 func (q *Queue) enlist(r *Resource) {
 	q.mu.Lock()
+	q.awaitTurnUnlocks()
 	q.linkLocked(r)
 	closed := q.closed.Load()
 	q.mu.Unlock()
@@ -90,7 +97,7 @@ func (q *Queue) enlist(r *Resource) {
 func (q *Queue) enlistIfOpen(r *Resource, prepare func()) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed.Load() {
+	if q.awaitTurnUnlocks(); q.closed.Load() {
 		return false
 	}
 	prepare()
@@ -133,6 +140,7 @@ func (q *Queue) delist(r *Resource) {
 		q.running = slices.Delete(q.running, i, i+1)
 		wait.JobsOf(&q.releases).Stop(r.ticket)
 		q.stats.Pending--
+		q.giveTurnsLocked()
 	}
 	if r.prev != nil {
 		r.prev.next = r.next

@@ -1,0 +1,59 @@
+package finalizer
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gpusink/gpusink/internal/wait"
+)
+
+const (
+	// releasesPerTurn is above one, so that a backlog shrinks while resources are being made.
+	releasesPerTurn = 2
+	longestTurn     = 20 * time.Millisecond
+)
+
+// pace is the line of callers that wait for the workers to catch up. The queue's lock guards it.
+type pace struct {
+	line     []*wait.Cond
+	released uint64 // This counts the finished releases.
+	// stuck says that none has finished during a whole wait. Waiting again would only add delay.
+	stuck bool
+}
+
+func (q *Queue) isBehindLocked() bool {
+	return q.options.Backlog > 0 && q.stats.Pending > q.options.Backlog
+}
+
+// awaitTurnUnlocks holds up the maker of a new resource while the queue is behind.
+func (q *Queue) awaitTurnUnlocks() {
+	p := &q.pace
+	if !q.isBehindLocked() || p.stuck {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), longestTurn)
+	defer cancel()
+	turn, before := new(wait.Cond), p.released
+	p.line = append(p.line, turn)
+	_ = turn.Wait(ctx, &q.mu) // The caller goes on either way.
+	if i := slices.Index(p.line, turn); i >= 0 {
+		p.line, p.stuck = slices.Delete(p.line, i, i+1), p.released == before
+	}
+}
+
+// giveTurnsLocked follows each release.
+func (q *Queue) giveTurnsLocked() {
+	p := &q.pace
+	p.released, p.stuck = p.released+1, false
+	turns := len(p.line)
+	if q.isBehindLocked() {
+		if turns = min(turns, 1); p.released%releasesPerTurn != 0 {
+			return
+		}
+	}
+	for _, turn := range p.line[:turns] {
+		turn.Broadcast()
+	}
+	p.line = slices.Delete(p.line, 0, turns)
+}

@@ -1,0 +1,50 @@
+package finalizer_test
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gpusink/gpusink/finalizer"
+)
+
+func TestMakersCannotOutrunTheWorker(t *testing.T) {
+	const makers, each, backlog = 8, 100, 10
+	longest := func(o finalizer.QueueOptions) (most int) {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFixture(t, o)
+			var mu sync.Mutex
+			var all sync.WaitGroup
+			for range makers {
+				all.Go(func() {
+					for range each {
+						f.queue(f.attach("a", nil, func() error { time.Sleep(100 * time.Microsecond); return nil }))
+						mu.Lock()
+						most = max(most, f.Stats().Pending)
+						mu.Unlock()
+					}
+				})
+			}
+			all.Wait()
+			assert.Len(t, f.released(), makers*each)
+		})
+		return most
+	}
+	assert.Equal(t, makers*each, longest(finalizer.QueueOptions{}))
+	assert.LessOrEqual(t, longest(finalizer.QueueOptions{Backlog: backlog}), backlog+2*makers)
+}
+
+func TestABlockedReleaseDelaysOnlyOneMaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, opened, start := newFixture(t, finalizer.QueueOptions{Backlog: 1}), make(chan struct{}), time.Now()
+		for range 100 {
+			f.queue(f.attach("a", nil, func() error { <-opened; return nil }))
+		}
+		assert.Equal(t, 20*time.Millisecond, time.Since(start), "on the bubble's clock")
+		close(opened)
+		assert.Len(t, f.released(), 100)
+	})
+}
