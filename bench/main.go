@@ -30,7 +30,7 @@ var (
 	blame      = flag.Bool("blame", false, "run the trial of blame's accuracy instead of the table")
 	fatal      = flag.Bool("fatal", false, "run the trial of fatal checks among busy streams instead of the table")
 	seed       = flag.Uint64("seed", 1, "with -blame or -fatal: picks the places of the faults")
-	jobs       = flag.Int("jobs", 1, "with -blame or -fatal: processes to run at once")
+	jobs       = flag.Int("jobs", 1, "with -blame or -fatal: processes to run at once; several that fault together can stall the GPU")
 )
 
 func main() {

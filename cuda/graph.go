@@ -70,7 +70,8 @@ const stampEvery = 16
 // buffers that the pieces name, and follows any earlier replay of the same graph. If an input
 // is marked, the whole replay is skipped. If any piece fails, every output is marked.
 //
-// Replay does not allocate, and takes no longer for a graph of more pieces.
+// Replay does not allocate, and does nothing for each piece. With blame on, the driver takes
+// longer to queue a graph of more pieces.
 func (s *Stream) Replay(g *Graph) {
 	w := s.work(stream.Kernel, "graph", 0)
 	defer runtime.KeepAlive(g)
