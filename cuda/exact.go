@@ -225,11 +225,16 @@ func (d *device) findOnBus() error {
 	if d.isInDump = func(coredump.Device) bool { return true }; n <= 1 {
 		return err
 	}
-	bus, r := d.drv.DeviceGetAttribute(d.handle, driver.PCIBus)
-	if r != driver.Success {
-		return d.cu.Check("cuDeviceGetAttribute", r)
+	// The GPUs of a virtual machine can share a bus, so the slot counts too.
+	var place [2]uint32
+	for i, attribute := range []driver.Attribute{driver.PCIBus, driver.PCIDevice} {
+		value, r := d.drv.DeviceGetAttribute(d.handle, attribute)
+		if r != driver.Success {
+			return d.cu.Check("cuDeviceGetAttribute", r)
+		}
+		place[i] = uint32(value)
 	}
-	d.isInDump = func(other coredump.Device) bool { return other.PCIBus == uint32(bus) }
+	d.isInDump = func(other coredump.Device) bool { return place == [2]uint32{other.PCIBus, other.PCIDevice} }
 	return nil
 }
 

@@ -308,11 +308,13 @@ func TestASecondLibraryGetsTheExactAnswerToo(t *testing.T) {
 }
 
 func TestAnotherGPUGoesOnAfterADump(t *testing.T) {
-	r := noContextYet(t, testgpu.Config{Devices: 2}, exact)
-	s := must(r.device(1).NewStream())(r)
+	r := noContextYet(t, testgpu.Config{Devices: 3}, exact)
+	sameBus, sameSlot := must(r.device(1).NewStream())(r), must(r.device(2).NewStream())(r)
 	dead, _ := r.stepper(kernels.BadLoad).faultAmong(1, 0)
 	assert.True(t, dead.Exact)
-	assert.Equal(t, ramp(4), download(r, s, cuda.Upload(s, ramp(4))))
+	for _, s := range []*cuda.Stream{sameBus, sameSlot} {
+		assert.Equal(t, ramp(4), download(r, s, cuda.Upload(s, ramp(4))))
+	}
 }
 
 func TestADumpIsKeptOnlyIfAskedAndValuesCanBeHidden(t *testing.T) {

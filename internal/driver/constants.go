@@ -71,6 +71,7 @@ const (
 	WarpSize                     Attribute = 10
 	MultiprocessorCount          Attribute = 16
 	PCIBus                       Attribute = 33
+	PCIDevice                    Attribute = 34
 	UnifiedAddressing            Attribute = 41
 	ComputeCapabilityMajor       Attribute = 75
 	ComputeCapabilityMinor       Attribute = 76

@@ -96,7 +96,7 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 			"EXTERNAL_DEVICE": driver.ExternalDevice, "INVALID_SOURCE": driver.InvalidSource, "UNKNOWN": driver.Unknown,
 		},
 		"CU_DEVICE_ATTRIBUTE_": {
-			"MAX_THREADS_PER_BLOCK": driver.MaxThreadsPerBlock, "WARP_SIZE": driver.WarpSize, "PCI_BUS_ID": driver.PCIBus,
+			"MAX_THREADS_PER_BLOCK": driver.MaxThreadsPerBlock, "WARP_SIZE": driver.WarpSize, "PCI_BUS_ID": driver.PCIBus, "PCI_DEVICE_ID": driver.PCIDevice,
 			"MAX_BLOCK_DIM_X": driver.MaxBlockDimX, "MAX_BLOCK_DIM_Y": driver.MaxBlockDimY, "MAX_BLOCK_DIM_Z": driver.MaxBlockDimZ,
 			"MAX_GRID_DIM_X": driver.MaxGridDimX, "MAX_GRID_DIM_Y": driver.MaxGridDimY, "MAX_GRID_DIM_Z": driver.MaxGridDimZ,
 			"MULTIPROCESSOR_COUNT": driver.MultiprocessorCount, "UNIFIED_ADDRESSING": driver.UnifiedAddressing,

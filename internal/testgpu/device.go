@@ -166,7 +166,9 @@ func (d *Driver) DeviceGetAttribute(h driver.Device, a driver.Attribute) (int, d
 	value, known := attributes[a]
 	switch {
 	case a == driver.PCIBus:
-		return int(h), driver.Success
+		return int(placeOf(int(h)).PCIBus), driver.Success
+	case a == driver.PCIDevice:
+		return int(placeOf(int(h)).PCIDevice), driver.Success
 	case !known, a == driver.MemoryPoolsSupported && d.config.Version < driver.Pools.Since():
 		return 0, d.invalid("cuDeviceGetAttribute", "Unknown device attribute %d", a)
 	case a == driver.MemoryPoolsSupported && !d.has[driver.Pools]:

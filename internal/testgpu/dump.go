@@ -51,6 +51,11 @@ func (d *Driver) SetDumps(file string) driver.Result {
 	return driver.Success
 }
 
+// placeOf puts two GPUs on each bus, since those of a virtual machine can share one.
+func placeOf(ordinal int) coredump.Device {
+	return coredump.Device{Ordinal: ordinal, PCIBus: uint32(ordinal / 2), PCIDevice: uint32(ordinal % 2)}
+}
+
 // LastAct says that the kernel's next access is a store, and the last thing that it does.
 func (c *Call) LastAct() { c.lastAct = true }
 
@@ -76,7 +81,7 @@ func (c *Call) dumpLocked(code driver.Result) bool {
 	}
 	dim := func(d [3]uint32) coredump.Dim { return coredump.Dim{X: d[0], Y: d[1], Z: d[2]} }
 	fault := dumpfile.Fault{
-		Exception: exceptions[code], Device: coredump.Device{Ordinal: dev.ordinal, PCIBus: uint32(dev.ordinal)},
+		Exception: exceptions[code], Device: placeOf(dev.ordinal),
 		Kernel: k.Name, Grid: dim(c.Grid), Block: dim(c.Block), Params: c.params, Layout: k.Params,
 		Store: c.lastAct, Padding: dumpPadding,
 	}
