@@ -37,7 +37,11 @@ func launchAndSync(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.report(versus{f[0], f[1], f[2]}.against(t.baseline, t.name, map[bool]float64{false: 0.05, true: 0.20}[*exact]))
+	allowed := 0.05
+	if *exact {
+		allowed = 0.20
+	}
+	t.report(versus{f[0], f[1], f[2]}.against(t.baseline, t.name, allowed))
 	return nil
 }
 

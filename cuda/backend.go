@@ -146,6 +146,15 @@ func (q *queue) Stamped() uint32 {
 	return atomic.LoadUint32(wordOf(q.word))
 }
 
+// newWord gives a progress word that holds 0.
+func (d *device) newWord() (*cumem.Block, error) {
+	word, err := d.pinned(int64(raw.Size[uint32]()))
+	if err == nil {
+		atomic.StoreUint32(wordOf(word), 0)
+	}
+	return word, err
+}
+
 func wordOf(b *cumem.Block) *uint32 { return &raw.Slice[uint32](b.Bytes)[0] }
 
 // Notify uses a stream callback because a host function never runs behind a fault.
@@ -169,12 +178,10 @@ func (q *queue) start() (err error) {
 	if !d.stamps() {
 		return nil
 	}
-	if q.word, err = d.pinned(int64(raw.Size[uint32]())); err != nil {
+	if q.word, err = d.newWord(); err != nil {
 		d.root.Release()
-		return err
 	}
-	atomic.StoreUint32(wordOf(q.word), 0)
-	return nil
+	return err
 }
 
 func (q *queue) stop() {

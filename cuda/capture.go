@@ -12,7 +12,6 @@ import (
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/sink"
@@ -342,10 +341,9 @@ func (c *capture) stamp(ended int) (err error) {
 		return nil
 	}
 	if g.word == nil {
-		if g.word, err = d.pinned(int64(raw.Size[uint32]())); err != nil {
+		if g.word, err = d.newWord(); err != nil {
 			return err
 		}
-		atomic.StoreUint32(wordOf(g.word), 0)
 	}
 	return q.writeWord(g.word, uint32(ended))
 }

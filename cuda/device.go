@@ -41,11 +41,10 @@ type device struct {
 	blame        bool
 	launchKind   stream.Kind
 
-	dumping   *dumping                   // It is set if we have turned on the driver's core dumps.
-	isInDump  func(coredump.Device) bool // It is set if we catch this context's dumps, and picks out this GPU in one.
-	holds     func() bool                // It is set if a dump can make faulted work look good. It reports whether one has begun.
-	inexact   error                      // This is why the device has no exact blame.
-	unguarded error                      // This is why a dump could not be noticed.
+	dumping  *dumping                   // It is set if we have turned on the driver's core dumps.
+	isInDump func(coredump.Device) bool // It is set if we catch this context's dumps, and picks out this GPU in one.
+	holds    func() bool                // It is set if a dump can make faulted work look good. It reports whether one has begun.
+	inexact  error                      // This is why the device has no exact blame.
 
 	// Every resource and every call in progress holds root, whose release ends the
 	// device. Users' release functions may block, so they have a queue to themselves.

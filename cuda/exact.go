@@ -16,6 +16,7 @@ import (
 	"github.com/gpusink/gpusink/internal/dumps"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/site"
 )
 
 // ExactOptions configures [ExactBlame]. The zero value will do.
@@ -49,12 +50,7 @@ func (dev *Device) Exact() error {
 var errNotAsked = report.New("exact blame was not asked for")
 
 func exactFromEnvironment(c *setup.Device) error {
-	switch strings.ToLower(strings.TrimSpace(os.Getenv("GPUSINK_BLAME"))) {
-	case "exact":
-		c.Exact = true
-	case "off", "0", "false":
-		c.NoBlame = true
-	}
+	c.Exact, c.NoBlame = c.Exact || site.Exact.Asked(), c.NoBlame || site.Off.Asked()
 	if !c.Exact {
 		return nil
 	}
@@ -209,11 +205,11 @@ func (d *device) guardAgainstDumps() error {
 		}
 	case settings.On && settings.Resumes:
 		watch, err := dumps.NewWatch(settings.File)
-		if d.inexact = errOwnDumps; err != nil {
-			d.unguarded = err
-			return nil
+		if d.inexact = errOwnDumps; err == nil {
+			d.holds = watch.Holding
+		} else if tell := d.config.Unguarded; tell != nil {
+			tell(err)
 		}
-		d.holds = watch.Holding
 	case d.dumping != nil:
 		d.inexact = errContextExists
 	}

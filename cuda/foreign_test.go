@@ -13,8 +13,6 @@ import (
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
-func (r *rig) graphs() driver.Graphs { return r.base }
-
 // rawStream needs the context current.
 func (r *rig) rawStream() driver.Stream {
 	s, result := r.base.StreamCreate()
@@ -27,13 +25,13 @@ func (r *rig) rawStream() driver.Stream {
 // checks that the capture survives.
 func (r *rig) capturing(s driver.Stream, fn func()) {
 	r.raw(func() {
-		r.ok(r.graphs().StreamBeginCapture(s, driver.CaptureGlobal))
+		r.ok(r.base.StreamBeginCapture(s, driver.CaptureGlobal))
 		done := make(chan struct{})
 		go func() { defer close(done); fn() }()
 		<-done
-		graph, result := r.graphs().StreamEndCapture(s)
+		graph, result := r.base.StreamEndCapture(s)
 		r.ok(result)
-		r.ok(r.graphs().GraphDestroy(graph))
+		r.ok(r.base.GraphDestroy(graph))
 	})
 }
 
@@ -153,18 +151,18 @@ func TestForeignWorkIsTreatedAsALaunch(t *testing.T) {
 			current, _ := r.base.CtxGetCurrent()
 			assert.EqualValues(r, n.Context, current)
 			s := driver.Stream(n.Stream)
-			r.ok(r.graphs().StreamBeginCapture(s, driver.CaptureGlobal))
+			r.ok(r.base.StreamBeginCapture(s, driver.CaptureGlobal))
 			r.ok(r.base.MemsetAsync(driver.Ptr(b.Addr()), 9, 4, 4, s))
-			graph, result := r.graphs().StreamEndCapture(s)
+			graph, result := r.base.StreamEndCapture(s)
 			r.ok(result)
-			replay, result = r.graphs().GraphInstantiate(graph)
+			replay, result = r.base.GraphInstantiate(graph)
 			r.ok(result)
-			r.ok(r.graphs().GraphDestroy(graph))
+			r.ok(r.base.GraphDestroy(graph))
 			return nil
 		})
-		handle := must(r.dev.Attach(func() error { r.ok(r.graphs().GraphExecDestroy(replay)); return nil }))(r)
+		handle := must(r.dev.Attach(func() error { r.ok(r.base.GraphExecDestroy(replay)); return nil }))(r)
 		r.s.Run("replay", func(n cuda.Native) error {
-			r.ok(r.graphs().GraphLaunch(replay, driver.Stream(n.Stream)))
+			r.ok(r.base.GraphLaunch(replay, driver.Stream(n.Stream)))
 			return nil
 		}, b.Out(), handle.Use())
 		assert.Equal(r, []uint32{9, 9, 9, 9}, download(r, r.stream(), b))

@@ -143,9 +143,6 @@ func (d *device) start(dev *Device) (err error) {
 	if err := d.cu.Bound(d.guardAgainstDumps); err != nil {
 		return err
 	}
-	if tell := d.config.Unguarded; tell != nil && d.unguarded != nil {
-		tell(d.unguarded)
-	}
 	d.inner, err = stream.NewDevice(stream.Config{
 		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
 		Fatal:   d.isFatal,

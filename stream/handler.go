@@ -75,14 +75,5 @@ func (d *Device) awaitHandlerUnlocks(ctx context.Context) error {
 	if !d.handler.running || d.inCallbackLocked() || callbackOf(ctx).runsOnLocked(d) {
 		return nil
 	}
-	for target := d.errs.Stats().Recorded; d.handler.handled < target; {
-		switch err := d.quiet.Wait(ctx, &d.mu, d.handler.jobs.All()); err {
-		case nil:
-		case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
-			return nil
-		default:
-			return &TimeoutError{For: "the error handler", Err: err}
-		}
-	}
-	return nil
+	return d.awaitCountUnlocks(ctx, "the error handler", &d.handler.jobs, &d.handler.handled, d.errs.Stats().Recorded)
 }

@@ -33,11 +33,11 @@ func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err 
 		c.marker = s.markers.takeSpare()
 	}
 	c.stamp = s.enterLocked(j, uses)
-	d, exiting := s.dev, true
+	d := s.dev
 	d.mu.Unlock()
 	defer func() {
 		d.mu.Lock()
-		if err = s.commitLocked(j, &c); err != nil && exiting { // The goroutine is ending, so the caller will never record the failure.
+		if err = s.commitLocked(j, &c); err != nil && !c.returned { // The goroutine is ending, so the caller will never record the failure.
 			s.leaveQueueLocked(j)
 			_ = s.failUnlocks(j, uses, err)
 		}
@@ -47,7 +47,7 @@ func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err 
 		defer runtime.UnlockOSThread()
 		var unbind func()
 		if unbind, c.work = d.bind(); c.work.failed() {
-			c.returned, exiting = true, false
+			c.returned = true
 			return nil
 		}
 		defer d.restore(unbind)
@@ -57,7 +57,7 @@ func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err 
 	if failed := report.Call(issue); failed != nil {
 		c.work = d.sort(failed)
 	}
-	c.returned, exiting = true, false
+	c.returned = true
 	return nil
 }
 

@@ -139,12 +139,7 @@ func (s *streamState) findConflictsLocked(uses []Use) (reserved *Data) {
 	return nil
 }
 
-func (s *streamState) forgetConflictsLocked() {
-	if len(s.conflicts) > 0 {
-		clear(s.conflicts)
-		s.conflicts = s.conflicts[:0]
-	}
-}
+func (s *streamState) forgetConflictsLocked() { s.conflicts = emptied(s.conflicts) }
 
 func (s *streamState) mustFollowLocked(at position) bool {
 	return at.beingIssuedLocked() || at.seq > at.stream.ended && at.seq > s.after.seqs[at.stream]

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 
@@ -12,23 +11,11 @@ import (
 )
 
 const (
-	blameVariable = "GPUSINK_BLAME"
 	// verdictBytes leaves room for the cause, the remedy and a caller's own words.
 	verdictBytes  = 2400
 	argumentBytes = 600
 	mostLines     = 20
 )
-
-func blameFromEnvironment() (bool, error) {
-	switch value := os.Getenv(blameVariable); strings.ToLower(strings.TrimSpace(value)) {
-	case "", "on", "1", "true", "exact":
-		return true, nil
-	case "off", "0", "false":
-		return false, nil
-	default:
-		return false, report.Errorf("%s is %q: want on, off or exact", blameVariable, value)
-	}
-}
 
 // PoisonedError is a device's first fatal error. From then on every
 // synchronization point returns this same value.

@@ -180,14 +180,5 @@ func (t *tracer) awaitUnlocks(ctx context.Context) error {
 	if t == nil {
 		return nil
 	}
-	for target := t.taken; t.delivered < target; {
-		switch err := t.dev.quiet.Wait(ctx, &t.dev.mu, t.jobs.All()); err {
-		case nil:
-		case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
-			return nil
-		default:
-			return &TimeoutError{For: "the trace", Err: err}
-		}
-	}
-	return nil
+	return t.dev.awaitCountUnlocks(ctx, "the trace", &t.jobs, &t.delivered, t.taken)
 }

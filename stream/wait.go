@@ -167,3 +167,18 @@ func (s *streamState) timeoutLocked(cause error) *TimeoutError {
 	}
 	return e
 }
+
+// awaitCountUnlocks waits until a goroutine that runs the user's code has brought count up to
+// target, unless that code is waiting for the caller.
+func (d *Device) awaitCountUnlocks(ctx context.Context, what string, jobs *wait.Jobs, count *uint64, target uint64) error {
+	for *count < target {
+		switch err := d.quiet.Wait(ctx, &d.mu, jobs.All()); err {
+		case nil:
+		case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
+			return nil
+		default:
+			return &TimeoutError{For: what, Err: err}
+		}
+	}
+	return nil
+}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
-	"strings"
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/nvrtc"
@@ -15,6 +13,7 @@ import (
 	"github.com/gpusink/gpusink/internal/libcuda"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/site"
 )
 
 // diagnosis is what --json prints. Each Problem gives a cause and its remedy.
@@ -134,7 +133,7 @@ func (r *deviceReport) check(ordinal int) *cuda.Device {
 		r.Problem = problem(err)
 		return nil
 	}
-	if r.ExactBlame = dev.Exact() == nil; !r.ExactBlame && strings.EqualFold(strings.TrimSpace(os.Getenv("GPUSINK_BLAME")), "exact") {
+	if r.ExactBlame = dev.Exact() == nil; !r.ExactBlame && site.Exact.Asked() {
 		r.NoExactBlame = dev.Exact().Error()
 	}
 	major, minor := dev.ComputeCapability()

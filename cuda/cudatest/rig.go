@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -18,6 +16,7 @@ import (
 	"github.com/gpusink/gpusink/internal/hardware"
 	"github.com/gpusink/gpusink/internal/isolate"
 	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/site"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/internal/testkit"
 )
@@ -128,7 +127,7 @@ func asksForExactBlame(options []cuda.DeviceOption) bool {
 	for _, o := range options {
 		setup.Option(o).Apply(&c)
 	}
-	return c.Exact || strings.EqualFold(strings.TrimSpace(os.Getenv("GPUSINK_BLAME")), "exact")
+	return c.Exact || site.Exact.Asked()
 }
 
 // retainNext holds the next device's context for good. On hardware a new context takes half a

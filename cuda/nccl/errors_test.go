@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/errtest"
 )
 
 func TestNCCLsOwnTimeoutIsATimeout(t *testing.T) {
@@ -35,10 +36,7 @@ func TestAUsersWordsAreQuotedAndBounded(t *testing.T) {
 			for _, err := range []error{failure, as[*LibraryError](t, missing)} {
 				assert.NotContains(t, err.Error(), "\nforged")
 				assert.Contains(t, err.Error(), "\n  see gpusink/docs/")
-				assert.LessOrEqual(t, len(err.Error()), 4<<10)
-				var log strings.Builder
-				slog.New(slog.NewJSONHandler(&log, nil)).Error("failed", "err", err)
-				assert.LessOrEqual(t, log.Len(), 16<<10)
+				errtest.Bounded(t, err)
 			}
 		})
 	}

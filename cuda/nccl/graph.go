@@ -14,11 +14,12 @@ func (c *Comm) capture(s *cuda.Stream, k collective, uses []cuda.Arg) bool {
 	_, known := c.graphs[s.Progress()]
 	c.mu.Unlock()
 	if !known { // One hook serves all of this communicator's collectives in the graph.
-		h := &hook{c.comm, k.what() + " in a graph"}
+		h := &hook{comm: c.comm}
 		closeGraph := s.OnReplay(h.replay)
 		if closeGraph == nil {
 			return false
 		}
+		h.what = k.what() + " in a graph" // A collective that is not captured has no use for this.
 		c.mu.Lock()
 		c.graphs[s.Progress()] = closeGraph
 		c.mu.Unlock()

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/internal/errtest"
 )
 
 func TestCompileError(t *testing.T) {
@@ -135,10 +137,7 @@ func TestAUsersWordsAreQuotedAndBounded(t *testing.T) {
 			failure(t.Context(), ampere, Program{Options: slices.Repeat([]string{"-arch=" + word}, 100)}),
 		} {
 			assert.NotContains(t, err.Error(), "\nforged")
-			assert.LessOrEqual(t, len(err.Error()), 4<<10)
-			var log strings.Builder
-			slog.New(slog.NewJSONHandler(&log, nil)).Error("failed", "err", err)
-			assert.LessOrEqual(t, log.Len(), 16<<10)
+			errtest.Bounded(t, err)
 		}
 	}
 }

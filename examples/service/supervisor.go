@@ -71,17 +71,17 @@ func runSupervisor(ctx context.Context, c config) (err error) {
 func keepSpare(ctx context.Context, start func() (*process, error), spare chan<- *process) {
 	for ctx.Err() == nil {
 		p, err := start()
-		offer, retry := spare, (<-chan time.Time)(nil)
-		if err != nil && ctx.Err() == nil {
+		if err == nil {
+			select {
+			case spare <- p:
+			case <-ctx.Done():
+			}
+		} else if ctx.Err() == nil {
 			slog.Error("no spare worker", "error", err)
-		}
-		if err != nil {
-			offer, retry = nil, time.After(time.Second)
-		}
-		select {
-		case offer <- p:
-		case <-retry:
-		case <-ctx.Done():
+			select {
+			case <-time.After(time.Second):
+			case <-ctx.Done():
+			}
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 // capturing is a capture on g.s, with things for another thread to use.
 type capturing struct {
 	*rig
-	graphs        driver.Graphs
 	pool          driver.Pool
 	pooled, plain driver.Ptr // zero once freed
 	host          driver.Ptr
@@ -19,7 +18,7 @@ type capturing struct {
 
 func beginCapture(g *rig, mode driver.CaptureMode) *capturing {
 	g.need(driver.WriteValue)
-	c := &capturing{rig: g, graphs: g.Driver, pool: g.pool(), before: g.event(false), event: g.event(false)}
+	c := &capturing{rig: g, pool: g.pool(), before: g.event(false), event: g.event(false)}
 	c.host, _ = pinned(g, int32(0))
 	c.pooled = g.allocFrom(c.pool, 64, g.other)
 	var r driver.Result
@@ -34,7 +33,7 @@ func beginCapture(g *rig, mode driver.CaptureMode) *capturing {
 	g.ok(g.EventRecord(c.before, g.s))
 	g.ok(g.EventRecord(c.event, g.other))
 	g.sync()
-	g.ok(c.graphs.StreamBeginCapture(g.s, mode))
+	g.ok(c.StreamBeginCapture(g.s, mode))
 	g.launch(g.s, "noop")
 	return c
 }
@@ -50,10 +49,10 @@ func (c *capturing) interfere(mode driver.CaptureMode, call func(*capturing) dri
 	})
 	active, r := c.StreamIsCapturing(c.s)
 	c.is(driver.Success, r)
-	graph, ended := c.graphs.StreamEndCapture(c.s)
+	graph, ended := c.StreamEndCapture(c.s)
 	assert.Equal(c.t, map[bool]driver.CaptureStatus{true: driver.Capturing, false: driver.CaptureRuined}[ended == driver.Success], active)
 	if ended == driver.Success {
-		c.ok(c.graphs.GraphDestroy(graph))
+		c.ok(c.GraphDestroy(graph))
 	}
 	return called, ended
 }
@@ -129,22 +128,21 @@ func captureCases() []testCase {
 }
 
 func replay(g *rig) {
-	graphs := g.Driver
 	x, y := upload(g, float32(1)), upload(g, float32(0))
-	g.ok(graphs.StreamBeginCapture(g.s, driver.CaptureGlobal))
+	g.ok(g.StreamBeginCapture(g.s, driver.CaptureGlobal))
 	g.launch(g.s, "saxpy", arg(int32(1)), arg(float32(3)), arg(x), arg(y))
-	graph, r := graphs.StreamEndCapture(g.s)
+	graph, r := g.StreamEndCapture(g.s)
 	g.ok(r)
 	active, r := g.StreamIsCapturing(g.s)
 	g.ok(r)
 	assert.Equal(g.t, driver.NotCapturing, active)
 	assert.Equal(g.t, []float32{0}, download[float32](g, y, 1))
 
-	exec, r := graphs.GraphInstantiate(graph)
+	exec, r := g.GraphInstantiate(graph)
 	g.ok(r)
-	g.ok(graphs.GraphDestroy(graph))
-	g.ok(graphs.GraphLaunch(exec, g.s))
-	g.ok(graphs.GraphLaunch(exec, g.s))
+	g.ok(g.GraphDestroy(graph))
+	g.ok(g.GraphLaunch(exec, g.s))
+	g.ok(g.GraphLaunch(exec, g.s))
 	assert.Equal(g.t, []float32{6}, download[float32](g, y, 1))
-	g.ok(graphs.GraphExecDestroy(exec))
+	g.ok(g.GraphExecDestroy(exec))
 }

@@ -24,7 +24,7 @@ func (c *Context) prepareRestorers() {
 		}
 		c.restore.both[i] = func() {
 			c.restore.mode[mode]()
-			c.restored(c.threadFailure("cuCtxPopCurrent", c.Driver.CtxPopCurrent()))
+			c.restored(c.pop())
 		}
 	}
 }
@@ -66,7 +66,7 @@ func (c *Context) Bind() (restore func(), err error) {
 		return nil, err
 	}
 	if restore, err = c.exchangeMode(&c.restore.both); err != nil {
-		c.restored(c.threadFailure("cuCtxPopCurrent", c.Driver.CtxPopCurrent()))
+		c.restored(c.pop())
 	}
 	return restore, err
 }
@@ -91,6 +91,8 @@ func (c *Context) TryBind() (restore func(), ok bool) {
 func (c *Context) push(context driver.Context) error {
 	return c.threadFailure("cuCtxPushCurrent", c.Driver.CtxPushCurrent(context))
 }
+
+func (c *Context) pop() error { return c.threadFailure("cuCtxPopCurrent", c.Driver.CtxPopCurrent()) }
 
 // BindForeign is Bind for code that is not ours, which may push, pop or replace contexts and
 // change the capture mode. The depth of a thread's stack cannot be read, so the whole stack
@@ -127,8 +129,8 @@ func (c *Context) popAll() (popped []driver.Context, err error) {
 		if r != driver.Success || top == 0 {
 			return popped, c.threadFailure("cuCtxGetCurrent", r)
 		}
-		if r := c.Driver.CtxPopCurrent(); r != driver.Success {
-			return popped, c.threadFailure("cuCtxPopCurrent", r)
+		if err := c.pop(); err != nil {
+			return popped, err
 		}
 		popped = append(popped, top)
 	}

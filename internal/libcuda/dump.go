@@ -54,7 +54,7 @@ func (l *library) Dumps(ofContext bool) (s driver.DumpSettings) {
 	// The attribute has the time filled in already, so the variable is the better template.
 	name := make([]byte, 1024)
 	if s.File = os.Getenv("CUDA_COREDUMP_FILE"); s.File == "" && callIn(f, fn, dumpFile, f.Bytes(name), f.In(1, uint64(len(name)))) == driver.Success {
-		s.File, _, _ = strings.Cut(string(name), "\x00")
+		s.File = dl.StringIn(name)
 	}
 	return s
 }

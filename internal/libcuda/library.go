@@ -12,9 +12,7 @@ type library struct {
 	lacks [graphs + 1]bool
 }
 
-var (
-	_ driver.Driver = (*library)(nil)
-)
+var _ driver.Driver = (*library)(nil)
 
 func (l *library) Info() driver.Info { return l.info }
 

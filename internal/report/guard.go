@@ -75,10 +75,8 @@ func Call(fn func() error) (err error) {
 		}
 	}()
 	err = fn()
-	if returned = true; err != nil {
-		return inspect(err)
-	}
-	return nil
+	returned = true
+	return Safe(err)
 }
 
 // Safe gives err itself, unless it is a nil pointer or errors.Is and errors.As would

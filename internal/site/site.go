@@ -1,4 +1,4 @@
-// Package site captures and prints the Go line that made a call.
+// Package site captures and prints the Go line that made a call, and reads whether that is wanted.
 package site
 
 import (

@@ -88,9 +88,7 @@ type Injector struct {
 	observer func(Op)
 }
 
-var (
-	_ driver.Driver = (*Injector)(nil)
-)
+var _ driver.Driver = (*Injector)(nil)
 
 // Inject wraps inner, with no rules yet.
 func Inject(inner driver.Driver) *Injector {

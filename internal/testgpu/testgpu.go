@@ -79,9 +79,7 @@ type Driver struct {
 	violations    []error
 }
 
-var (
-	_ driver.Driver = (*Driver)(nil)
-)
+var _ driver.Driver = (*Driver)(nil)
 
 // New makes a simulated driver. It has goroutines only while work runs.
 func New(config Config) *Driver {

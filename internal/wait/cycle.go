@@ -49,11 +49,15 @@ func (js *Jobs) Enter() (ticket uint64) {
 }
 
 func (js *Jobs) add(j job) {
-	if js.running = append(js.running, j); js.places == nil && len(js.running) > fewJobs {
+	js.running = append(js.running, j)
+	switch {
+	case js.places != nil:
+		js.places[j.ticket] = len(js.running) - 1
+	case len(js.running) > fewJobs:
 		js.places = map[uint64]int{}
-	}
-	for i := len(js.places); js.places != nil && i < len(js.running); i++ {
-		js.places[js.running[i].ticket] = i
+		for i, j := range js.running {
+			js.places[j.ticket] = i
+		}
 	}
 }
 

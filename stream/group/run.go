@@ -24,8 +24,6 @@ type run struct {
 	cancel  context.CancelCauseFunc
 	faulted atomic.Bool // A rank's device is poisoned, and the rank to blame is still to be chosen.
 
-	ended chan struct{} // It is closed when the run is stopped.
-
 	mu       sync.Mutex
 	ranks    []steps.Steps // This is fixed once start returns.
 	failure  *Error        // It is set once every rank is halted.
@@ -35,7 +33,7 @@ type run struct {
 }
 
 func start[S Member](members []S) (*run, error) {
-	r := &run{ended: make(chan struct{})}
+	r := new(run)
 	r.failed, r.cancel = context.WithCancelCause(context.Background())
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -69,7 +67,6 @@ func (r *run) stopLocked() {
 		return
 	}
 	r.stopped = true
-	close(r.ended)
 	for _, steps := range r.ranks {
 		steps.Stop()
 	}

@@ -202,13 +202,8 @@ func causes(list []error, err error) []error {
 	if reflect.TypeOf(err).Kind() == reflect.Pointer {
 		list = append(list, err)
 	}
-	switch e := err.(type) { //nolint:errorlint // This goes one level at a time.
-	case interface{ Unwrap() error }:
-		return causes(list, e.Unwrap())
-	case interface{ Unwrap() []error }:
-		for _, inner := range e.Unwrap() {
-			list = causes(list, inner)
-		}
+	for _, inner := range report.Causes(err) {
+		list = causes(list, inner)
 	}
 	return list
 }

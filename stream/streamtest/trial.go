@@ -67,13 +67,11 @@ func (c *trial) closeAll(dead bool) {
 	if c.broken != nil {
 		return
 	}
-	for _, b := range c.backends {
-		if !dead {
+	if !dead {
+		for _, b := range c.backends {
 			c.await(c.placed(b), "a marker behind all the work")
 		}
-	}
-	for _, m := range c.markers { // One behind a failure can answer before an earlier one.
-		if !dead {
+		for _, m := range c.markers { // One behind a failure can answer before an earlier one.
 			c.await(m, "a marker behind released work")
 		}
 	}
