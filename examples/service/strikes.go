@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/gpusink/gpusink/cuda"
 )
@@ -17,7 +18,7 @@ const (
 // refused, so none kills more than two workers.
 type strikes struct {
 	count map[string]int
-	order []string
+	order []string // It has each key of count once, oldest first.
 }
 
 // blame takes the cause of a worker's death, and the requests that it had.
@@ -49,4 +50,10 @@ func (s *strikes) blame(cause error, running map[string]int) {
 	for ; len(s.order) > mostRemembered; s.order = s.order[1:] {
 		delete(s.count, s.order[0])
 	}
+}
+
+// acquit forgets a request that has run alone and done no harm.
+func (s *strikes) acquit(id string) {
+	delete(s.count, id)
+	s.order = slices.DeleteFunc(s.order, func(other string) bool { return other == id })
 }

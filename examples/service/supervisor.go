@@ -205,7 +205,7 @@ func (s *supervisor) attempt(ctx context.Context, id string, header http.Header,
 		delete(p.running, id)
 	}
 	if err == nil && strikes == suspected && s.active == p {
-		delete(s.strikes.count, id)
+		s.strikes.acquit(id)
 	}
 	return answer, err
 }
