@@ -17,7 +17,7 @@ const (
 // pace is the line of callers that wait for the workers to catch up. The queue's lock guards it.
 type pace struct {
 	line     []*wait.Cond
-	released uint64 // This counts the finished releases.
+	released uint64 // This counts the releases that the workers have finished.
 	// stuck says that none has finished during a whole wait. Waiting again would only add delay.
 	stuck bool
 }
@@ -29,7 +29,7 @@ func (q *Queue) isBehindLocked() bool {
 // awaitTurnUnlocks holds up the maker of a new resource while the queue is behind.
 func (q *Queue) awaitTurnUnlocks() {
 	p := &q.pace
-	if !q.isBehindLocked() || p.stuck {
+	if !q.isBehindLocked() || p.stuck || wait.NeedsCaller(wait.JobsOf(&q.releases).All()) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), longestTurn)
@@ -42,9 +42,12 @@ func (q *Queue) awaitTurnUnlocks() {
 	}
 }
 
-// giveTurnsLocked follows each release.
-func (q *Queue) giveTurnsLocked() {
+// giveTurnsLocked follows each release. One that a Close ran says nothing of the workers' progress.
+func (q *Queue) giveTurnsLocked(r *Resource) {
 	p := &q.pace
+	if !r.byWorker && q.isBehindLocked() {
+		return
+	}
 	p.released, p.stuck = p.released+1, false
 	turns := len(p.line)
 	if q.isBehindLocked() {

@@ -48,3 +48,30 @@ func TestABlockedReleaseDelaysOnlyOneMaker(t *testing.T) {
 		assert.Len(t, f.released(), 100)
 	})
 }
+
+func TestACloseIsNoSignThatABlockedWorkerMoves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, opened, start := newFixture(t, finalizer.QueueOptions{Backlog: 1}), make(chan struct{}), time.Now()
+		for range 2 {
+			f.queue(f.attach("blocked", nil, func() error { <-opened; return nil }))
+		}
+		for range 100 {
+			assert.NoError(t, f.attach("closed", nil, nil).Close())
+		}
+		assert.Equal(t, 20*time.Millisecond, time.Since(start), "on the bubble's clock")
+		close(opened)
+		assert.Len(t, f.released(), 102)
+	})
+}
+
+func TestAReleaseThatMakesAResourceDoesNotWaitForItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, start := newFixture(t, finalizer.QueueOptions{Backlog: 1}), time.Now()
+		for range 100 {
+			f.attach("outer", nil, func() error { return f.attach("inner", nil, nil).Close() })
+		}
+		assert.NoError(t, f.Shutdown(f.ctx))
+		assert.Zero(t, time.Since(start), "on the bubble's clock")
+		assert.Len(t, f.released(), 200)
+	})
+}

@@ -20,9 +20,10 @@ type QueueOptions struct {
 	// With one worker they run in the order queued.
 	Workers int
 
-	// Backlog keeps many goroutines from dropping resources faster than the workers release
-	// them. While more releases than this are pending, each [Attach] or [SetFinalizerWith] waits
-	// for two of them, or for 20 ms at most. With 0, the default, they never wait.
+	// Backlog slows down goroutines that drop resources faster than the workers release them.
+	// While more releases than this are pending, calls of [Attach] and [SetFinalizerWith] wait in
+	// line, and one goes on for every two releases. None waits for over 20 ms, so slow releases
+	// can still pile up. With 0, the default, they never wait.
 	Backlog int
 
 	// Bind prepares the OS thread for a release, say by making a context current,
@@ -140,7 +141,7 @@ func (q *Queue) delist(r *Resource) {
 		q.running = slices.Delete(q.running, i, i+1)
 		wait.JobsOf(&q.releases).Stop(r.ticket)
 		q.stats.Pending--
-		q.giveTurnsLocked()
+		q.giveTurnsLocked(r)
 	}
 	if r.prev != nil {
 		r.prev.next = r.next
@@ -161,7 +162,7 @@ func (q *Queue) enqueue(r *Resource) {
 	defer q.mu.Unlock()
 	q.tickets++
 	q.stats.Pending++
-	r.phase, r.ticket = queued, q.tickets
+	r.phase, r.ticket, r.byWorker = queued, q.tickets, true
 	if q.last != nil {
 		q.last.behind = r
 	} else {

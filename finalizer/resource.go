@@ -57,6 +57,7 @@ type Resource struct {
 	prev, next *Resource // the queue's live list
 	behind     *Resource // the next release waiting for a worker
 	phase      phase
+	byWorker   bool
 	ticket     uint64 // orders releases for Flush
 }
 

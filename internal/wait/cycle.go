@@ -152,6 +152,14 @@ func Commit(on ...Target) (done func(), err error) {
 	return e.end, e.begin(on)
 }
 
+// NeedsCaller reports whether the targets are running on the caller's goroutine, or waiting for it.
+// It is for a wait that ends by itself, and so must not make anybody else's a cycle.
+func NeedsCaller(on ...Target) bool {
+	graph.Lock()
+	defer graph.Unlock()
+	return leadsTo(on, whoami.Goroutine())
+}
+
 func (e *edge) begin(on []Target) error {
 	if len(on) == 0 {
 		return nil
