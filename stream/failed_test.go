@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"errors"
 	"testing"
 	"testing/synctest"
 
@@ -109,6 +110,38 @@ func TestAnAllocationThatFailsLateIsMarkedForGood(t *testing.T) {
 		open()
 		assert.ErrorIs(t, s.sync(), errBoom)
 		assert.ErrorIs(t, x.ClearMark(0, 8), errBoom)
+	})
+}
+
+func TestAnAllocationThatFailsAfterItsStreamDidIsMarkedForGood(t *testing.T) {
+	eachFate(t, anyMode, func(t *testing.T, r *rig, fate error) {
+		s, x, spared := r.lane("s"), r.cell("x"), r.cell("spared")
+		pass, open := r.gate()
+		s.launch("allocate", pass, spared.Allocated())
+		s.doomed(fate, nothing, x.Allocated())
+		left := errors.New("a peer left")
+		s.Fail(left)
+		s.launch("overwrite", nothing, x.Out())
+		open()
+		err := s.sync()
+		assert.ErrorIs(t, err, left)
+		assert.ErrorIs(t, err, errBoom)
+		assert.ErrorIs(t, x.ClearMark(0, 8), errBoom)
+		assert.NoError(t, r.mark(spared), "its memory came")
+	})
+}
+
+func TestAnAllocationWhoseInputFailsLateIsMarkedForGood(t *testing.T) {
+	eachFate(t, anyMode, func(t *testing.T, r *rig, fate error) {
+		s, in, clone, next := r.lane("s"), r.cell("in"), r.cell("clone"), r.cell("next")
+		pass, open := r.gate()
+		s.doomed(fate, pass, in.Out())
+		s.launch("clone", nothing, in.In(), clone.Allocated())
+		s.copy(next, clone)
+		open()
+		assert.ErrorIs(t, s.sync(), errBoom)
+		assert.ErrorIs(t, clone.ClearMark(0, 8), errBoom)
+		assert.ErrorIs(t, r.mark(next), errBoom)
 	})
 }
 

@@ -129,6 +129,7 @@ func (s *streamState) commitLocked(j *job, c *calls) error {
 	}
 	if !c.returned || c.work.failed() || c.placing.failed() || c.stamping.failed() {
 		s.callsFailedLocked(e, c)
+		j.ranBadly = c.work.own != nil
 	}
 	if c.stamp {
 		s.afterStampLocked(c)

@@ -156,9 +156,11 @@ func (f *lateFailure) spreadLocked(e *entry, mark, source *WorkError, own bool) 
 		if !u.isOutput() {
 			continue
 		}
-		// Work that may never end could write at any time. An allocation that failed left no memory.
-		if own && (f.stream.lost != nil || u.mode&allocates != 0 && !f.urgent) {
-			u.data.permanentMark, f.useless[u.data] = mark, mark
+		// Work that may never end could write at any time. An allocation that failed left no
+		// memory, but one that was only given up with its stream's other work may yet succeed.
+		givenUp := own && f.urgent
+		if own && f.stream.lost != nil || mark != nil && u.mode&allocates != 0 && !givenUp {
+			u.data.permanentMark, f.useless[u.data] = mark, source
 		}
 		bad = bad || f.useless[u.data] != nil
 		for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {

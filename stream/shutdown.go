@@ -54,6 +54,9 @@ func (d *Device) Shutdown(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := d.tracer.awaitUnlocks(ctx); err != nil { // Those callbacks may have failed.
+		return d.withFaultLocked(err)
+	}
 	if e.Result != nil && d.dead != nil { // The fatal error takes its place.
 		e.Deferred = append(e.Deferred, e.Result)
 	}

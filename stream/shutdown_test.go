@@ -115,3 +115,23 @@ func TestShutdownGivesUpOnAnEndlessChainOfCallbacks(t *testing.T) {
 		assert.ErrorContains(t, err, "its callbacks go on queuing callbacks")
 	})
 }
+
+func TestShutdownWaitsForTheTraceOfItsLastCallbacks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var heard error
+		r := newRig(t, complete, stream.Config{Trace: stream.Trace{Failed: func(_ context.Context, e stream.TraceEvent) {
+			time.Sleep(time.Second) // The hook is slow, on the bubble's clock.
+			heard = e.Err
+		}}})
+		s, frees, owner := r.lane("s"), finalizer.NewQueue(r.Device, finalizer.QueueOptions{}), new([64]byte)
+		r.Manage(frees)
+		_, err := finalizer.Attach(frees, owner, s, func(s lane) error {
+			s.then(func(context.Context, error) error { time.Sleep(time.Second); return errBoom })
+			return nil
+		}, finalizer.Options{})
+		require.NoError(t, err)
+		assert.ErrorIs(t, r.Shutdown(r.ctx), errBoom)
+		assert.ErrorIs(t, heard, errBoom)
+		runtime.KeepAlive(owner)
+	})
+}

@@ -46,6 +46,7 @@ type job struct {
 	followers []*callback // These were queued while it was being issued, and are told if it fails.
 
 	hasQueue bool // It holds the stream's queue lock.
+	ranBadly bool // Its failure is the issue function's, so it was not skipped.
 	observes bool // Marked data does not skip it, since its point reports the mark.
 	// A fence is a wait's own entry. Neither the end of the stream's context nor the start
 	// of a shutdown stops it.
@@ -195,7 +196,7 @@ func (s *streamState) workErrorLocked(j *job, uses []Use, reason error) *WorkErr
 			err.through = e.data.name()
 		}
 	case *TimeoutError:
-		if s.ctx.Err() != nil || j.scope.hasEnded() { // The context ended a wait for room or for the queue lock.
+		if !j.ranBadly && (s.ctx.Err() != nil || j.scope.hasEnded()) { // The context ended a wait for room or for the queue lock.
 			err.Skipped, err.Err = true, s.contextEndedLocked(j.scope)
 		}
 	default:

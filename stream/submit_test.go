@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -212,5 +213,18 @@ func TestSubmitDoesNotAllocate(t *testing.T) {
 		}
 		assert.Zero(t, testing.AllocsPerRun(2000, submit))
 		assert.Equal(t, 4001, issued)
+	})
+}
+
+func TestWorkThatReturnsItsOwnTimeoutWasNotSkipped(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s, other := r.lane("s"), r.lane("other")
+		other.block()
+		ctx, cancel := context.WithTimeout(r.ctx, time.Millisecond)
+		defer cancel()
+		s.WithContext(ctx).Submit(&stream.Work{Name: "library call"}, func() error { return other.Sync(ctx) })
+		failed := as[*stream.WorkError](t, s.sync())
+		assert.False(t, failed.Skipped)
+		assert.ErrorContains(t, as[*stream.TimeoutError](t, failed), `stream "other"`)
 	})
 }

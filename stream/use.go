@@ -38,7 +38,8 @@ func (x *Data) InOut() Use { return x.use(reads | writes) }
 func (x *Data) Shared() Use { return x.use(shares) }
 
 // Allocated is the use by the work that allocates the data. If that work fails or
-// is skipped, the data is marked for good.
+// is skipped, the data is marked for good. [Stream.Fail] alone does not mark it, since the
+// memory still comes: work that also fills the data must name Out too.
 func (x *Data) Allocated() Use { return x.use(writes | allocates) }
 
 func (x *Data) use(m mode) Use {

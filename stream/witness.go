@@ -1,6 +1,10 @@
 package stream
 
-import "github.com/gpusink/gpusink/internal/report"
+import (
+	"slices"
+
+	"github.com/gpusink/gpusink/internal/report"
+)
 
 // Witness is a [Resource] that knows more of one piece of work than its queue does, such as
 // memory that a kernel writes when one of its own checks fails. Like a Resource's, its methods
@@ -36,7 +40,7 @@ func Witnessed(w Witness) Use { return Use{resource: w, mode: witnessed} }
 // concludeOldestLocked takes what the backend and the witness say of the oldest entry, which has ended.
 func (s *streamState) concludeOldestLocked(e *entry) {
 	causes := [2]error{1: e.cause}
-	if e.failed {
+	if e.isMarkedLocked() {
 		causes[1] = nil // A backend fails what follows a failure too, which is no news.
 	}
 	if e.witness != nil {
@@ -47,12 +51,18 @@ func (s *streamState) concludeOldestLocked(e *entry) {
 	for _, cause := range causes {
 		switch {
 		case cause == nil:
-		case !e.failed && s.dev.dead == nil:
+		case !e.isMarkedLocked() && s.dev.dead == nil:
 			s.failOldestLocked(cause)
 		default: // Its outputs are bad already, but this is a failure of its own.
 			s.workFailedLocked(&WorkError{Work: s.describeLocked(e), Err: cause}, culprit{work: s.done + 1, scope: e.scope})
 		}
 	}
+}
+
+// isMarkedLocked reports whether a further failure of the entry has nothing left to mark.
+// [Stream.Fail] spares an allocation, which can still fail by itself.
+func (e *entry) isMarkedLocked() bool {
+	return e.failed && !slices.ContainsFunc(e.uses, func(u Use) bool { return u.mode&allocates != 0 && u.data.permanentMark == nil })
 }
 
 // examineLocked describes unfinished work, with whatever its witness adds.
