@@ -78,7 +78,7 @@ func (d Dim) index() string {
 
 // checkSlot is where one launch records a failed check. It is a stream.Witness.
 type checkSlot struct {
-	pool    *checkSlots
+	dev     *device
 	param   check.Param // Its tag changes for each use, so an old record never counts.
 	records []byte
 	shown   *check.Param // A replay copies it to the device. It is in pinned memory, behind the records.
@@ -145,7 +145,7 @@ func (d *device) addCheckSlots() error {
 	p.records, p.claims = append(p.records, records), append(p.claims, claims)
 	for i := range slots {
 		slot, at := &slots[i], i*slotBytes
-		slot.pool, slot.records = p, records.Bytes[at:at+check.SlotRecordBytes]
+		slot.dev, slot.records = d, records.Bytes[at:at+check.SlotRecordBytes]
 		slot.shown = &raw.Slice[check.Param](records.Bytes[at+check.SlotRecordBytes : at+slotBytes])[0]
 		// The claims are not cleared. A random tag matches nothing that they could hold.
 		slot.param = check.Param{Claims: uint64(claims) + uint64(i*check.SlotClaimBytes), Records: uint64(records.Ptr) + uint64(at), Tag: rand.Uint64() >> 1}
@@ -173,7 +173,7 @@ func (slot *checkSlot) Retain() bool {
 }
 
 func (slot *checkSlot) Release() {
-	if p := slot.pool; slot.holders.Add(-1) == 0 {
+	if p := &slot.dev.checks; slot.holders.Add(-1) == 0 {
 		slot.graph = nil
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -208,7 +208,7 @@ func (slot *checkSlot) Failure() error {
 }
 
 func (slot *checkSlot) Examine(e *stream.Entry, fault error) stream.Finding {
-	if err := slot.read(check.Fatal); err != nil && fault != nil {
+	if err := slot.read(check.Fatal); err != nil && fault != nil && !slot.dev.wentOnAfter(fault) {
 		if e.Evidence = err; err.Piece != nil {
 			e.Pieces = []stream.Entry{*err.Piece}
 		}

@@ -71,6 +71,16 @@ func (e *DriverError) faults() []coredump.Fault {
 	return e.dump.faults
 }
 
+// wentOnAfter reports whether the GPU may have run on behind the fault, so that a fatal check which
+// failed there is only an effect. It does not run on behind a trap, which is how such a check ends.
+func (d *device) wentOnAfter(fault error) bool {
+	cause, _ := fault.(*DriverError) //nolint:errorlint // No method of an error may run here.
+	if faults := cause.faults(); len(faults) > 0 {
+		return !slices.ContainsFunc(faults, func(f coredump.Fault) bool { return f.Exception == coredump.Trap })
+	}
+	return d.holds != nil && cause != nil && cause.Code != int(driver.LaunchFailed)
+}
+
 // evidence describes one fault of the dump. named says that its launch is named beside it.
 func (e *DriverError) evidence(f *coredump.Fault, named bool) *DumpError {
 	found := &DumpError{Kernel: f.Kernel, File: f.Source.File, Line: f.Source.Line, Kept: e.dump.Kept}

@@ -467,7 +467,7 @@ func TestAKernelsNameAloneDoesNotConvictBesideWorkThatIsNotKnown(t *testing.T) {
 }
 
 func TestAGraphThatWentOnAfterADumpNamesNoWrongPieces(t *testing.T) {
-	r := noContextYet(t, testgpu.Config{Dumps: driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core")}})
+	r := noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core")))
 	g := r.capture(func(s *cuda.Stream) {
 		for n := 1; n <= 40; n++ {
 			if n == 23 {
@@ -558,7 +558,7 @@ func TestALaunchThatTookTheGuiltyWarpsSlotIsOnlyLikely(t *testing.T) {
 }
 
 func TestADeadContextIsKeptAfterAUsersOwnDump(t *testing.T) {
-	r := noContextYet(t, testgpu.Config{Dumps: driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core")}})
+	r := noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core")))
 	dead, _ := r.stepper(kernels.BadLoad).faultAmong(1, 0)
 	r.failNext(testgpu.OpPrimaryCtxRelease)
 	assert.NotContains(t, fmt.Sprint(r.dev.Shutdown(r.ctx)), "release the context", dead)
@@ -578,4 +578,46 @@ func TestAFaultOfOtherCodeClearsOurWork(t *testing.T) {
 	}))
 	r.until("the fault is found", func() bool { r.s.Launch(noop, one); return r.s.Sync(r.ctx) != nil })
 	assert.ErrorContains(t, r.dev.Err(), "none of our work fits")
+}
+
+func ownDumps(file string) testgpu.Config {
+	return testgpu.Config{Dumps: driver.DumpSettings{On: true, Resumes: true, File: file}}
+}
+
+func TestAFatalCheckBehindTheFaultIsNotBlamed(t *testing.T) {
+	// The faulting kernel would have overwritten the bad index.
+	test := func(r *rig, inGraph bool) {
+		e, st, count := r.embedder(), r.stepper(kernels.BadLoad), counter(r.s)
+		ids, out := e.ids(r.s, 99999, 0), outputs(r.s)
+		both := func(s *cuda.Stream) {
+			s.Launch(st.k, one, count.InOut(), cuda.Value(int32(0)), cuda.Value(st.fault.How), cuda.Indirect(ids.Out()))
+			e.embed(s, e.trap, ids, out.Out())
+		}
+		if r.sync(r.s); inGraph {
+			r.s.Replay(r.capture(both))
+		} else {
+			release := r.hold(r.s)
+			both(r.s)
+			release()
+		}
+		dead := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+		assert.Equal(r, r.dev.Exact() == nil, dead.Exact, dead)
+		assert.Contains(r, dead.Error(), `kernel "step"`)
+		assert.NotContains(r, dead.Error(), "check failed")
+	}
+	t.Run("launches", func(t *testing.T) { withExactBlame(t, func(r *rig) { test(r, false) }) })
+	t.Run("a graph", func(t *testing.T) { withExactBlame(t, func(r *rig) { test(r, true) }) })
+	t.Run("own dumps", func(t *testing.T) { test(noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core"))), false) })
+}
+
+func TestAFatalCheckIsNamedWithDumpsOn(t *testing.T) {
+	test := func(r *rig) {
+		e := r.embedder()
+		e.embed(r.s, e.trap, e.ids(r.s, 99999, 0), outputs(r.s).Out())
+		dead := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+		assert.True(r, dead.Exact, dead)
+		assert.Contains(r, as[*cuda.CheckError](r, dead).Message, "99999")
+	}
+	withExactBlame(t, test)
+	t.Run("own dumps", func(t *testing.T) { test(noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core")))) })
 }
