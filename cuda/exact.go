@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/bubble"
-	"github.com/gpusink/gpusink/internal/coredump"
 	"github.com/gpusink/gpusink/internal/driver"
 	"github.com/gpusink/gpusink/internal/dumps"
 	"github.com/gpusink/gpusink/internal/report"
@@ -96,6 +95,20 @@ func (d *device) joinDumping() {
 	} else if d.dumping == nil && d.config.Exact {
 		d.dumping, d.inexact = d.turnOnDumpsLocked()
 	}
+	d.enrolLocked()
+}
+
+// joinDumpingLate is for dumps that another Open turned on while this one had no context yet.
+func (d *device) joinDumpingLate() {
+	allDumping.mu.Lock()
+	defer allDumping.mu.Unlock()
+	if d.dumping == nil {
+		d.dumping = allDumping.of[d.drv]
+		d.enrolLocked()
+	}
+}
+
+func (d *device) enrolLocked() {
 	if d.dumping == nil {
 		return
 	}
@@ -124,6 +137,9 @@ func (d *device) turnOnDumpsLocked() (*dumping, error) {
 		return nil, errOwnDumps
 	}
 	if err := d.checkNoContext(); err != nil {
+		return nil, err
+	}
+	if err := d.checkPlacesDiffer(); err != nil {
 		return nil, err
 	}
 	p := &dumping{devices: map[*device]struct{}{}}
@@ -194,6 +210,7 @@ func (d *device) leaveDumping() error {
 // guardAgainstDumps finds out what the context does at a fault. It needs the context bound.
 func (d *device) guardAgainstDumps() error {
 	settings := d.drv.Dumps(true)
+	d.joinDumpingLate()
 	switch {
 	case d.dumping != nil && settings.On && settings.File == d.dumping.Path:
 		if err := d.findOnBus(); err != nil {
@@ -213,24 +230,6 @@ func (d *device) guardAgainstDumps() error {
 	case d.dumping != nil:
 		d.inexact = errContextExists
 	}
-	return nil
-}
-
-func (d *device) findOnBus() error {
-	n, err := count(d.drv)
-	if d.isInDump = func(coredump.Device) bool { return true }; n <= 1 {
-		return err
-	}
-	// The GPUs of a virtual machine can share a bus, so the slot counts too.
-	var place [2]uint32
-	for i, attribute := range []driver.Attribute{driver.PCIBus, driver.PCIDevice} {
-		value, r := d.drv.DeviceGetAttribute(d.handle, attribute)
-		if r != driver.Success {
-			return d.cu.Check("cuDeviceGetAttribute", r)
-		}
-		place[i] = uint32(value)
-	}
-	d.isInDump = func(other coredump.Device) bool { return place == [2]uint32{other.PCIBus, other.PCIDevice} }
 	return nil
 }
 

@@ -40,13 +40,17 @@ var exact = cuda.ExactBlame(cuda.ExactOptions{})
 
 // noContextYet is simulated for a process that has not used CUDA.
 func noContextYet(t *testing.T, config testgpu.Config, options ...cuda.DeviceOption) *rig {
+	return unopened(t, config).open(options)
+}
+
+func unopened(t *testing.T, config testgpu.Config) *rig {
 	if runtime.GOOS != "linux" {
 		t.Skip("exact blame works only on Linux")
 	}
 	sim := testgpu.New(config)
 	kernels.Register(sim)
 	t.Cleanup(sim.Close)
-	return (&rig{T: t, sim: sim, base: sim}).open(options)
+	return &rig{T: t, sim: sim, base: sim}
 }
 
 func firstOnGPU(t *testing.T, test func(*rig), env []string, options ...cuda.DeviceOption) {
@@ -620,4 +624,53 @@ func TestAFatalCheckIsNamedWithDumpsOn(t *testing.T) {
 	}
 	withExactBlame(t, test)
 	t.Run("own dumps", func(t *testing.T) { test(noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core")))) })
+}
+
+// readsNoFaultAsClean waits for faulted work while the driver still calls it a success.
+func (r *rig) readsNoFaultAsClean() {
+	st, count := r.stepper(kernels.BadLoad), counter(r.s)
+	defer r.sim.HoldReport(0)()
+	st.step(r.s, count, 0)
+	r.untilFalseSuccess(r.s)
+	assert.Error(r, count.Download(soon(r), r.s, make([]int32, 3)))
+}
+
+// slowToStart lets something else happen before the first context is made.
+type slowToStart struct {
+	driver.Driver
+	meanwhile func()
+}
+
+func (s *slowToStart) PrimaryCtxRetain(d driver.Device) (driver.Context, driver.Result) {
+	if meanwhile := s.meanwhile; meanwhile != nil {
+		s.meanwhile = nil
+		meanwhile()
+	}
+	return s.Driver.PrimaryCtxRetain(d)
+}
+
+func TestAnOpenThatOverlapsTheOneWithExactBlameIsGuarded(t *testing.T) {
+	r := unopened(t, testgpu.Config{})
+	r.base = &slowToStart{r.sim, func() { require.NoError(t, r.device(0, exact).Exact()) }}
+	require.NoError(t, r.open(nil).dev.Exact())
+	r.readsNoFaultAsClean()
+}
+
+// oneSlot has GPUs that differ only in their PCI domain.
+type oneSlot struct{ driver.Driver }
+
+func (d oneSlot) DeviceGetAttribute(h driver.Device, a driver.Attribute) (int, driver.Result) {
+	if a == driver.PCIBus || a == driver.PCIDevice {
+		return 0, driver.Success
+	}
+	return d.Driver.DeviceGetAttribute(h, a)
+}
+
+func TestGPUsThatADumpCannotTellApartKeepOrdinaryBlame(t *testing.T) {
+	r := unopened(t, testgpu.Config{Devices: 2})
+	r.base = oneSlot{r.sim}
+	healthy := must(r.open([]cuda.DeviceOption{exact}).device(1).NewStream())(r)
+	dead, _ := r.stepper(kernels.BadLoad).faultAmong(1, 0)
+	assert.ErrorContains(t, dead, "a dump cannot tell devices 0 and 1 apart")
+	assert.Equal(t, ramp(4), download(r, healthy, cuda.Upload(healthy, ramp(4))))
 }
