@@ -245,7 +245,7 @@ func (d *device) remedy() string {
 // advice says how to get an exact answer, or why the dump gave none.
 func (d *device) advice(fault *DriverError) string {
 	switch {
-	case d.inexact != nil && (d.config.Exact || !d.blame):
+	case d.inexact != nil && (d.config.Exact || !d.blame || d.holds != nil):
 		return ""
 	case d.inexact != nil:
 		return "for the exact launch and its source line, run with GPUSINK_BLAME=exact"

@@ -674,3 +674,25 @@ func TestGPUsThatADumpCannotTellApartKeepOrdinaryBlame(t *testing.T) {
 	assert.ErrorContains(t, dead, "a dump cannot tell devices 0 and 1 apart")
 	assert.Equal(t, ramp(4), download(r, healthy, cuda.Upload(healthy, ramp(4))))
 }
+
+func TestOwnDumpsAreSeenAfterAChangeOfDirectory(t *testing.T) {
+	t.Chdir(t.TempDir())
+	r := noContextYet(t, ownDumps("gpu.core"))
+	t.Chdir(t.TempDir())
+	r.readsNoFaultAsClean()
+}
+
+func TestWorkThatADumpHoldsBackIsNotCalledLikely(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "core")
+	require.NoError(t, os.WriteFile(file, []byte("an old dump"), 0o600))
+	r := noContextYet(t, ownDumps(file))
+	st, count := r.stepper(kernels.BadLoad), counter(r.s)
+	r.sync(r.s)
+	require.NoError(t, os.Remove(file))
+	for range 10 {
+		st.step(r.s, count, 6)
+	}
+	dead := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+	assert.False(t, dead.Likely, dead)
+	assert.NotContains(t, dead.Error(), "GPUSINK_BLAME=exact", "that cannot work here")
+}

@@ -156,7 +156,7 @@ func (d *device) start(dev *Device) (err error) {
 
 		// A fault stops every stream of a context, and every later call returns it.
 		Sticky: true, FatalStops: true,
-		Inspect: d.inspect, CostlyMarkers: d.inexact == nil,
+		Inspect: d.inspect, CostlyMarkers: d.holds != nil,
 	})
 	if err != nil {
 		return err

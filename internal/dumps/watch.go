@@ -12,8 +12,9 @@ import (
 
 // A Watch looks for the dumps that a user's own settings ask for.
 type Watch struct {
-	pattern string
-	hold    hold
+	// A relative name is looked for both where the process was and where it is now.
+	patterns []string
+	hold     hold
 
 	mu   sync.Mutex
 	seen map[string]version
@@ -41,8 +42,11 @@ func NewWatch(template string) (*Watch, error) {
 		return nil, fmt.Errorf("they go to the device %q", path)
 	}
 	glob := strings.NewReplacer("%t", "*", "%h", "*", "%p", fmt.Sprint(os.Getpid()), "*", "[*]", "?", "[?]", "[", "[[]")
-	w := &Watch{pattern: glob.Replace(path)}
-	if _, err := filepath.Glob(w.pattern); err != nil {
+	w := &Watch{patterns: []string{glob.Replace(path)}}
+	if !filepath.IsAbs(template) {
+		w.patterns = append(w.patterns, glob.Replace(template))
+	}
+	if _, err := filepath.Glob(w.patterns[0]); err != nil {
 		return nil, fmt.Errorf("look for %q: %w", path, err)
 	}
 	w.seen = w.look()
@@ -50,11 +54,13 @@ func NewWatch(template string) (*Watch, error) {
 }
 
 func (w *Watch) look() map[string]version {
-	paths, _ := filepath.Glob(w.pattern) // NewWatch has tried the pattern.
 	found := map[string]version{}
-	for _, path := range paths {
-		if info, err := os.Stat(path); err == nil {
-			found[path] = version{info.Size(), info.ModTime()}
+	for _, pattern := range w.patterns {
+		paths, _ := filepath.Glob(pattern) // NewWatch has tried it.
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil {
+				found[path] = version{info.Size(), info.ModTime()}
+			}
 		}
 	}
 	return found
