@@ -696,3 +696,15 @@ func TestWorkThatADumpHoldsBackIsNotCalledLikely(t *testing.T) {
 	assert.False(t, dead.Likely, dead)
 	assert.NotContains(t, dead.Error(), "GPUSINK_BLAME=exact", "that cannot work here")
 }
+
+func TestARefusedLaunchDoesNotFitTheDump(t *testing.T) {
+	r := noContextYet(t, testgpu.Config{}, exact)
+	st, count, spare := r.stepper(kernels.LastStore), counter(r.s), counter(r.s)
+	release := r.hold(r.s)
+	r.failNext(testgpu.OpLaunchKernel)
+	st.step(r.s, spare, -1)
+	st.step(r.s, count, 0)
+	release()
+	dead := as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
+	assert.Len(t, dead.Suspects, 1, dead)
+}

@@ -533,3 +533,12 @@ func TestAReplayIsRefusedOnceASliceOrAPartIsClosed(t *testing.T) {
 		}
 	})
 }
+
+func TestPiecesAreNotShownAsAnotherGraphs(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	innocent := r.capture(func(s *cuda.Stream) { r.holdKeeping(s) })
+	guilty := r.capture(func(s *cuda.Stream) { r.fault(s) })
+	r.s.Replay(innocent)
+	r.stream().Replay(guilty)
+	assert.ErrorContains(t, r.dev.Sync(r.ctx), `inside the first: kernel "gate"`)
+}

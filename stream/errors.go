@@ -199,7 +199,7 @@ func (e *TimeoutError) Error() string {
 	if e.Running != nil {
 		text += fmt.Sprintf("\n  still running: %v, for %v (since %s)",
 			e.Running, e.after.Round(100*time.Microsecond), e.Since.Format("15:04:05.000"))
-		for _, line := range e.Running.inside(stampEvery) {
+		for _, line := range e.Running.inside("it", stampEvery) {
 			text += "\n  " + line
 		}
 	}

@@ -79,9 +79,9 @@ func (e *PoisonedError) verdict(most int) []string {
 	case len(e.Suspects) == 0:
 		return []string{"none of our work was in flight: the fault came from other code in this process"}
 	case e.Exact:
-		return append([]string{e.Suspects[0].String()}, e.Suspects[0].inside(most-1)...)
+		return append([]string{e.Suspects[0].String()}, e.Suspects[0].inside("it", most-1)...)
 	case e.Likely:
-		lines := append([]string{"most likely " + e.Suspects[0].String()}, e.Suspects[0].inside(most-1)...)
+		lines := append([]string{"most likely " + e.Suspects[0].String()}, e.Suspects[0].inside("it", most-1)...)
 		if details := e.Suspects[0].details(); details != "" && len(lines) == 1 {
 			lines = append(lines, "  "+details)
 		}
@@ -101,17 +101,20 @@ func (e *PoisonedError) verdict(most int) []string {
 		heading = "several streams were busy, and any of them may have caused it:"
 	}
 	lines := append([]string{heading}, listed(e.Suspects, most-1)...)
-	return append(lines, e.Suspects[0].inside(most-len(lines))...)
+	if len(e.Suspects) > 1 {
+		return append(lines, e.Suspects[0].inside("the first", most-len(lines))...)
+	}
+	return append(lines, e.Suspects[0].inside("it", most-len(lines))...)
 }
 
 // inside gives at most so many lines for the work's pieces.
-func (e Entry) inside(most int) []string {
+func (e Entry) inside(what string, most int) []string {
 	if len(e.Pieces) == 0 || most < 1 {
 		return nil
 	}
 	lines := listed(e.Pieces, most)
 	for i, line := range lines {
-		lines[i] = "  inside it: " + strings.TrimSpace(line)
+		lines[i] = "  inside " + what + ": " + strings.TrimSpace(line)
 	}
 	return lines
 }

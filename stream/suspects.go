@@ -61,7 +61,7 @@ func (s *streamState) lineupLocked(fault error) (l lineup) {
 	for seq := s.done + 1; seq <= s.enteredLocked(); seq++ {
 		e := s.entryLocked(seq)
 		running := open && seq > from && e.suspect
-		if running || e.witness != nil {
+		if running || e.suspect && e.witness != nil {
 			switch described, finding := s.examineLocked(e, fault); {
 			case finding == FitsBest:
 				fitting.best = append(fitting.best, len(fitting.suspects))
