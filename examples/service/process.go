@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,7 +38,8 @@ func startWorker(ctx context.Context) (*process, error) {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	p := &process{stop: stop, exited: make(chan struct{}), retired: make(chan struct{}), running: map[string]int{}}
-	p.client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: slots + 1}}
+	// A request on an idle connection that the worker is just closing would look like the worker's death.
+	p.client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: slots + 1, IdleConnTimeout: patience / 2}}
 
 	cmd := exec.CommandContext(ctx, self, append([]string{"-worker"}, os.Args[1:]...)...)
 	// With the default of 8 hardware queues, one slow kernel stalls other streams. The last setting wins.
@@ -102,6 +104,16 @@ func (p *process) call(ctx context.Context, method, path string, header http.Hea
 		}
 	}
 	return reply{resp.StatusCode, resp.Header.Get("Content-Type"), body}, err
+}
+
+// decode waits for the worker's reply even after ctx has ended, since until then the request's kernels
+// can still kill or stall the worker. The end of ctx only asks the worker to skip the rest.
+func (p *process) decode(ctx context.Context, header http.Header, body []byte) (reply, error) {
+	query, lasting := "?ticket="+rand.Text(), context.WithoutCancel(ctx)
+	defer context.AfterFunc(ctx, func() {
+		_, _ = p.call(lasting, http.MethodPost, "/abandon"+query, nil, nil) // If this is lost, the request just runs to its end.
+	})()
+	return p.call(lasting, http.MethodPost, "/decode"+query, header, body)
 }
 
 func (p *process) checkHealth(ctx context.Context) error {

@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -141,4 +143,25 @@ func TestAStalledWorkerIsReplaced(t *testing.T) {
 	assert.Regexp(t, `stalled for .*: graph .*decode.*`+held(0).id(), s.file("log"))
 	s.answers(good)
 	s.release()
+}
+
+// leaveWhileHeld posts a request that holds its kernel, and leaves once that is running.
+func (s *service) leaveWhileHeld(q request) {
+	ctx, leave := context.WithCancel(s.ctx)
+	var client sync.WaitGroup
+	client.Go(func() { s.post(ctx, q) })
+	s.awaitHeld(q.Prompt[1])
+	leave()
+	client.Wait()
+	require.NoError(s, os.Remove(filepath.Join(s.dir, fmt.Sprint(q.Prompt[1]))))
+}
+
+func TestAStallCountsAgainstARequestWhoseClientHasLeft(t *testing.T) {
+	s := start(t, "simulated", "-stall", "1s")
+	for deaths := 1; deaths <= 2; deaths++ {
+		s.leaveWhileHeld(held(0))
+		s.until("the worker is replaced", func() bool { return s.switches() >= deaths })
+	}
+	s.refuses(held(0), http.StatusUnprocessableEntity, "it has killed a worker")
+	assert.Equal(t, 2, s.switches())
 }

@@ -193,11 +193,13 @@ func (s *supervisor) attempt(ctx context.Context, id string, header http.Header,
 	if strikes == suspected { // Its trial goes on even if its client leaves.
 		ctx = context.WithoutCancel(ctx)
 	}
-	answer, err := p.call(ctx, http.MethodPost, "/decode", header, body)
-	if err != nil && ctx.Err() == nil {
+	answer, err := p.decode(ctx, header, body)
+	if err != nil {
 		s.retire(ctx, p, err)
 		s.count(ctx, "retries", 1)
 		err = errAgain
+	} else {
+		err = ctx.Err() // A request that was abandoned has no answer.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -28,6 +29,9 @@ type worker struct {
 	*telemetry
 	dev   *cuda.Device
 	model *model
+
+	mu      sync.Mutex
+	cancels map[string]context.CancelFunc // It has the requests in progress, by the supervisor's ticket.
 }
 
 // runWorker serves until the supervisor closes its standard input, or dies. Even a poisoned worker
@@ -41,7 +45,7 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 		stop()
 	}()
 
-	w := &worker{config: c}
+	w := &worker{config: c, cancels: map[string]context.CancelFunc{}}
 	if w.telemetry, err = newTelemetry(c.spans); err != nil {
 		return err
 	}
@@ -62,17 +66,39 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 	slog.Info("a worker is ready", "pid", os.Getpid(), "exact_blame", w.dev.Exact() == nil)
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /decode", w.decode)
+	routes.HandleFunc("POST /abandon", func(_ http.ResponseWriter, r *http.Request) { w.end(r) })
 	routes.HandleFunc("GET /healthz", w.health)
 	routes.Handle("GET /metrics", w.metrics)
 	return serve(ctx, "127.0.0.1:0", w.dev.Name(), routes)
 }
 
+// begin gives a request a context that the supervisor can end without hanging up.
+func (w *worker) begin(r *http.Request) context.Context {
+	ctx, cancel := context.WithCancel(r.Context())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cancels[r.URL.Query().Get("ticket")] = cancel
+	return ctx
+}
+
+func (w *worker) end(r *http.Request) {
+	ticket := r.URL.Query().Get("ticket")
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if cancel := w.cancels[ticket]; cancel != nil {
+		cancel()
+		delete(w.cancels, ticket)
+	}
+}
+
 func (w *worker) decode(out http.ResponseWriter, r *http.Request) {
+	ctx := w.begin(r)
+	defer w.end(r)
 	q, _, ok := readRequest(out, r, w.allowFaults)
 	if !ok {
 		return
 	}
-	ctx := propagation.TraceContext{}.Extract(r.Context(), propagation.HeaderCarrier(r.Header))
+	ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(r.Header))
 	ctx, span := w.tracer.Start(ctx, "decode", trace.WithSpanKind(trace.SpanKindServer), trace.WithAttributes(attribute.String("request.id", q.id())))
 	defer span.End()
 
@@ -81,7 +107,7 @@ func (w *worker) decode(out http.ResponseWriter, r *http.Request) {
 	case err == nil:
 		w.count(ctx, "tokens", len(tokens))
 		writeJSON(out, http.StatusOK, answer{tokens})
-	case cuda.ContextEnded(ctx, err): // Nobody is listening, and nothing is wrong.
+	case cuda.ContextEnded(ctx, err): // Its client has left, and nothing is wrong.
 		w.count(ctx, "abandoned", 1)
 	default:
 		span.RecordError(err)
