@@ -218,15 +218,13 @@ func TestTheDriverReportsSuccessBehindADump(t *testing.T) {
 }
 
 func TestEveryWayOfAskingSeesThroughAFalseSuccess(t *testing.T) {
-	own := func(t *testing.T) driver.DumpSettings {
-		return driver.DumpSettings{On: true, Resumes: true, File: filepath.Join(t.TempDir(), "core[1]")}
-	}
+	own := func(t *testing.T) testgpu.Config { return ownDumps(filepath.Join(t.TempDir(), "core[1]")) }
 	for _, fault := range []kernels.Fault{kernels.BadLoad, kernels.LastStore} {
 		for seed := range uint64(2 * len(askers)) {
 			for name, open := range map[string]func(*testing.T) *rig{
 				"exact":             func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{}, exact) },
-				"own dumps":         func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{Dumps: own(t)}) },
-				"own dumps noblame": func(t *testing.T) *rig { return noContextYet(t, testgpu.Config{Dumps: own(t)}, cuda.NoBlame()) },
+				"own dumps":         func(t *testing.T) *rig { return noContextYet(t, own(t)) },
+				"own dumps noblame": func(t *testing.T) *rig { return noContextYet(t, own(t), cuda.NoBlame()) },
 			} {
 				t.Run(fmt.Sprint(fault.Name, "/", name, "/", seed), func(t *testing.T) {
 					dead, guilty := open(t).stepper(fault).faultAmong(2, seed)

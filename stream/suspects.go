@@ -60,8 +60,8 @@ func (s *streamState) lineupLocked(fault error) (l lineup) {
 	var fitting, launches, copies lineup
 	for seq := s.done + 1; seq <= s.enteredLocked(); seq++ {
 		e := s.entryLocked(seq)
-		running := open && seq > from && e.suspect
-		if running || e.suspect && e.witness != nil {
+		running := open && seq > from
+		if e.suspect && (running || e.witness != nil) {
 			switch described, finding := s.examineLocked(e, fault); {
 			case finding == FitsBest:
 				fitting.best = append(fitting.best, len(fitting.suspects))
