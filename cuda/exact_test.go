@@ -245,10 +245,7 @@ func TestAUsersOwnDumpsGiveNoCleanResult(t *testing.T) {
 					dead, guilty := r.stepper(fault).faultAmong(1, uint64(seed+n))
 					assert.Contains(r, suspects(dead), guilty)
 					assert.ErrorContains(r, dead, "exact blame is not on: this process has core dump settings of its own")
-				}, []string{
-					"CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1", "CUDA_COREDUMP_GENERATION_FLAGS=skip_abort,skip_global_memory,skip_local_memory",
-					"CUDA_COREDUMP_FILE=" + filepath.Join(t.TempDir(), "core.%h.%p.%t"),
-				}, exact)
+				}, ownDumpSettings(t), exact)
 			})
 		}
 	}
@@ -574,8 +571,8 @@ func TestAFaultOfOtherCodeClearsOurWork(t *testing.T) {
 	require.NoError(t, r.dev.Sync(r.ctx))
 	params := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(count.Addr())), 0)
 	require.NoError(t, r.dev.Do(func(cuda.Native) error {
-		one := [3]uint32{1, 1, 1}
-		r.ok(r.base.LaunchKernel(&driver.Launch{Function: driver.Function(st.k.Raw()), Grid: one, Block: one, Stream: raw, Params: params}))
+		grid, block := [3]uint32{1, 1, 1}, [3]uint32{128, 1, 1}
+		r.ok(r.base.LaunchKernel(&driver.Launch{Function: driver.Function(st.k.Raw()), Grid: grid, Block: block, Stream: raw, Params: params}))
 		return nil
 	}))
 	r.until("the fault is found", func() bool { r.s.Launch(noop, one); return r.s.Sync(r.ctx) != nil })
@@ -586,13 +583,25 @@ func ownDumps(file string) testgpu.Config {
 	return testgpu.Config{Dumps: driver.DumpSettings{On: true, Resumes: true, File: file}}
 }
 
+func ownDumpSettings(t *testing.T) []string {
+	return []string{
+		"CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1", "CUDA_COREDUMP_GENERATION_FLAGS=skip_abort,skip_global_memory,skip_local_memory",
+		"CUDA_COREDUMP_FILE=" + filepath.Join(t.TempDir(), "core.%h.%p.%t"),
+	}
+}
+
+func withOwnDumps(t *testing.T, test func(*rig)) {
+	t.Run("own dumps/simulated", func(t *testing.T) { test(noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core")))) })
+	t.Run("own dumps/gpu", func(t *testing.T) { firstOnGPU(t, test, ownDumpSettings(t)) })
+}
+
 func TestAFatalCheckBehindTheFaultIsNotBlamed(t *testing.T) {
 	// The faulting kernel would have overwritten the bad index.
 	test := func(r *rig, inGraph bool) {
 		e, st, count := r.embedder(), r.stepper(kernels.BadLoad), counter(r.s)
 		ids, out := e.ids(r.s, 99999, 0), outputs(r.s)
 		both := func(s *cuda.Stream) {
-			s.Launch(st.k, one, count.InOut(), cuda.Value(int32(0)), cuda.Value(st.fault.How), cuda.Indirect(ids.Out()))
+			s.Launch(st.k, cuda.Grid1D(128, 128), count.InOut(), cuda.Value(int32(0)), cuda.Value(st.fault.How), cuda.Indirect(ids.Out()))
 			e.embed(s, e.trap, ids, out.Out())
 		}
 		if r.sync(r.s); inGraph {
@@ -603,13 +612,14 @@ func TestAFatalCheckBehindTheFaultIsNotBlamed(t *testing.T) {
 			release()
 		}
 		dead := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+		assert.ErrorIs(r, dead, code(st.fault.Code))
 		assert.Equal(r, r.dev.Exact() == nil, dead.Exact, dead)
 		assert.Contains(r, dead.Error(), `kernel "step"`)
 		assert.NotContains(r, dead.Error(), "check failed")
 	}
 	t.Run("launches", func(t *testing.T) { withExactBlame(t, func(r *rig) { test(r, false) }) })
 	t.Run("a graph", func(t *testing.T) { withExactBlame(t, func(r *rig) { test(r, true) }) })
-	t.Run("own dumps", func(t *testing.T) { test(noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core"))), false) })
+	withOwnDumps(t, func(r *rig) { test(r, false) })
 }
 
 func TestAFatalCheckIsNamedWithDumpsOn(t *testing.T) {
@@ -621,7 +631,7 @@ func TestAFatalCheckIsNamedWithDumpsOn(t *testing.T) {
 		assert.Contains(r, as[*cuda.CheckError](r, dead).Message, "99999")
 	}
 	withExactBlame(t, test)
-	t.Run("own dumps", func(t *testing.T) { test(noContextYet(t, ownDumps(filepath.Join(t.TempDir(), "core")))) })
+	withOwnDumps(t, test)
 }
 
 // readsNoFaultAsClean waits for faulted work while the driver still calls it a success.

@@ -30,7 +30,11 @@ var (
 )
 
 func step(c *testgpu.Call) {
+	const actingThread = 37
 	count := testgpu.Slice[int32](c, 0, 3)
+	if c.Block[0] <= actingThread {
+		return
+	}
 	if count[0] != testgpu.Arg[int32](c, 1) {
 		count[0]++
 		return
