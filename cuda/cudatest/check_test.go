@@ -34,3 +34,9 @@ func TestATwinsCheckTakesOnlyNumbers(t *testing.T) {
 		assert.Error(t, r.AwaitFault(r.Device))
 	}), "\n"), "integers or floats")
 }
+
+func TestATwinWhoseCheckIsFourWordsCanFailIt(t *testing.T) {
+	_, s, k := declared(t, func(l *cudatest.Launch) { l.Check(0, false, "token %d", cudatest.Arg[int32](l, 4)) }, 8, 8, 8, 8, 4)
+	s.Launch(k, one, cuda.Check(), cuda.Value(int32(3)))
+	assert.ErrorContains(t, s.Sync(t.Context()), "thread 0: token 3")
+}

@@ -24,7 +24,7 @@ const (
 	OpUpload     Op = "upload"      // a copy from the host
 	OpDownload   Op = "download"    // a copy to the host
 	OpCopy       Op = "copy"        // a copy or a fill within the device
-	OpLaunch     Op = "launch"      // of a kernel
+	OpLaunch     Op = "launch"      // of a kernel, also while it is captured, or of a graph
 	OpLoadModule Op = "load module" // of any image
 	OpNewStream  Op = "new stream"  // not a borrowed one
 	OpCallback   Op = "callback"    // it still runs, with the fault as its status, and then fails with it
@@ -37,7 +37,7 @@ var driverOps = map[Op][]testgpu.Op{
 	OpUpload:     {testgpu.OpMemcpyHtoDAsync},
 	OpDownload:   {testgpu.OpMemcpyDtoHAsync},
 	OpCopy:       {testgpu.OpMemcpyDtoDAsync, testgpu.OpMemsetAsync},
-	OpLaunch:     {testgpu.OpLaunchKernel},
+	OpLaunch:     {testgpu.OpLaunchKernel, testgpu.OpGraphLaunch},
 	OpLoadModule: {testgpu.OpModuleLoad},
 	OpNewStream:  {testgpu.OpStreamCreate, testgpu.OpStreamCreateWithPriority},
 }

@@ -106,3 +106,13 @@ func TestAFatalCodePoisonsOnlyItsRig(t *testing.T) {
 		assert.NoError(t, useEverything(cudatest.New(t, c)))
 	})
 }
+
+func TestAReplayFailsAsALaunchDoes(t *testing.T) {
+	r, s, k := declared(t, func(*cudatest.Launch) {})
+	g, err := r.Device.Capture(t.Context(), func(s *cuda.Stream) error { s.Launch(k, one); return nil })
+	require.NoError(t, err)
+	closeAtEnd(t, g)
+	r.Inject(cudatest.Fault{Op: cudatest.OpLaunch, Nth: 1})
+	s.Replay(g)
+	assert.ErrorIs(t, s.Sync(t.Context()), code(1))
+}

@@ -50,7 +50,7 @@ func (c *Call) Fail(code driver.Result) {
 // FailCheck does what gpusink.cuh does when a check fails. Argument i is the gpusink::Check.
 // With the fatal form it does not return.
 func (c *Call) FailCheck(i int, form check.Form, r check.Record) {
-	p := Arg[check.Param](c, i)
+	p := c.checkArg(i)
 	if p.Indirect != 0 {
 		replay := At[check.Param](c, driver.Ptr(p.Claims), 1)[0]
 		p.Claims, p.Records, p.Tag = replay.Claims, replay.Records, replay.Tag
@@ -59,6 +59,15 @@ func (c *Call) FailCheck(i int, form check.Form, r check.Record) {
 	if form == check.Fatal {
 		c.Fail(driver.LaunchFailed)
 	}
+}
+
+// checkArg takes a gpusink::Check that is declared whole, or as four words.
+func (c *Call) checkArg(i int) check.Param {
+	if params := c.work.command.kernel.Params; i < 0 || i+3 >= len(params) || params[i].Size == check.ParamBytes {
+		return Arg[check.Param](c, i)
+	}
+	last := Arg[[2]uint32](c, i+3)
+	return check.Param{Claims: Arg[uint64](c, i), Records: Arg[uint64](c, i+1), Tag: Arg[uint64](c, i+2), Piece: last[0], Indirect: last[1]}
 }
 
 // Done is closed when the device faults or the driver is closed. A kernel that
