@@ -124,8 +124,12 @@ func (s *streamState) refusalLocked(j *job, uses []Use) error {
 		return err
 	}
 	for i := range uses {
-		if err := uses[i].checkLocked(s.dev); err != nil {
+		u := &uses[i]
+		if err := u.checkLocked(s.dev); err != nil {
 			return err
+		}
+		if u.data != nil && u.data.onHost > 0 && u.onHostLocked() {
+			return misuse("%s is being accessed by the host", u.data.name())
 		}
 	}
 	if s.ctx.Err() != nil && !j.fence || j.scope.hasEnded() {

@@ -83,7 +83,7 @@ func (u *Use) replaces(p *part) bool {
 	return u.mode&overwrites != 0 && u.start <= p.start && p.end <= u.end
 }
 
-// checkLocked finds the mistakes in a use on device d.
+// checkLocked finds the mistakes for which device d would always refuse a use.
 func (u *Use) checkLocked(d *Device) error {
 	x := u.data
 	switch {
@@ -99,8 +99,6 @@ func (u *Use) checkLocked(d *Device) error {
 		return misuse("%s belongs to another device (%s) than the stream (%s)", x.name(), x.dev.name(), d.name())
 	case x.freeing:
 		return u.closed()
-	case x.onHost > 0 && u.onHostLocked():
-		return misuse("%s is being accessed by the host", x.name())
 	}
 	return nil
 }
