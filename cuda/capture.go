@@ -24,8 +24,9 @@ import (
 // allocated on the stream live as long as the graph, even if fn closes them.
 //
 // Capture returns the first mistake in any piece, with that piece's line, or else fn's error or
-// panic. Whatever waits for the GPU, such as a Sync, a download or a callback, is a mistake.
-// Other goroutines can go on using the device meanwhile. ctx bounds the waits for memory.
+// panic. Whatever would wait for the pieces is a mistake: a Sync, a download, a callback, or
+// [Pinned.Access] to memory that an earlier piece names. Other goroutines can go on using the
+// device meanwhile. ctx bounds the waits for memory.
 func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options ...Option) (*Graph, error) {
 	how := settings{}.with(options)
 	call := dev.call("capture graph", how)
@@ -59,6 +60,10 @@ type capture struct {
 	graph *Graph
 	queue queue
 
+	// The lock of the device's openCaptures guards these two.
+	goroutine uint64
+	pinned    []pinnedRange
+
 	mu       sync.Mutex    // It is held while a piece is recorded.
 	holder   atomic.Uint64 // This is the goroutine that has mu.
 	over     atomic.Bool
@@ -66,6 +71,7 @@ type capture struct {
 	combined stream.Combined
 	buffers  stream.Combined    // These are the uses of buffers that are not temporaries.
 	seen     map[*releaser]bool // The graph already keeps these.
+	borrowed []borrowing
 
 	temporaries map[*memory]*stream.Combined // These are the pieces' uses of each.
 	views       map[*view]bool
@@ -99,10 +105,12 @@ func (c *capture) run(call call, fn func(*Stream) error) (err error) {
 			d.inner.Record(g.Close())
 		}
 		g.held.resource.Release()
+		c.returnBorrowed()
 	}()
 	if err := c.begin(); err != nil {
 		return err
 	}
+	defer d.captures.add(c)()
 	ended := false
 	defer func() {
 		if !ended {
@@ -113,17 +121,18 @@ func (c *capture) run(call call, fn func(*Stream) error) (err error) {
 	returned := d.scope(func() error {
 		return fn(&Stream{own: &streamOwner{dev: g.dev, inner: closed, queue: &c.queue, ctx: c.ctx, capture: c}})
 	})
+	first := c.failure.Err()
 	c.failure.Set(returned)
 	ending := c.end()
 	ended = true
-	// fn's error is often the mistake that it was told of, and otherwise must not be lost.
-	errs := report.Split(c.failure.Err())
-	for _, other := range []error{returned, ending} {
-		if other != nil && (errs == nil || !errors.Is(other, errs[0])) {
-			errs = append(errs, other)
-		}
+	// fn's error often wraps the mistake that it was told of, and then stands for it.
+	errs := report.Split(returned)
+	if returned == nil {
+		errs = report.Split(c.failure.Err())
+	} else if first != nil && !errors.Is(returned, first) {
+		errs = append(report.Split(first), errs...)
 	}
-	if err = report.Join(errs); err == nil {
+	if err = report.Join(append(errs, report.Split(ending)...)); err == nil {
 		err = c.finish()
 	}
 	good = err == nil
@@ -184,6 +193,9 @@ func (c *capture) end() error {
 // finish gives the graph its uses, if it could be replayed now.
 func (c *capture) finish() error {
 	g, d := c.graph, c.queue.dev
+	if err := cmp.Or(d.inner.Usable(), c.closedMeanwhile()); err != nil {
+		return err
+	}
 	// Each replay overwrites the graph's own data, which orders it after the last.
 	own := d.inner.NewData(stream.DataOptions{Kind: "graph", Label: g.label})
 	g.uses = append(c.combined.Uses(), own.Out(), stream.Witnessed(g.held))
@@ -224,7 +236,7 @@ func (c *capture) fail(w *stream.Work, mistake error) error {
 // refuseInCapture is for a call that no graph can hold. It gives nil if the stream is not being captured.
 func (s *Stream) refuseInCapture(w *stream.Work) error {
 	if c := s.capturing(); c != nil {
-		return c.fail(w, misuse("it cannot be captured into a graph; do it before the capture or after a replay"))
+		return c.fail(w, cannotBeCaptured())
 	}
 	return nil
 }
@@ -254,7 +266,10 @@ func (c *capture) locked(w *stream.Work, step func() error) {
 func (c *capture) add(w *stream.Work, issue func() error, uses []stream.Use, args []Arg, k *Kernel) {
 	c.locked(w, func() error {
 		g, d := c.graph.held, c.queue.dev
-		if err := cmp.Or(c.combined.Add(d.inner, uses...), c.keep(args, k)); err != nil {
+		if err := c.combined.Add(d.inner, uses...); err != nil {
+			return cmp.Or(d.inner.Usable(), err)
+		}
+		if err := c.keep(w, args, k); err != nil {
 			return err
 		}
 		if n := len(g.pieces); n > 0 && n%stampEvery == 0 {
@@ -265,63 +280,6 @@ func (c *capture) add(w *stream.Work, issue func() error, uses []stream.Use, arg
 		g.pieces, g.foreign = append(g.pieces, piece{work: *w}), g.foreign || w.Kind == stream.Call && k == nil
 		return issue()
 	})
-}
-
-func (c *capture) keep(args []Arg, k *Kernel) error {
-	g := c.graph
-	isNew := func(r *releaser) bool {
-		was := c.seen[r]
-		c.seen[r] = true
-		return !was
-	}
-	if k != nil && isNew(k.code) {
-		g.modules = append(g.modules, k.module)
-	}
-	for _, overwriting := range []bool{false, true} { // A piece reads before it writes.
-		for _, a := range args {
-			if (a.access == overwrites) != overwriting {
-				continue
-			}
-			if err := c.noteUse(a); err != nil {
-				return err
-			}
-		}
-	}
-	for _, a := range args {
-		if a.region.valid() && isNew(&a.region.memory.held.releaser) {
-			g.memory = append(g.memory, a.region.memory)
-		}
-		if a.other != nil && a.other.handle.valid() && isNew(a.other.handle.releaser) {
-			h := a.other.handle
-			if !h.releaser.resource.Retain() {
-				return &ClosedError{What: h.name()}
-			}
-			g.handles, g.held.retained = append(g.handles, h), append(g.held.retained, h.releaser.resource)
-		}
-		if a.isCheck && g.held.control == 0 {
-			var control region
-			if err := c.allocate(&control, 0, check.ParamBytes, "checks"); err != nil {
-				return err
-			}
-			g.held.control = control.ptr()
-		}
-	}
-	return nil
-}
-
-// noteUse keeps the uses of each temporary apart from those of the other buffers.
-func (c *capture) noteUse(a Arg) error {
-	if !a.region.valid() {
-		return nil
-	}
-	m, combined := a.region.memory, &c.buffers
-	if m.madeBy == c.graph.held {
-		combined = c.temporaries[m]
-		m.countWrites(a.access, -2) // The piece made one use, and the next line makes another.
-	} else if !a.region.owns {
-		c.views[a.region.viewed()] = true
-	}
-	return combined.Add(c.queue.dev.inner, a.region.use(a.access))
 }
 
 // launching gives the launch that is being recorded its Check, which leads to each replay's own

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/check"
 	"github.com/gpusink/gpusink/internal/cucall"
 	"github.com/gpusink/gpusink/internal/cumem"
@@ -100,14 +101,14 @@ const (
 )
 
 // takeCheckSlot gives a slot that the caller must release.
-func (d *device) takeCheckSlot() (*checkSlot, error) {
-	for {
+func (s *Stream) takeCheckSlot() (*checkSlot, error) {
+	for d := s.own.queue.dev; ; {
 		if slot := d.checks.take(); slot != nil {
 			slot.param.Tag++
 			slot.holders.Store(1)
 			return slot, nil
 		}
-		if err := d.addCheckSlots(); err != nil {
+		if err := s.makeRoomForChecks(); err != nil {
 			return nil, report.Errorf("make room for its checks: %w", err)
 		}
 	}
@@ -122,11 +123,23 @@ func (p *checkSlots) take() (slot *checkSlot) {
 	return slot
 }
 
-func (d *device) addCheckSlots() error {
+// makeRoomForChecks reclaims memory as an allocation does.
+func (s *Stream) makeRoomForChecks() error {
+	d := s.own.queue.dev
 	if !d.root.Retain() {
 		return d.inner.Usable()
 	}
 	defer d.root.Release()
+	ctx, cancel := s.context()
+	defer cancel()
+	err, want := d.addCheckSlots(), finalizer.Info{Kind: kindBuffer, Bytes: slotsAtOnce * check.SlotClaimBytes}
+	if oom := outOfMemory(err); oom != nil && oom.Pinned {
+		want = finalizer.Info{Kind: kindPinned, Bytes: oom.Bytes}
+	}
+	return d.reclaim(ctx, err, want, false, d.addCheckSlots)
+}
+
+func (d *device) addCheckSlots() error {
 	records, err := d.pinned(slotsAtOnce * slotBytes)
 	if err != nil {
 		return err

@@ -252,3 +252,17 @@ func TestACheckCanBeFourWords(t *testing.T) {
 	r.s.Launch(k, one, cuda.Value(int32(40)), cuda.Check())
 	assert.ErrorContains(t, r.s.Sync(r.ctx), "it takes 3 arguments, not 2")
 }
+
+func TestRoomForChecksIsReclaimedAsForAnAllocation(t *testing.T) {
+	for _, op := range []testgpu.Op{testgpu.OpMemAlloc, testgpu.OpMemHostAlloc} {
+		r := simulated(t, testgpu.Config{})
+		e := r.embedder()
+		ids, out := e.ids(r.s, 0), outputs(r.s)
+		r.sync(r.s)
+		require.NoError(t, r.dev.Trim(r.ctx))
+		r.faults.Add(testgpu.Rule{Ops: []testgpu.Op{op}, Nth: 1, Code: driver.OutOfMemory})
+		e.embed(r.s, e.plain, ids, out.Out())
+		assert.Len(t, r.faults.Injected(), 1)
+		assert.Equal(t, ramp(tokens), download(r, r.s, out))
+	}
+}

@@ -20,15 +20,16 @@ type Device struct{ d *device }
 
 // device is a Device without the user's handle, which releases must not keep alive.
 type device struct {
-	id      uint64
-	drv     driver.Driver
-	config  setup.Device
-	inner   *stream.Device
-	cu      *cucall.Context
-	caches  *cumem.Caches
-	peers   *peers
-	checks  checkSlots
-	records records
+	id       uint64
+	drv      driver.Driver
+	config   setup.Device
+	inner    *stream.Device
+	cu       *cucall.Context
+	caches   *cumem.Caches
+	peers    *peers
+	checks   checkSlots
+	records  records
+	captures openCaptures
 
 	ordinal      int
 	handle       driver.Device
@@ -137,6 +138,9 @@ func (dev *Device) Sync(ctx context.Context) error {
 		return isNil("device")
 	}
 	defer runtime.KeepAlive(dev)
+	if c := dev.d.waitingIn(nil); c != nil {
+		return c.refuseWait(dev.call("sync device", settings{}))
+	}
 	dev.d.awaitDriverIfBorrowing(ctx)
 	return dev.d.flushPrinted(dev.d.inner.Sync(ctx))
 }

@@ -189,9 +189,9 @@ func Elapsed(start, end *Event) (elapsed time.Duration, err error) {
 	return elapsed, err
 }
 
-// Raw is the CUevent, or 0 if the event is closed or was never recorded. It keeps nothing alive.
+// Raw is the CUevent, or 0 if it was never recorded or it or its device is closed. It keeps nothing alive.
 func (e *Event) Raw() uintptr {
-	if e.usable() != nil {
+	if e.usable() != nil || !e.timer.isOpen() {
 		return 0
 	}
 	return uintptr(e.timer.handle)

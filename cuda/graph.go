@@ -93,7 +93,7 @@ func (s *Stream) Replay(g *Graph) {
 	}
 	uses, slot, err := g.uses, (*checkSlot)(nil), g.mistake(s)
 	if err == nil && g.held.control != 0 {
-		slot, err = g.dev.d.takeCheckSlot()
+		slot, err = s.takeCheckSlot()
 	}
 	if err != nil {
 		s.refuse(&w, err, g.toMark())

@@ -2,9 +2,11 @@ package cuda_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -72,6 +74,7 @@ func TestAMistakeInAPieceFailsTheCaptureAndLeaksNothing(t *testing.T) {
 	everywhere(t, func(r *rig) {
 		b, closed, event := cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(4)), r.s.RecordEvent()
 		inner := r.capture(func(s *cuda.Stream) { b.Fill(s, 1) })
+		host := must(cuda.AllocPinned[float32](r.ctx, r.dev, 4, cuda.Label("tokens")))(r)
 		require.NoError(r, closed.Close())
 		const refused = "it cannot be captured"
 		for _, c := range []struct {
@@ -92,6 +95,8 @@ func TestAMistakeInAPieceFailsTheCaptureAndLeaksNothing(t *testing.T) {
 			{`call "gemm"`, "cannot be captured", func(s *cuda.Stream) { s.Run("gemm", r.synchronize) }, line(0)},
 			{"fill", "from inside a Run", func(s *cuda.Stream) { s.Run("gemm", func(cuda.Native) error { b.Fill(s, 0); return nil }) }, line(0)},
 			{"sync", refused, func(s *cuda.Stream) { assert.Error(r, s.Sync(r.ctx)) }, line(0)},
+			{"sync device", refused, func(s *cuda.Stream) { assert.Error(r, s.Device().Sync(r.ctx)) }, line(0)},
+			{`access pinned memory "tokens"`, refused, func(s *cuda.Stream) { cuda.Copy(s, host, b); assert.Error(r, host.Access(r.ctx, untouched)) }, line(0)},
 			{"poll", refused, func(s *cuda.Stream) { assert.Error(r, second(s.Poll())) }, line(0)},
 			{"download", refused, func(s *cuda.Stream) { assert.Error(r, b.Download(r.ctx, s, ramp(4))) }, line(0)},
 			{"callback", refused, func(s *cuda.Stream) { s.Callback(func(context.Context, error) error { return nil }) }, line(0)},
@@ -118,6 +123,8 @@ func TestAMistakeInAPieceFailsTheCaptureAndLeaksNothing(t *testing.T) {
 	})
 }
 
+func untouched([]float32) error { return nil }
+
 func (r *rig) synchronize(n cuda.Native) error {
 	assert.NotEqual(r, driver.Success, r.base.StreamSynchronize(driver.Stream(n.Stream)))
 	return nil
@@ -136,6 +143,14 @@ func TestACaptureEndsHoweverItsFunctionDoes(t *testing.T) {
 		}
 		assert.ErrorIs(r, capture(func() error { return assert.AnError }), assert.AnError)
 		assert.ErrorContains(r, capture(func() error { panic("oops") }), "panic: oops")
+		for _, end := range []func() error{
+			func() error { return errors.Join(escaped.Sync(r.ctx), assert.AnError) },
+			func() error { _ = escaped.Sync(r.ctx); return assert.AnError },
+		} {
+			err := capture(end)
+			assert.ErrorIs(r, err, assert.AnError)
+			assert.Equal(r, 1, strings.Count(err.Error(), "cannot be captured"), err)
+		}
 		assert.ErrorContains(r, capture(func() error { return r.dev.Shutdown(r.ctx) }), "wait for itself")
 		var exiting sync.WaitGroup
 		exiting.Go(func() { _ = capture(func() error { runtime.Goexit(); return nil }) })
@@ -256,26 +271,28 @@ func TestAGraphIsReleasedOnceAndBehindItsLastReplay(t *testing.T) {
 }
 
 func TestAReplayNamesWhatWasClosed(t *testing.T) {
-	r := simulated(t, testgpu.Config{})
-	for _, want := range []string{`buffer "weights" is closed`, `module "layers" is closed`, `handle "blas" is closed`} {
-		x, y := cuda.Upload(r.s, []int32{0}, cuda.Label("weights")), cuda.Upload(r.s, ramp(1))
-		mod, released := must(r.dev.LoadModule(r.ctx, kernels.PTX, cuda.Label("layers")))(r), false
-		h := must(r.dev.Attach(func() error { released = true; return nil }, cuda.Label("blas")))(r)
-		g := r.capture(func(s *cuda.Stream) {
-			s.Launch(must(mod.Kernel("store"))(r), one, x.Out(), h.Use(), cuda.Indirect(y.Out()))
-		})
-		require.NoError(r, map[byte]func() error{'b': x.Close, 'm': mod.Close, 'h': h.Close}[want[0]]())
-		r.s.Replay(g)
-		assert.ErrorContains(r, r.s.Sync(r.ctx), `graph "step"`)
-		assert.ErrorContains(r, tryDownload(r, r.s, y), want)
-		assert.False(r, released, "a handle outlives the graphs that use it")
-		require.NoError(r, h.Close())
-		require.NoError(r, g.Close())
-		require.NoError(r, r.dev.Sync(r.ctx))
-		assert.True(r, released)
-	}
-	r.s.Replay(nil)
-	assert.ErrorContains(r, r.s.Sync(r.ctx), "the graph is nil")
+	everywhere(t, func(r *rig) {
+		for _, want := range []string{`buffer "weights" is closed`, `module "layers" is closed`, `handle "blas" is closed`} {
+			x, y := cuda.Upload(r.s, []int32{0}, cuda.Label("weights")), cuda.Upload(r.s, ramp(1))
+			mod, released := must(r.dev.LoadModule(r.ctx, kernels.PTX, cuda.Label("layers")))(r), false
+			h := must(r.dev.Attach(func() error { released = true; return nil }, cuda.Label("blas")))(r)
+			g := r.capture(func(s *cuda.Stream) {
+				s.Launch(must(mod.Kernel("store"))(r), one, x.Out(), h.Use(), cuda.Indirect(y.Out()))
+			})
+			require.NoError(r, map[byte]func() error{'b': x.Close, 'm': mod.Close, 'h': h.Close}[want[0]]())
+			r.s.Replay(g)
+			assert.ErrorContains(r, r.s.Sync(r.ctx), `graph "step"`)
+			assert.ErrorContains(r, tryDownload(r, r.s, y), want)
+			assert.False(r, released, "a handle outlives the graphs that use it")
+			require.NoError(r, h.Close())
+			require.NoError(r, r.dev.Trim(r.ctx)) // The graph is destroyed after its module.
+			require.NoError(r, g.Close())
+			require.NoError(r, r.dev.Sync(r.ctx))
+			assert.True(r, released)
+		}
+		r.s.Replay(nil)
+		assert.ErrorContains(r, r.s.Sync(r.ctx), "the graph is nil")
+	})
 }
 
 func TestMarksPassThroughAReplay(t *testing.T) {
@@ -443,6 +460,11 @@ func TestRawHandlesAreTheDrivers(t *testing.T) {
 		})
 		require.NoError(r, mod.Close())
 		require.NoError(r, event.Close())
+		assert.Zero(r, mod.Raw()|k.Raw()|event.Raw())
+
+		mod, event = must(r.dev.LoadModule(r.ctx, kernels.PTX))(r), r.s.RecordEvent()
+		k = must(mod.Kernel("noop"))(r)
+		require.NoError(r, r.dev.Shutdown(r.ctx))
 		assert.Zero(r, mod.Raw()|k.Raw()|event.Raw())
 	})
 }

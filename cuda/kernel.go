@@ -136,9 +136,9 @@ func (k *Kernel) Name() string {
 	return k.name
 }
 
-// Raw is the CUfunction, or 0 once the module is closed. It keeps nothing alive.
+// Raw is the CUfunction, or 0 once the module or its device is closed. It keeps nothing alive.
 func (k *Kernel) Raw() uintptr {
-	if !k.valid() || k.code.closed.Load() {
+	if !k.valid() || !k.code.isOpen() {
 		return 0
 	}
 	return uintptr(k.function)

@@ -48,7 +48,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	capture, param := s.capturing(), check.Param{}
 	var witness stream.Witness
 	if checked && capture == nil {
-		slot, err := q.dev.takeCheckSlot()
+		slot, err := s.takeCheckSlot()
 		if err != nil {
 			s.refuse(&w, err, uses)
 			return

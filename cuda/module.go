@@ -158,9 +158,9 @@ func (m *Module) now(c call, fn func(*device) error) error {
 // plainName is false for a name that C would cut short or refuse.
 func plainName(name string) bool { return name != "" && !strings.ContainsRune(name, 0) }
 
-// Raw is the CUmodule, or 0 once the module is closed. It keeps nothing alive.
+// Raw is the CUmodule, or 0 once the module or its device is closed. It keeps nothing alive.
 func (m *Module) Raw() uintptr {
-	if m == nil || m.held == nil || m.held.closed.Load() {
+	if m == nil || m.held == nil || !m.held.isOpen() {
 		return 0
 	}
 	return uintptr(m.held.handle)

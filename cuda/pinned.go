@@ -72,6 +72,9 @@ func (p *Pinned[T]) Access(ctx context.Context, fn func([]T) error) error {
 		return r.device().call("access pinned memory", settings{}).fail(err)
 	}
 	defer runtime.KeepAlive(p)
+	if c := r.device().d.waitingIn(r); c != nil {
+		return c.refuseWait(r.device().call("access pinned memory", settings{label: r.memory.label}))
+	}
 	return r.memory.data.AccessRange(ctx, r.offset, r.bytes, func() error { return fn(elements[T](r)) })
 }
 

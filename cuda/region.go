@@ -263,6 +263,9 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 
 func (a *allocation) freeOn(q *queue, surplus bool) error {
 	d := a.dev
+	if a.captures.Load() > 0 { // A capture is in no stream's order, so the release has to follow it.
+		return nil
+	}
 	return d.cu.Relaxed(func() error {
 		a.freed.Store(true)
 		d.freedInOrder.Store(true)

@@ -15,8 +15,9 @@ type releaser struct {
 	release func() error
 	// hostOnly is true if release has work to do even on a dead device.
 	hostOnly bool
-	closed   atomic.Bool // It was closed by hand, and not by a collection.
-	users    int         // This counts the uses that retain it. The lock of dev.inner guards it.
+	closed   atomic.Bool  // It was closed by hand, and not by a collection.
+	captures atomic.Int32 // This counts the captures in progress that hold it.
+	users    int          // This counts the uses that retain it. The lock of dev.inner guards it.
 }
 
 // Retain implements stream.Resource, for the streams of its own device only. They
@@ -68,3 +69,12 @@ func (l *releaser) close() error {
 
 // cancel ends a releaser on something that was never made.
 func (l *releaser) cancel() { l.resource.Disown() }
+
+// isOpen is false after Close, and after the device's shutdown.
+func (l *releaser) isOpen() bool {
+	if l.closed.Load() || !l.resource.Retain() {
+		return false
+	}
+	l.resource.Release()
+	return true
+}

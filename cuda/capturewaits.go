@@ -1,0 +1,72 @@
+package cuda
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/gpusink/gpusink/internal/whoami"
+)
+
+// openCaptures is a device's captures in progress. A wait that takes no stream cannot tell from
+// its arguments that it is inside one, and would return at once with the pieces not run.
+type openCaptures struct {
+	mu  sync.Mutex
+	all []*capture
+}
+
+// pinnedRange is pinned memory that a piece names.
+type pinnedRange struct {
+	memory     *memory
+	start, end int64
+}
+
+func rangeOf(r *region) pinnedRange { return pinnedRange{r.memory, r.offset, r.offset + r.bytes} }
+
+func (a pinnedRange) overlaps(b pinnedRange) bool {
+	return a.memory == b.memory && a.start < b.end && b.start < a.end
+}
+
+// add must be called by the goroutine that runs the capture's function.
+func (o *openCaptures) add(c *capture) (remove func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	c.goroutine, o.all = whoami.Goroutine(), append(o.all, c)
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.all = slices.DeleteFunc(o.all, func(other *capture) bool { return other == c })
+	}
+}
+
+func (o *openCaptures) notePinned(c *capture, r *region) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	c.pinned = append(c.pinned, rangeOf(r))
+}
+
+// waitingIn gives the calling goroutine's capture if a wait for r, or with a nil r for the whole
+// device, would have to cover its pieces. Otherwise it gives nil.
+func (d *device) waitingIn(r *region) *capture {
+	if d.peers.captures.Load() == 0 {
+		return nil
+	}
+	d.captures.mu.Lock()
+	defer d.captures.mu.Unlock()
+	for _, c := range d.captures.all {
+		if c.goroutine == whoami.Goroutine() && (r == nil || slices.ContainsFunc(c.pinned, rangeOf(r).overlaps)) {
+			return c
+		}
+	}
+	return nil
+}
+
+// refuseWait fails the capture, and gives the error of the call that would have waited.
+func (c *capture) refuseWait(waiting call) error {
+	err := waiting.fail(cannotBeCaptured())
+	c.failure.Set(err)
+	return err
+}
+
+func cannotBeCaptured() error {
+	return misuse("it cannot be captured into a graph; do it before the capture or after a replay")
+}
