@@ -60,7 +60,7 @@ type capture struct {
 	graph *Graph
 	queue queue
 
-	// The lock of the device's openCaptures guards these two.
+	// allCaptures.mu guards these two.
 	goroutine uint64
 	pinned    []pinnedRange
 
@@ -110,7 +110,7 @@ func (c *capture) run(call call, fn func(*Stream) error) (err error) {
 	if err := c.begin(); err != nil {
 		return err
 	}
-	defer d.captures.add(c)()
+	defer c.list()()
 	ended := false
 	defer func() {
 		if !ended {

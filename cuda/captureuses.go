@@ -45,7 +45,7 @@ func (c *capture) keepArg(w *stream.Work, a Arg) error {
 	case a.region.valid():
 		m := a.region.memory
 		if a.region.onHost() {
-			g.dev.d.captures.notePinned(c, a.region)
+			c.notePinned(a.region)
 		}
 		if !c.isNew(&m.held.releaser) {
 			return nil

@@ -7,9 +7,10 @@ import (
 	"github.com/gpusink/gpusink/internal/whoami"
 )
 
-// openCaptures is a device's captures in progress. A wait that takes no stream cannot tell from
-// its arguments that it is inside one, and would return at once with the pieces not run.
-type openCaptures struct {
+// allCaptures is the captures in progress. A wait that takes no stream cannot tell from its
+// arguments that it is inside one, and would return at once with the pieces not run. A device
+// must not hold them, since they lead to users' handles.
+var allCaptures struct {
 	mu  sync.Mutex
 	all []*capture
 }
@@ -26,21 +27,21 @@ func (a pinnedRange) overlaps(b pinnedRange) bool {
 	return a.memory == b.memory && a.start < b.end && b.start < a.end
 }
 
-// add must be called by the goroutine that runs the capture's function.
-func (o *openCaptures) add(c *capture) (remove func()) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	c.goroutine, o.all = whoami.Goroutine(), append(o.all, c)
+// list must be called by the goroutine that runs the capture's function.
+func (c *capture) list() (remove func()) {
+	allCaptures.mu.Lock()
+	defer allCaptures.mu.Unlock()
+	c.goroutine, allCaptures.all = whoami.Goroutine(), append(allCaptures.all, c)
 	return func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.all = slices.DeleteFunc(o.all, func(other *capture) bool { return other == c })
+		allCaptures.mu.Lock()
+		defer allCaptures.mu.Unlock()
+		allCaptures.all = slices.DeleteFunc(allCaptures.all, func(other *capture) bool { return other == c })
 	}
 }
 
-func (o *openCaptures) notePinned(c *capture, r *region) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+func (c *capture) notePinned(r *region) {
+	allCaptures.mu.Lock()
+	defer allCaptures.mu.Unlock()
 	c.pinned = append(c.pinned, rangeOf(r))
 }
 
@@ -50,10 +51,10 @@ func (d *device) waitingIn(r *region) *capture {
 	if d.peers.captures.Load() == 0 {
 		return nil
 	}
-	d.captures.mu.Lock()
-	defer d.captures.mu.Unlock()
-	for _, c := range d.captures.all {
-		if c.goroutine == whoami.Goroutine() && (r == nil || slices.ContainsFunc(c.pinned, rangeOf(r).overlaps)) {
+	allCaptures.mu.Lock()
+	defer allCaptures.mu.Unlock()
+	for _, c := range allCaptures.all {
+		if c.queue.dev == d && c.goroutine == whoami.Goroutine() && (r == nil || slices.ContainsFunc(c.pinned, rangeOf(r).overlaps)) {
 			return c
 		}
 	}

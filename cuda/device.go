@@ -20,16 +20,15 @@ type Device struct{ d *device }
 
 // device is a Device without the user's handle, which releases must not keep alive.
 type device struct {
-	id       uint64
-	drv      driver.Driver
-	config   setup.Device
-	inner    *stream.Device
-	cu       *cucall.Context
-	caches   *cumem.Caches
-	peers    *peers
-	checks   checkSlots
-	records  records
-	captures openCaptures
+	id      uint64
+	drv     driver.Driver
+	config  setup.Device
+	inner   *stream.Device
+	cu      *cucall.Context
+	caches  *cumem.Caches
+	peers   *peers
+	checks  checkSlots
+	records records
 
 	ordinal      int
 	handle       driver.Device
