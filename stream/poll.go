@@ -125,11 +125,11 @@ func (s *streamState) askUnlocks(m *marker) (a answer) {
 func (s *streamState) searchMarkersUnlocks() {
 	ms := &s.markers
 	limit, stalled := s.issued, false // The markers above limit are known not to be reached.
-	for step := 0; ; step++ {
+	for step, began := 0, time.Now(); ; step++ {
 		n := ms.before(limit + 1)
 		if n == 0 {
 			if stalled && s.ended <= limit {
-				s.sawStallLocked()
+				s.sawStallLocked(began)
 			}
 			return
 		}
@@ -158,7 +158,7 @@ func (s *streamState) searchMarkersUnlocks() {
 
 // askInOrderUnlocks asks every marker, since a failure may show on only one.
 func (s *streamState) askInOrderUnlocks() {
-	for limit := s.issued; s.ended < limit && s.markers.placed.len() > 0; {
+	for limit, began := s.issued, time.Now(); s.ended < limit && s.markers.placed.len() > 0; {
 		m := s.markers.at(0)
 		seq := m.seq
 		a := s.askUnlocks(m)
@@ -173,7 +173,7 @@ func (s *streamState) askInOrderUnlocks() {
 			return
 		case !a.reached && a.cause == nil:
 			s.polls.failures = 0
-			s.sawStallLocked()
+			s.sawStallLocked(began)
 			return
 		}
 		for unended := s.ended + 1; unended <= seq; unended++ {

@@ -27,10 +27,14 @@ type stall struct {
 	first, last time.Time
 }
 
-func (s *streamState) sawStallLocked() {
+// sawStallLocked takes a time from before the marker was asked, since the process may have been
+// stopped after the answer.
+func (s *streamState) sawStallLocked(asked time.Time) {
 	st := &s.polls.stall
-	if st.last = time.Now(); st.ended != s.ended || st.first.IsZero() {
-		st.ended, st.first = s.ended, st.last
+	if st.ended != s.ended || st.first.IsZero() {
+		*st = stall{s.ended, asked, asked}
+	} else if asked.After(st.last) {
+		st.last = asked
 	}
 }
 

@@ -93,6 +93,24 @@ func TestLikelyNeedsARecentPoll(t *testing.T) {
 	}
 }
 
+func TestAnAnswerFromBeforeAStopIsNoRecentPoll(t *testing.T) {
+	for _, m := range []mode{basic, complete} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, m, stream.Config{})
+			s := r.lane("s")
+			s.block()
+			s.launch("later", nothing)
+			time.Sleep(time.Second)
+			resume := make(chan struct{})
+			r.on(func() error { <-resume; return nil }, "Reached") // The process stops inside a poll.
+			time.Sleep(2 * time.Second)
+			close(resume)
+			synctest.Wait()
+			assert.False(t, as[*stream.PoisonedError](t, r.Check(errFault)).Likely, m)
+		})
+	}
+}
+
 func TestDevicesThatShareAFateShareTheirSuspects(t *testing.T) {
 	for _, busyDiesFirst := range []bool{true, false} {
 		var fate stream.Fate
