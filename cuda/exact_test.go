@@ -53,6 +53,7 @@ func unopened(t *testing.T, config testgpu.Config) *rig {
 	return &rig{T: t, sim: sim, base: sim}
 }
 
+// firstOnGPU is not for parallel tests. If many processes fault at once, the driver can take over 15 s to report one.
 func firstOnGPU(t *testing.T, test func(*rig), env []string, options ...cuda.DeviceOption) {
 	plantsFault(t)
 	isolate.Run(t, func() { test((&rig{T: t, base: hardware.Driver(t)}).open(options)) }, env...)
@@ -142,8 +143,9 @@ func (st stepper) faultAmong(width int, seed uint64) (dead *cuda.PoisonedError, 
 		}
 	}
 	asked := int(seed) % len(askers)
-	require.Error(r, askers[asked](r, streams[which], counts[which]), "FALSE SUCCESS from asker %d", asked)
+	told := askers[asked](r, streams[which], counts[which])
 	require.NoError(r, r.ctx.Err(), "asker %d hung", asked)
+	require.Error(r, told, "FALSE SUCCESS from asker %d", asked)
 	dead = as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx))
 	require.NoError(r, r.ctx.Err(), "the device's Sync hung")
 	return dead, fmt.Sprintf(`kernel "step", launch %d on stream "request %d", from %s`, at+1, which, site)
@@ -186,7 +188,6 @@ func TestExactBlameNamesTheGuiltyLaunchAndNothingReadsClean(t *testing.T) {
 				}
 				if n < exactTrials() {
 					t.Run(name+"/gpu", func(t *testing.T) {
-						t.Parallel()
 						firstOnGPU(t, func(r *rig) { trial(r, width, seed) }, []string{"GPUSINK_BLAME=exact"})
 					})
 				}
@@ -239,7 +240,6 @@ func TestAUsersOwnDumpsGiveNoCleanResult(t *testing.T) {
 	for seed, fault := range []kernels.Fault{kernels.BadLoad, kernels.Assert, kernels.LastStore} {
 		for n := range min(exactTrials(), 7) {
 			t.Run(fmt.Sprint(fault.Name, "/", n), func(t *testing.T) {
-				t.Parallel()
 				firstOnGPU(t, func(r *rig) {
 					assert.ErrorContains(r, r.dev.Exact(), "settings of its own")
 					dead, guilty := r.stepper(fault).faultAmong(1, uint64(seed+n))
