@@ -53,7 +53,6 @@ func unopened(t *testing.T, config testgpu.Config) *rig {
 	return &rig{T: t, sim: sim, base: sim}
 }
 
-// firstOnGPU is not for parallel tests. If many processes fault at once, the driver can take over 15 s to report one.
 func firstOnGPU(t *testing.T, test func(*rig), env []string, options ...cuda.DeviceOption) {
 	plantsFault(t)
 	isolate.Run(t, func() { test((&rig{T: t, base: hardware.Driver(t)}).open(options)) }, env...)

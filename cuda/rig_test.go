@@ -68,6 +68,7 @@ func plantsFault(t *testing.T) {
 	if *sanitized {
 		t.Skip("it plants a fault, which the sanitizer would report")
 	}
+	hardware.TakeTurn(t)
 }
 
 // inBothModes runs a test everywhere, with blame on and off.

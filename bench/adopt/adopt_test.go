@@ -61,6 +61,7 @@ func TestFailedFreeComesBackFromSync(t *testing.T) {
 
 func TestFaultComesBackFromSync(t *testing.T) {
 	hardware.Driver(t)
+	hardware.TakeTurn(t)
 	isolate.Run(t, func() {
 		r := open(t)
 		noop, store := r.kernel("noop"), r.kernel("store")

@@ -86,6 +86,7 @@ func TestAWrongErrorFailsTheScene(t *testing.T) {
 
 func TestDemoOnGPU(t *testing.T) {
 	hardware.Driver(t)
+	hardware.TakeTurn(t)
 	for _, blame := range []string{"on", "off"} {
 		t.Run("blame "+blame, func(t *testing.T) {
 			out := gpusink(t, []string{"GPUSINK_REQUIRE_GPU=1", "GPUSINK_BLAME=" + blame}, "demo").exits(t, 0).stdout
@@ -111,6 +112,7 @@ func TestTheDemoRunsWithExactBlame(t *testing.T) {
 	t.Run("simulated", func(t *testing.T) { exactly(t, noDriver(t)...) })
 	t.Run("gpu", func(t *testing.T) {
 		hardware.Driver(t)
+		hardware.TakeTurn(t)
 		exactly(t)
 	})
 }

@@ -184,6 +184,7 @@ func TestAnUnexpectedFaultFailsTheTest(t *testing.T) {
 }
 
 func TestAwaitFaultInItsOwnProcess(t *testing.T) {
+	hardware.TakeTurn(t)
 	everywhere(t, func(t *testing.T, c cudatest.Config) {
 		cudatest.Isolate(t, func() {
 			r := cudatest.New(t, c)

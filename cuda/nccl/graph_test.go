@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/hardware"
 )
 
 // captureSums captures two all-reduces, so that out is twice the sum of the ranks' inputs.
@@ -265,6 +266,7 @@ func TestACommunicatorForgetsTheGraphsThatAreGone(t *testing.T) {
 
 // A dead device destroys no graph, so NCCL's abort may never return.
 func TestAPoisonedDeviceWithAGraphDoesNotHang(t *testing.T) {
+	hardware.TakeTurn(t)
 	everywhere(t, func(r *rig) {
 		x := r.captured(4)
 		r.s.Launch(must(r.mod.Kernel("store"))(r), cuda.Grid1D(1, 1), cuda.Value(uint64(16)))

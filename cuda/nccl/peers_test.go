@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/hardware"
 )
 
 func TestCollectivesGiveTheRightValues(t *testing.T) {
@@ -241,6 +242,7 @@ func TestConnectingInJoinShowsAnExitBeforeTheFirstCollective(t *testing.T) {
 }
 
 func TestAPoisonedDeviceDoesNotHang(t *testing.T) {
+	hardware.TakeTurn(t)
 	everywhere(t, func(r *rig) {
 		p := r.peers(1)[0]
 		c := r.join(p)

@@ -122,6 +122,7 @@ func TestMissingLibraryIsNamed(t *testing.T) {
 
 func TestExactBlameNamesTheLibrarysKernel(t *testing.T) {
 	hardware.Driver(t)
+	hardware.TakeTurn(t)
 	isolate.Run(t, func() {
 		lib, err := load(libraryNames...)
 		if err != nil {

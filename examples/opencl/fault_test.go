@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpusink/gpusink/internal/hardware"
 	"github.com/gpusink/gpusink/internal/isolate"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -33,6 +34,7 @@ func (r *rig) strayKernel() *Kernel {
 
 func TestABadAddressPoisonsTheDevice(t *testing.T) {
 	needOpenCL(t)
+	hardware.TakeTurn(t)
 	isolate.Run(t, func() {
 		r := newRig(t)
 		stray, other, x, y := r.strayKernel(), r.queue("other"), r.buffer("x", 1), r.buffer("y", 0)
@@ -58,6 +60,7 @@ func TestWhatTheDriverDoes(t *testing.T) {
 		})
 	})
 	t.Run("bad address", func(t *testing.T) {
+		hardware.TakeTurn(t)
 		isolate.Run(t, func() {
 			r := newRig(t)
 			observe(r, r.strayKernel(), (*Gate).Open)

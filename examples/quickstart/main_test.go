@@ -33,5 +33,6 @@ func checkOutput(t *testing.T) {
 
 func TestOnGPU(t *testing.T) {
 	hardware.Driver(t)
+	hardware.TakeTurn(t)
 	isolate.Run(t, func() { checkOutput(t) })
 }

@@ -87,6 +87,7 @@ type rig struct {
 // onGPU gives a test its own process, since each ends in a trap.
 func onGPU(t *testing.T, test func(*rig), env ...string) {
 	hardware.Driver(t)
+	hardware.TakeTurn(t)
 	isolate.Run(t, func() {
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 		defer cancel()

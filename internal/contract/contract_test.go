@@ -67,6 +67,7 @@ func TestHardwareFaults(t *testing.T) {
 	d := hardware.Driver(t)
 	for _, c := range faultCases() {
 		t.Run(c.name, func(t *testing.T) {
+			hardware.TakeTurn(t)
 			isolate.Run(t, func() { c.run(newRig(t, d)) })
 		})
 	}

@@ -36,6 +36,9 @@ func Run(t *testing.T, body func(), env ...string) {
 	t.Logf("in its own process:\n%s", indent(out))
 }
 
+// IsChild reports whether Run started this process, or one of its ancestors.
+func IsChild() bool { return os.Getenv(childVariable) != "" }
+
 // Command prepares a process that runs only the calling test. It is killed
 // when the test ends.
 func Command(t *testing.T, env ...string) *exec.Cmd {

@@ -255,6 +255,7 @@ func TestAFaultAfterTheFailureStopsTheReset(t *testing.T) {
 
 func TestARealFaultIsFoundAtItsRankAndStep(t *testing.T) {
 	hardware.Driver(t)
+	hardware.TakeTurn(t)
 	isolate.Run(t, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()

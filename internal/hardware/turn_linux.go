@@ -1,0 +1,34 @@
+package hardware
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpusink/gpusink/internal/isolate"
+)
+
+func turnFile() string {
+	return filepath.Join(os.TempDir(), fmt.Sprintf("gpusink-faults-%d.lock", os.Getuid()))
+}
+
+// TakeTurn is for a test that faults a real GPU. It waits until no other such test is running, in
+// any process, since faults that overlap can stall the GPU or leave it unusable. Call it once, before
+// starting the process that faults.
+func TakeTurn(t testing.TB) {
+	t.Helper()
+	if isolate.IsChild() { // Its parent has the turn.
+		return
+	}
+	file, err := os.OpenFile(turnFile(), os.O_RDONLY|os.O_CREATE, 0o600)
+	if err == nil {
+		t.Cleanup(func() { _ = file.Close() }) // Nothing was written.
+		err = unix.Flock(int(file.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		t.Fatalf("wait for a turn to fault the GPU: %v", err)
+	}
+}
