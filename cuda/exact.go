@@ -34,6 +34,9 @@ type ExactOptions struct {
 // good. After a fault the driver then reports success for a moment. gpusink sees through that on
 // every device that it opens, but code that waits for the GPU by itself does not. Where it cannot
 // work, ordinary blame goes on and [Device.Exact] says why.
+//
+// Do not use it where two processes can fault on one GPU at the same time. That has left a GPU
+// unusable, to new processes too.
 func ExactBlame(o ExactOptions) DeviceOption {
 	return deviceOption(func(c *setup.Device) { c.Exact, c.KeepDumps, c.HideValues = true, o.KeepIn, o.HideValues })
 }
