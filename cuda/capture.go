@@ -269,7 +269,7 @@ func (c *capture) add(w *stream.Work, issue func() error, uses []stream.Use, arg
 		if err := c.combined.Add(d.inner, uses...); err != nil {
 			return cmp.Or(d.inner.Usable(), err)
 		}
-		if err := c.keep(w, args, k); err != nil {
+		if err := c.keep(args, k); err != nil {
 			return err
 		}
 		if n := len(g.pieces); n > 0 && n%stampEvery == 0 {

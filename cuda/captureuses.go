@@ -1,27 +1,24 @@
 package cuda
 
-import (
-	"github.com/gpusink/gpusink/internal/check"
-	"github.com/gpusink/gpusink/stream"
-)
+import "github.com/gpusink/gpusink/internal/check"
 
 // borrowing is a module or an allocation that a capture holds until it ends. The driver
 // has its address meanwhile, so a Close on another goroutine must not release it.
 type borrowing struct {
-	held   *releaser
-	name   string
-	byWork stream.Work // This is the first piece that named it.
+	held  *releaser
+	name  string
+	piece int // This is the index of the first piece that named it.
 }
 
-// keep has the graph keep what a piece names. k is the piece's kernel, if it has one.
-func (c *capture) keep(w *stream.Work, args []Arg, k *Kernel) error {
+// keep has the graph keep what the next piece names. k is the piece's kernel, if it has one.
+func (c *capture) keep(args []Arg, k *Kernel) error {
 	if k != nil {
-		if err := c.keepModule(w, k.module); err != nil {
+		if err := c.keepModule(k.module); err != nil {
 			return err
 		}
 	}
 	for _, a := range args {
-		if err := c.keepArg(w, a); err != nil {
+		if err := c.keepArg(a); err != nil {
 			return err
 		}
 	}
@@ -39,7 +36,7 @@ func (c *capture) keep(w *stream.Work, args []Arg, k *Kernel) error {
 	return nil
 }
 
-func (c *capture) keepArg(w *stream.Work, a Arg) error {
+func (c *capture) keepArg(a Arg) error {
 	g := c.graph
 	switch {
 	case a.region.valid():
@@ -51,9 +48,9 @@ func (c *capture) keepArg(w *stream.Work, a Arg) error {
 			return nil
 		}
 		if g.memory = append(g.memory, m); m.module != nil {
-			return c.keepModule(w, m.module)
+			return c.keepModule(m.module)
 		}
-		return c.borrow(w, &m.held.releaser, a.region.name())
+		return c.borrow(&m.held.releaser, a.region.name())
 	case a.other != nil && a.other.handle.valid() && c.isNew(a.other.handle.releaser):
 		h := a.other.handle
 		if !h.releaser.resource.Retain() {
@@ -70,12 +67,12 @@ func (c *capture) keepArg(w *stream.Work, a Arg) error {
 	return nil
 }
 
-func (c *capture) keepModule(w *stream.Work, m *Module) error {
+func (c *capture) keepModule(m *Module) error {
 	if !c.isNew(&m.held.releaser) {
 		return nil
 	}
 	c.graph.modules = append(c.graph.modules, m)
-	return c.borrow(w, &m.held.releaser, m.name())
+	return c.borrow(&m.held.releaser, m.name())
 }
 
 func (c *capture) isNew(r *releaser) bool {
@@ -84,20 +81,20 @@ func (c *capture) isNew(r *releaser) bool {
 	return !was
 }
 
-func (c *capture) borrow(w *stream.Work, held *releaser, name string) error {
+func (c *capture) borrow(held *releaser, name string) error {
 	if !held.resource.Retain() {
 		return &ClosedError{What: name}
 	}
 	held.captures.Add(1)
-	c.borrowed = append(c.borrowed, borrowing{held, name, *w})
+	c.borrowed = append(c.borrowed, borrowing{held, name, len(c.graph.held.pieces)})
 	return nil
 }
 
 // closedMeanwhile names the first piece that uses something which has been closed since.
 func (c *capture) closedMeanwhile() error {
-	for i := range c.borrowed {
-		if b := &c.borrowed[i]; b.held.closed.Load() {
-			return c.fail(&b.byWork, &ClosedError{What: b.name})
+	for _, b := range c.borrowed {
+		if b.held.closed.Load() {
+			return c.fail(&c.graph.held.pieces[b.piece].work, &ClosedError{What: b.name})
 		}
 	}
 	return nil
