@@ -152,9 +152,7 @@ func TestACaptureEndsHoweverItsFunctionDoes(t *testing.T) {
 			assert.Equal(r, 1, strings.Count(err.Error(), "cannot be captured"), err)
 		}
 		assert.ErrorContains(r, capture(func() error { return r.dev.Shutdown(r.ctx) }), "wait for itself")
-		var exiting sync.WaitGroup
-		exiting.Go(func() { _ = capture(func() error { runtime.Goexit(); return nil }) })
-		exiting.Wait()
+		onAnotherGoroutine(func() { _ = capture(func() error { runtime.Goexit(); return nil }) })
 		assert.ErrorContains(r, second(r.tryCapture(func(*cuda.Stream) {})), "nothing was captured")
 		assert.Equal(r, ramp(4), download(r, r.s, b))
 
@@ -493,9 +491,7 @@ func TestAPieceThatEndsAnotherGoroutineFailsTheCapture(t *testing.T) {
 	everywhere(t, func(r *rig) {
 		out := cuda.Upload(r.s, ramp(4))
 		g, err := r.tryCapture(func(s *cuda.Stream) {
-			var helper sync.WaitGroup
-			helper.Go(func() { s.Run("gemm", func(cuda.Native) error { runtime.Goexit(); return nil }, out.Out()) })
-			helper.Wait()
+			onAnotherGoroutine(func() { s.Run("gemm", func(cuda.Native) error { runtime.Goexit(); return nil }, out.Out()) })
 		})
 		assert.Nil(r, g)
 		assert.ErrorContains(r, err, `call "gemm"`)

@@ -74,14 +74,20 @@ func TestWitnessesNarrowTheSuspects(t *testing.T) {
 	}
 }
 
+// longStalled has a stream that the polls have seen stand still for a second. It needs a bubble's clock.
+func longStalled(t *testing.T, m mode) *rig {
+	r := newRig(t, m, stream.Config{})
+	s := r.lane("s")
+	s.block()
+	s.launch("later", nothing)
+	time.Sleep(time.Second)
+	return r
+}
+
 func TestLikelyNeedsARecentPoll(t *testing.T) {
 	for _, stopped := range []time.Duration{0, 2 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, complete, stream.Config{})
-			s := r.lane("s")
-			s.block()
-			s.launch("later", nothing)
-			time.Sleep(time.Second)
+			r := longStalled(t, complete)
 			pass, _ := r.gate()
 			r.on(func() error { pass(); return nil }, "Reached") // The polls stop, as in a stopped process.
 			time.Sleep(time.Millisecond + stopped)
@@ -96,11 +102,7 @@ func TestLikelyNeedsARecentPoll(t *testing.T) {
 func TestAnAnswerFromBeforeAStopIsNoRecentPoll(t *testing.T) {
 	for _, m := range []mode{basic, complete} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, m, stream.Config{})
-			s := r.lane("s")
-			s.block()
-			s.launch("later", nothing)
-			time.Sleep(time.Second)
+			r := longStalled(t, m)
 			resume := make(chan struct{})
 			r.on(func() error { <-resume; return nil }, "Reached") // The process stops inside a poll.
 			time.Sleep(2 * time.Second)
