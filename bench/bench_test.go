@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -77,6 +78,30 @@ func TestBlamePlanIsSeeded(t *testing.T) {
 	assert.Len(t, plan(1), 50)
 	assert.Equal(t, plan(1), plan(1))
 	assert.NotEqual(t, plan(1), plan(2))
+}
+
+func TestNoFaultIsPlantedAfterATrialThatCouldNotBeRun(t *testing.T) {
+	hung := errors.New("hung")
+	tasks := []task{{Place: 1}, {Place: 2}, {Place: 3}, {Place: 4}}
+	answers, errs := doAll(tasks, 1, func(_ context.Context, what task) (int, error) {
+		if what.Place == 2 {
+			return 0, hung
+		}
+		return what.Place, nil
+	}, func(task, int, error) {})
+	assert.Equal(t, []int{1, 0, 0, 0}, answers)
+	assert.Equal(t, []error{nil, hung, errNotTried, errNotTried}, errs)
+}
+
+func TestAReplayIsJudgedByItsWholeCallToo(t *testing.T) {
+	small := replayCost{versus{c: figure{time: 3}, ours: figure{time: 28}}, figure{time: 3}}
+	for _, c := range []struct {
+		whole, share time.Duration
+		want         string
+	}{{60, 4, met}, {1297, 4, missed}, {60, 5, missed}} {
+		large := replayCost{versus{c: figure{time: 6}, ours: figure{time: c.whole}}, figure{time: c.share}}
+		assert.Equal(t, c.want, large.grownFrom(small, "case").verdict, "%+v", c)
+	}
 }
 
 func TestScore(t *testing.T) {

@@ -113,7 +113,7 @@ func blameTrial(seed uint64, jobs int) error {
 		return err
 	}
 	start, tasks := time.Now(), plan(seed)
-	findings, errs := spawnAll(tasks, jobs, func(what task, found finding, err error) {
+	findings, errs := doAll(tasks, jobs, spawn[finding], func(what task, found finding, err error) {
 		if err != nil {
 			fmt.Printf("%s at launch %d FAILED: %v\n", what.Fault, what.Place, err)
 		} else if found.Guilty != 0 {

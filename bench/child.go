@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 )
 
 // childVariable holds a child's task. A fault ruins its process, so each gets its own.
@@ -21,16 +23,27 @@ type task struct {
 	Stream, Token int
 }
 
-// spawnAll does so many tasks at a time, and tells of each as it ends.
-func spawnAll[Answer any](tasks []task, jobs int, tell func(task, Answer, error)) ([]Answer, []error) {
+var errNotTried = errors.New("not tried, since an earlier trial could not be run")
+
+// doAll does so many tasks at a time, and tells of each as it ends. It starts none after one has
+// failed, since the GPU may be failing and more faults could do it more harm.
+func doAll[Answer any](tasks []task, jobs int, do func(context.Context, task) (Answer, error), tell func(task, Answer, error)) ([]Answer, []error) {
 	answers, errs := make([]Answer, len(tasks)), make([]error, len(tasks))
 	var children sync.WaitGroup
+	var failed atomic.Bool
 	slots := make(chan struct{}, jobs)
 	for i, what := range tasks {
 		slots <- struct{}{}
+		if failed.Load() {
+			errs[i] = errNotTried
+			<-slots
+			continue
+		}
 		children.Go(func() {
 			defer func() { <-slots }()
-			answers[i], errs[i] = spawn[Answer](context.Background(), what)
+			if answers[i], errs[i] = do(context.Background(), what); errs[i] != nil {
+				failed.Store(true)
+			}
 			tell(what, answers[i], errs[i])
 		})
 	}

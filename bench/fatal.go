@@ -104,7 +104,7 @@ func fatalTrial(seed uint64, jobs int) error {
 		return err
 	}
 	start, tasks := time.Now(), fatalPlan(seed)
-	namings, errs := spawnAll(tasks, jobs, func(what task, found naming, err error) {
+	namings, errs := doAll(tasks, jobs, spawn[naming], func(what task, found naming, err error) {
 		place := fmt.Sprintf("token %d of launch %d on stream %q", what.Token, what.Place, request(what.Stream))
 		if err != nil {
 			fmt.Printf("%s FAILED: %v\n", place, err)

@@ -62,7 +62,6 @@ func (m *sums) checkedReplays(run loop, pieces int) contender {
 }
 
 func replayHostCost(t *trial) error {
-	const growth = 1.5
 	drv, err := libcuda.Load()
 	if err != nil {
 		return err
@@ -92,14 +91,30 @@ func replayHostCost(t *trial) error {
 	if err != nil {
 		return err
 	}
-	for i, pieces := range sizes {
-		share := ours[i].share()
-		v := versus{c: f[2*i], ours: figure{f[2*i+1].time, share.allocs}}
-		r := v.row(fmt.Sprint(t.name, "/", pieces)).withNoAllocs(share).noting("%s of ours is outside cuGraphLaunch", duration(share.time))
-		if grown := ratio(share, ours[0].share()); i > 0 {
-			r = r.judged(fmt.Sprintf("%.1f x our share at %d", growth, sizes[0]), grown <= growth).noting("%s, %.2f x", r.note, grown)
-		}
-		t.report(r)
-	}
+	small := replayCost{versus{c: f[0], ours: f[1]}, ours[0].share()}
+	large := replayCost{versus{c: f[2], ours: f[3]}, ours[1].share()}
+	t.report(small.row(fmt.Sprint(t.name, "/", sizes[0])))
+	t.report(large.grownFrom(small, fmt.Sprint(t.name, "/", sizes[1])))
 	return nil
+}
+
+// replayCost is a graph's whole call beside C's, and the share of ours that is outside cuGraphLaunch.
+type replayCost struct {
+	whole versus
+	share figure
+}
+
+func (c replayCost) row(name string) row {
+	c.whole.ours.allocs = c.share.allocs // The share's count leaves out the closing sync.
+	return c.whole.row(name).withNoAllocs(c.share).noting("%s of ours is outside cuGraphLaunch", duration(c.share.time))
+}
+
+// grownFrom also judges the whole call, since what we put in a graph decides the driver's time.
+func (c replayCost) grownFrom(small replayCost, name string) row {
+	const most = 1.5
+	share, whole, native := ratio(c.share, small.share), ratio(c.whole.ours, small.whole.ours), ratio(c.whole.c, small.whole.c)
+	r := c.row(name)
+	return r.judged(fmt.Sprintf("our share grows %.1f x", most), share <= most).
+		judged(fmt.Sprintf("the call %.1f x C's growth", most), whole <= most*native).
+		noting("%s; it grew %.2f x, the call %.2f x and C's %.2f x", r.note, share, whole, native)
 }
