@@ -86,6 +86,7 @@ func (r *Rig) judgeFault(dev *cuda.Device, e *testkit.Ending) {
 var releases = []testgpu.Op{
 	testgpu.OpMemFree, testgpu.OpMemFreeAsync, testgpu.OpMemFreeHost, testgpu.OpMemPoolDestroy, testgpu.OpStreamDestroy,
 	testgpu.OpEventDestroy, testgpu.OpModuleUnload, testgpu.OpPrimaryCtxRelease, testgpu.OpCtxPushCurrent,
+	testgpu.OpGraphDestroy, testgpu.OpGraphExecDestroy,
 }
 
 // closeSimulator also checks what the driver still holds, which no handle may show.

@@ -61,6 +61,9 @@ func (u *session) run() error {
 	if err := u.globals(mod, streams[0]); err != nil {
 		return err
 	}
+	if err := u.graph(mod, streams[1]); err != nil {
+		return err
+	}
 	_, _, err = u.Device.Memory()
 	return errors.Join(err, u.Device.Probe(u.ctx), u.Device.Sync(u.ctx))
 }
@@ -118,6 +121,24 @@ func (u *session) globals(mod *cuda.Module, s *cuda.Stream) error {
 		s.Launch(bump, one, cuda.Value(int32(1)), cuda.Indirect(counter.InOut()))
 	}
 	return read(u, s, counter, []int32{16, 16, 16, 16})
+}
+
+func (u *session) graph(mod *cuda.Module, s *cuda.Stream) error {
+	scale, err := mod.Kernel("scale")
+	if err != nil {
+		return err
+	}
+	y := keep(u, cuda.AllocOn[float32](s, 2))
+	g, err := u.Device.Capture(u.ctx, func(s *cuda.Stream) error {
+		x := cuda.Upload(s, []float32{1, 2})
+		s.Launch(scale, cuda.Grid1D(2, 32), x.In(), y.Out(), cuda.Value(float32(3)), cuda.Value(int32(2)))
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	s.Replay(keep(u, g))
+	return read(u, s, y, []float32{3, 6})
 }
 
 func read[T comparable](u *session, s *cuda.Stream, b *cuda.Buffer[T], want []T) error {
