@@ -250,6 +250,23 @@ func TestAUsersOwnDumpsGiveNoCleanResult(t *testing.T) {
 	}
 }
 
+func TestATimeoutUnderExactBlameGivesAllThatMayBeRunning(t *testing.T) {
+	withExactBlame(t, func(r *rig) {
+		var release func()
+		g := must(r.dev.Capture(r.ctx, func(s *cuda.Stream) error { release = r.holdKeeping(s); return nil }, cuda.Label("step")))(r)
+		r.s.Launch(r.kernel("noop"), one)
+		r.s.Replay(g)
+		// The first launch has a marker of its own only if a poll came between the two.
+		r.until("a timeout names the graph and its piece", func() bool {
+			text := as[*cuda.TimeoutError](r, r.s.Sync(soon(r))).Error()
+			return strings.Contains(text, `graph "step", launch 2`) && strings.Contains(text, `: kernel "gate", launch 1`)
+		})
+		assert.Contains(r, r.dev.Stats().Oldest, `graph "step", launch 2`)
+		release()
+		r.sync(r.s)
+	})
+}
+
 func TestExactBlameInsideAGraph(t *testing.T) {
 	withExactBlame(t, func(r *rig) {
 		st, count, other := r.stepper(kernels.BadLoad), counter(r.s), counter(r.s)

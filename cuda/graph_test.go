@@ -552,11 +552,20 @@ func TestAReplayIsRefusedOnceASliceOrAPartIsClosed(t *testing.T) {
 	})
 }
 
-func TestPiecesAreNotShownAsAnotherGraphs(t *testing.T) {
+func TestAFaultShowsThePiecesOfEachGraphUnderItsName(t *testing.T) {
 	r := simulated(t, testgpu.Config{})
-	innocent := r.capture(func(s *cuda.Stream) { r.holdKeeping(s) })
-	guilty := r.capture(func(s *cuda.Stream) { r.fault(s) })
-	r.s.Replay(innocent)
-	r.stream().Replay(guilty)
-	assert.ErrorContains(t, r.dev.Sync(r.ctx), `inside the first: kernel "gate"`)
+	capture := func(name string, fn func(*cuda.Stream)) *cuda.Graph {
+		return must(r.dev.Capture(r.ctx, func(s *cuda.Stream) error { fn(s); return nil }, cuda.Label(name)))(r)
+	}
+	var graphs []*cuda.Graph
+	for range 20 {
+		graphs = append(graphs, capture("innocent", func(s *cuda.Stream) { r.holdKeeping(s) }))
+	}
+	for _, g := range append(graphs, capture("guilty", func(s *cuda.Stream) { r.fault(s) })) {
+		r.stream().Replay(g)
+	}
+	text := as[*cuda.PoisonedError](r, r.dev.Sync(r.ctx)).Error()
+	assert.Equal(t, 1, strings.Count(text, `inside graph "innocent": kernel "gate"`), text)
+	assert.Contains(t, text, `inside graph "guilty": kernel "store"`)
+	assert.Less(t, strings.Count(text, "\n"), 20)
 }

@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -210,6 +211,7 @@ type Stats struct {
 
 	// Oldest describes the work that has been first in its stream for longest, and OldestAge
 	// says for how long. With blame off it names only the stream. An idle device has neither.
+	// With blame off or costly markers, the age is that of up to 32 pieces of work together.
 	Oldest    string
 	OldestAge time.Duration
 }
@@ -245,6 +247,9 @@ func (d *Device) oldestLocked() (work string, age time.Duration) {
 	}
 	if work = "work on " + oldest.name(); d.blame {
 		work = oldest.describeLocked(oldest.journal.at(0)).String()
+		if later := oldest.behindOldestLocked(); len(later) > 0 {
+			work += fmt.Sprintf(", or later work up to %v", oldest.describeLocked(later[len(later)-1]))
+		}
 	}
 	return work, time.Since(oldest.headSince)
 }

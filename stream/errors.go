@@ -185,23 +185,20 @@ func (e *ClosedError) LogValue() slog.Value {
 // Nothing was drained, and the work goes on.
 type TimeoutError struct {
 	For     string    // It names what was waited for, as in `stream "decode"`.
-	Running *Entry    // This is the oldest unfinished work or callback there, if it is known.
+	Running *Entry    // This is the oldest work or callback there that was not seen to end, if it is known.
 	Since   time.Time // This is when Running was first seen at the head of its stream.
 	Sources []string  // These name the stream's watched sources.
 	Err     error     // It matches the context's error.
 
 	after time.Duration // This is the time from Since to the end of the wait.
+	later []Entry       // These share Running's marker, so the queue may have got to any of them.
 }
 
 func (e *TimeoutError) Error() string {
 	e = report.OrZero(e)
 	text := fmt.Sprintf("wait for %s: %v", e.For, e.Err)
 	if e.Running != nil {
-		text += fmt.Sprintf("\n  still running: %v, for %v (since %s)",
-			e.Running, e.after.Round(100*time.Microsecond), e.Since.Format("15:04:05.000"))
-		for _, line := range e.Running.inside("it", stampEvery) {
-			text += "\n  " + line
-		}
+		text += "\n  " + strings.Join(e.running(), "\n  ")
 	}
 	if len(e.Sources) > 0 {
 		names := make([]string, len(e.Sources))
@@ -211,6 +208,15 @@ func (e *TimeoutError) Error() string {
 		text += "\n  it may be waiting on " + report.Names(names, ", ")
 	}
 	return report.Fit(e, text)
+}
+
+func (e *TimeoutError) running() []string {
+	age := fmt.Sprintf("%v (since %s)", e.after.Round(100*time.Microsecond), e.Since.Format("15:04:05.000"))
+	if len(e.later) == 0 {
+		return append([]string{fmt.Sprintf("still running: %v, for %s", e.Running, age)}, e.Running.inside("it", stampEvery)...)
+	}
+	lines := listedWithPieces(append([]Entry{*e.Running}, e.later...), stampEvery)
+	return append([]string{"still running: one of these, which together have taken " + age}, lines...)
 }
 
 func (e *TimeoutError) Unwrap() error { return report.OrZero(e).Err }

@@ -82,6 +82,24 @@ func (ms *markerSet) first(seq uint64) *marker {
 	return nil
 }
 
+// behindOldestLocked gives the later work that shares the oldest entry's marker. Nothing shows
+// how far among them the queue has got.
+func (s *streamState) behindOldestLocked() (later []*entry) {
+	if s.ended > s.done {
+		return nil
+	}
+	last := s.issued
+	if m := s.markers.first(s.done + 1); m != nil {
+		last = m.seq
+	}
+	for seq := s.done + 2; seq <= last; seq++ {
+		if e := s.entryLocked(seq); e.suspect {
+			later = append(later, e)
+		}
+	}
+	return later
+}
+
 // takeSpare gives a marker that is free to be placed, or nil.
 func (ms *markerSet) takeSpare() *marker {
 	n := len(ms.spare) - 1

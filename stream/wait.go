@@ -155,6 +155,10 @@ func (s *streamState) timeoutLocked(cause error) *TimeoutError {
 	case s.journal.len() > 0 && s.dev.blame:
 		running, _ := s.examineLocked(s.journal.at(0), nil)
 		e.Running, e.Since = &running, s.headSince
+		for _, next := range s.behindOldestLocked() {
+			described, _ := s.examineLocked(next, nil)
+			e.later = append(e.later, described)
+		}
 	case s.journal.len() == 0 && cb != nil:
 		running := s.describe(&cb.work, 0, nil)
 		e.Running, e.Since = &running, cb.started
