@@ -63,8 +63,8 @@ func main() {
 	}
 }
 
-// serve prints its address. It returns once ctx has ended and the requests in progress have been answered.
-func serve(ctx context.Context, address, device string, routes http.Handler) error {
+// serve prints its address. Once ctx has ended, the requests in progress have so long to be answered.
+func serve(ctx context.Context, address, device string, routes http.Handler, linger time.Duration) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func serve(ctx context.Context, address, device string, routes http.Handler) err
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
-		return errors.Join(within(patience, web.Shutdown), web.Close())
+		return errors.Join(within(linger, web.Shutdown), web.Close())
 	}
 }
 

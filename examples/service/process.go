@@ -26,7 +26,7 @@ type process struct {
 	stop        func()        // It asks the worker to exit, and kills one that has not after a while.
 	exited      chan struct{} // It is closed once the worker has gone.
 
-	retired chan struct{}  // It is closed once the worker is to get no more requests.
+	retired chan error     // It gets the cause, once the worker is to get no more requests.
 	running map[string]int // This counts its requests by id. The supervisor's lock guards it.
 }
 
@@ -37,7 +37,7 @@ func startWorker(ctx context.Context) (*process, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(ctx)
-	p := &process{stop: stop, exited: make(chan struct{}), retired: make(chan struct{}), running: map[string]int{}}
+	p := &process{stop: stop, exited: make(chan struct{}), retired: make(chan error, 1), running: map[string]int{}}
 	// A request on an idle connection that the worker is just closing would look like the worker's death.
 	p.client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: slots + 1, IdleConnTimeout: patience / 2}}
 

@@ -134,15 +134,36 @@ func TestBystandersAreRetriedAndTheCulpritIsRefused(t *testing.T) {
 	}
 }
 
-func TestAStalledWorkerIsReplaced(t *testing.T) {
-	s := start(t, "simulated", "-stall", "1s")
-	var client sync.WaitGroup
-	defer client.Wait()
-	client.Go(func() { s.answers(held(0)) })
-	s.until("the worker is replaced", func() bool { return s.switches() > 0 })
-	assert.Regexp(t, `stalled for .*: graph .*decode.*`+held(0).id(), s.file("log"))
+func TestARequestThatFaultsOnlyBesideOthersKillsOneWorker(t *testing.T) {
+	s, racy := start(t, "simulated", "-stall", "1h"), request{Prompt: []int32{racyToken}, Generate: 1}
+	for i := range int32(3) {
+		var clients sync.WaitGroup
+		clients.Go(func() { s.answers(held(i)) })
+		s.awaitHeld(i)
+		alone := s.metric("/metrics", "service_tried_alone_total")
+		clients.Go(func() { s.answers(racy) })
+		s.until("a suspect waits for its turn", func() bool { return s.metric("/metrics", "service_tried_alone_total") > alone })
+		s.release()
+		clients.Wait()
+		require.NoError(t, os.Remove(filepath.Join(s.dir, "release")))
+	}
+	assert.Equal(t, 1, s.switches())
+}
+
+func TestAStalledWorkerIsGoneBeforeTheNextGetsARequest(t *testing.T) {
+	s, stuck := start(t, "simulated", "-stall", "1s", "-spans", "spans"), request{Prompt: []int32{stuckToken, 0}, Generate: 3}
+	s.awaitSpare()
 	s.answers(good)
-	s.release()
+	var client sync.WaitGroup
+	client.Go(func() { s.answers(stuck) })
+	s.until("the worker is retired", func() bool { return s.switches() > 0 })
+	s.answers(request{Prompt: []int32{5}, Generate: 1})
+	assert.Contains(t, s.file("log"), "a worker has exited pid="+s.file("0")+" ")
+	assert.Regexp(t, `stalled for .*: graph .*decode.*`+stuck.id(), s.file("log"))
+
+	client.Wait()
+	assert.Contains(t, s.file("spans"), good.id(), "the stalled worker's other spans are saved too")
+	assert.Regexp(t, stuck.id()+`.*stopped with requests still running; the oldest work is graph .*"Code":"Error"`, s.file("spans"))
 }
 
 // leaveWhileHeld posts a request that holds its kernel, and leaves once that is running.

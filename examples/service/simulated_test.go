@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,7 +25,9 @@ const (
 
 	heldToken  = vocabulary - 1 // It makes a file named after the next token, and waits for one named "release".
 	trapToken  = vocabulary - 2 // It fails a fatal check, so blame is exact.
-	crashToken = vocabulary - 3 // It ends the process.
+	stuckToken = vocabulary - 3 // It is like heldToken, but is never released, and does nothing if its file exists.
+	racyToken  = vocabulary - 4 // It faults only while another request is held.
+	crashToken = vocabulary - 5 // It ends the process.
 )
 
 var workerArgs []string
@@ -53,6 +56,9 @@ func TestSimulatedWorker(t *testing.T) {
 		r = cudatest.New(t, cudatest.Config{Kernels: twins, Options: options})
 		return r.Device, nil
 	})
+	if errors.Is(err, errCutOff) { // The rig would wait for the stalled kernel.
+		os.Exit(1)
+	}
 	if errors.As(err, new(*cuda.PoisonedError)) {
 		require.ErrorIs(t, err, r.AwaitFault(r.Device))
 	} else {
@@ -113,13 +119,30 @@ func misbehave(l *cudatest.Launch, s *sequence) {
 		l.CheckFatal(0, false, "the trap token")
 	case crashToken:
 		os.Exit(3)
+	case racyToken:
+		if holding.Load() > 0 {
+			l.Fail(700)
+		}
 	case heldToken:
-		if err := os.WriteFile(filepath.Join(dir, fmt.Sprint(s.Tokens[1])), nil, 0o600); err != nil {
-			panic(err)
+		hold(dir, s.Tokens[1], "release")
+	case stuckToken:
+		if !exists(filepath.Join(dir, fmt.Sprint(s.Tokens[1]))) {
+			hold(dir, s.Tokens[1], "never")
 		}
-		for start := time.Now(); !exists(filepath.Join(dir, "release")) && time.Since(start) < time.Minute; {
-			time.Sleep(2 * time.Millisecond)
-		}
+	}
+}
+
+var holding atomic.Int32
+
+// hold also notes its process, so that a test can tell whether that still exists.
+func hold(dir string, id int32, until string) {
+	holding.Add(1)
+	defer holding.Add(-1)
+	if err := os.WriteFile(filepath.Join(dir, fmt.Sprint(id)), fmt.Append(nil, os.Getpid()), 0o600); err != nil {
+		panic(err)
+	}
+	for start := time.Now(); !exists(filepath.Join(dir, until)) && time.Since(start) < time.Minute; {
+		time.Sleep(2 * time.Millisecond)
 	}
 }
 

@@ -17,8 +17,30 @@ const (
 // strikes counts the deaths of workers that each request may have caused. A request with two is
 // refused, so none kills more than two workers.
 type strikes struct {
-	count map[string]int
-	order []string // It has each key of count once, oldest first.
+	records map[string]*record
+	order   []string // It has each key of records once, oldest first.
+}
+
+type record struct {
+	strikes int
+	passed  bool  // It has since run alone and done no harm.
+	solved  *bool // A suspect of the same death has been found guilty.
+}
+
+// count clears a suspect only once another has been found guilty. Passing alone is not enough,
+// since a request that races with others would kill a worker each time that it was sent.
+func (s *strikes) count(id string) int {
+	r := s.records[id]
+	if r == nil || r.strikes == suspected && r.passed && *r.solved {
+		return 0
+	}
+	return r.strikes
+}
+
+func (s *strikes) pass(id string) {
+	if r := s.records[id]; r != nil {
+		r.passed = true
+	}
 }
 
 // blame takes the cause of a worker's death, and the requests that it had.
@@ -38,22 +60,22 @@ func (s *strikes) blame(cause error, running map[string]int) {
 	if len(suspects) == 0 { // The worker crashed or stalled, or blame is off.
 		suspects = running
 	}
-	if s.count == nil {
-		s.count = map[string]int{}
+	if s.records == nil {
+		s.records = map[string]*record{}
 	}
+	solved := new(bool)
 	for id := range suspects {
-		if s.count[id] == 0 {
-			s.order = append(s.order, id)
+		r := s.records[id]
+		if s.count(id) > 0 {
+			r.strikes, *r.solved = guilty, true
+			continue
 		}
-		s.count[id] = min(s.count[id]+weight, guilty)
+		if r != nil { // It had been cleared.
+			s.order = slices.DeleteFunc(s.order, func(other string) bool { return other == id })
+		}
+		s.records[id], s.order = &record{strikes: weight, solved: solved}, append(s.order, id)
 	}
 	for ; len(s.order) > mostRemembered; s.order = s.order[1:] {
-		delete(s.count, s.order[0])
+		delete(s.records, s.order[0])
 	}
-}
-
-// acquit forgets a request that has run alone and done no harm.
-func (s *strikes) acquit(id string) {
-	delete(s.count, id)
-	s.order = slices.DeleteFunc(s.order, func(other string) bool { return other == id })
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/gpusink/gpusink/cuda"
 )
 
 const (
@@ -64,7 +66,7 @@ func runSupervisor(ctx context.Context, c config) (err error) {
 	routes.HandleFunc("GET /healthz", s.relay("/healthz"))
 	routes.HandleFunc("GET /worker/metrics", s.relay("/metrics"))
 	routes.Handle("GET /metrics", s.metrics)
-	return serve(ctx, c.listen, first.device, routes)
+	return serve(ctx, c.listen, first.device, routes, patience)
 }
 
 // keepSpare always has one warm worker on offer.
@@ -108,11 +110,15 @@ func (s *supervisor) keepActive(ctx context.Context, first *process, spare <-cha
 	}
 }
 
-// watch returns once the worker is retired.
+// watch returns once the worker is retired, and can cause no fault. With exact blame, two processes
+// that fault together can leave the GPU unusable.
 func (s *supervisor) watch(ctx context.Context, p *process) {
 	for {
 		select {
-		case <-p.retired:
+		case cause := <-p.retired:
+			if !errors.As(cause, new(*cuda.PoisonedError)) { // Its kernels may still be running.
+				<-p.exited
+			}
 			return
 		case <-ctx.Done():
 			return
@@ -137,7 +143,7 @@ func (s *supervisor) retire(ctx context.Context, p *process, cause error) {
 	s.count(ctx, "switches", 1)
 	s.strikes.blame(cause, p.running)
 	s.active, s.promoted = nil, make(chan struct{})
-	close(p.retired)
+	p.retired <- cause
 	p.stop()
 }
 
@@ -173,7 +179,7 @@ func (s *supervisor) decode(out http.ResponseWriter, r *http.Request) {
 // attempt gives a request to the active worker.
 func (s *supervisor) attempt(ctx context.Context, id string, header http.Header, body []byte) (reply, error) {
 	s.mu.Lock()
-	strikes := s.strikes.count[id]
+	strikes := s.strikes.count(id)
 	s.mu.Unlock()
 	turns := int64(1)
 	switch strikes {
@@ -181,6 +187,7 @@ func (s *supervisor) attempt(ctx context.Context, id string, header http.Header,
 		return reply{}, errCulprit
 	case suspected: // It runs alone, so that a second death can be nobody else's doing.
 		turns = slots
+		s.count(ctx, "tried_alone", 1)
 	}
 	if err := s.turns.Acquire(ctx, turns); err != nil {
 		return reply{}, err
@@ -207,7 +214,7 @@ func (s *supervisor) attempt(ctx context.Context, id string, header http.Header,
 		delete(p.running, id)
 	}
 	if err == nil && strikes == suspected && s.active == p {
-		s.strikes.acquit(id)
+		s.strikes.pass(id)
 	}
 	return answer, err
 }
@@ -228,7 +235,7 @@ func (s *supervisor) enter(ctx context.Context, id string, strikes int) (*proces
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case s.strikes.count[id] != strikes:
+	case s.strikes.count(id) != strikes:
 		return nil, errAgain
 	}
 	s.active.running[id]++

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	exporter "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/exporters/stdout/stdouttrace"
 	"go.opentelemetry.io/otel/metric"
@@ -62,6 +63,11 @@ func (t *telemetry) count(ctx context.Context, name string, n int, labels ...att
 		return
 	}
 	counter.Add(ctx, int64(n), metric.WithAttributes(labels...))
+}
+
+func recordFailure(span trace.Span, err error) {
+	span.RecordError(err)
+	span.SetStatus(codes.Error, "the GPU's work failed")
 }
 
 // traceFailures counts failed work by name. The request's context links the count to its span.

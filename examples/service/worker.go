@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,6 @@ import (
 	"syscall"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
@@ -31,8 +31,15 @@ type worker struct {
 	model *model
 
 	mu      sync.Mutex
-	cancels map[string]context.CancelFunc // It has the requests in progress, by the supervisor's ticket.
+	running map[string]running // It has the requests in progress, by the supervisor's ticket.
 }
+
+type running struct {
+	cancel context.CancelFunc // With it the supervisor can end a request without hanging up.
+	span   trace.Span
+}
+
+var errCutOff = errors.New("the worker was stopped with requests still running")
 
 // runWorker serves until the supervisor closes its standard input, or dies. Even a poisoned worker
 // stays until then, so that the supervisor is sure to hear who the suspects are.
@@ -45,7 +52,7 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 		stop()
 	}()
 
-	w := &worker{config: c, cancels: map[string]context.CancelFunc{}}
+	w := &worker{config: c, running: map[string]running{}}
 	if w.telemetry, err = newTelemetry(c.spans); err != nil {
 		return err
 	}
@@ -54,7 +61,11 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, within(grace, w.dev.Shutdown)) }()
+	defer func() {
+		if !errors.Is(err, errCutOff) { // Only the end of the process stops a stalled kernel.
+			err = errors.Join(err, within(grace/3, w.dev.Shutdown))
+		}
+	}()
 	if w.model, err = loadModel(ctx, w.dev, c.eager); cuda.ContextEnded(ctx, err) {
 		return nil // It was stopped before it was ready.
 	} else if err != nil {
@@ -66,41 +77,60 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 	slog.Info("a worker is ready", "pid", os.Getpid(), "exact_blame", w.dev.Exact() == nil)
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /decode", w.decode)
-	routes.HandleFunc("POST /abandon", func(_ http.ResponseWriter, r *http.Request) { w.end(r) })
+	routes.HandleFunc("POST /abandon", w.abandon)
 	routes.HandleFunc("GET /healthz", w.health)
 	routes.Handle("GET /metrics", w.metrics)
-	return serve(ctx, "127.0.0.1:0", w.dev.Name(), routes)
+	if err = serve(ctx, "127.0.0.1:0", w.dev.Name(), routes, grace/3); errors.Is(err, context.DeadlineExceeded) {
+		return w.cutOff()
+	}
+	return err
 }
 
-// begin gives a request a context that the supervisor can end without hanging up.
-func (w *worker) begin(r *http.Request) context.Context {
-	ctx, cancel := context.WithCancel(r.Context())
+// cutOff ends the spans of the requests that are stuck, so that they are saved before the process ends.
+func (w *worker) cutOff() error {
+	err := fmt.Errorf("%w; the oldest work is %s", errCutOff, cmp.Or(w.dev.Stats().Oldest, "unknown"))
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.cancels[r.URL.Query().Get("ticket")] = cancel
-	return ctx
+	for _, r := range w.running {
+		recordFailure(r.span, err)
+		r.span.End()
+	}
+	return err
 }
 
-func (w *worker) end(r *http.Request) {
+func (w *worker) abandon(_ http.ResponseWriter, r *http.Request) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if found, ok := w.running[r.URL.Query().Get("ticket")]; ok {
+		found.cancel()
+	}
+}
+
+// begin gives a request its span and its context.
+func (w *worker) begin(r *http.Request, q request) (ctx context.Context, span trace.Span, end func()) {
+	ctx = propagation.TraceContext{}.Extract(r.Context(), propagation.HeaderCarrier(r.Header))
+	ctx, span = w.tracer.Start(ctx, "decode", trace.WithSpanKind(trace.SpanKindServer), trace.WithAttributes(attribute.String("request.id", q.id())))
+	ctx, cancel := context.WithCancel(ctx)
 	ticket := r.URL.Query().Get("ticket")
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if cancel := w.cancels[ticket]; cancel != nil {
+	w.running[ticket] = running{cancel, span}
+	return ctx, span, func() {
 		cancel()
-		delete(w.cancels, ticket)
+		span.End()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.running, ticket)
 	}
 }
 
 func (w *worker) decode(out http.ResponseWriter, r *http.Request) {
-	ctx := w.begin(r)
-	defer w.end(r)
 	q, _, ok := readRequest(out, r, w.allowFaults)
 	if !ok {
 		return
 	}
-	ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(r.Header))
-	ctx, span := w.tracer.Start(ctx, "decode", trace.WithSpanKind(trace.SpanKindServer), trace.WithAttributes(attribute.String("request.id", q.id())))
-	defer span.End()
+	ctx, span, end := w.begin(r, q)
+	defer end()
 
 	tokens, err := w.model.decode(ctx, q)
 	switch {
@@ -110,8 +140,7 @@ func (w *worker) decode(out http.ResponseWriter, r *http.Request) {
 	case cuda.ContextEnded(ctx, err): // Its client has left, and nothing is wrong.
 		w.count(ctx, "abandoned", 1)
 	default:
-		span.RecordError(err)
-		span.SetStatus(codes.Error, "the GPU's work failed")
+		recordFailure(span, err)
 		fail(out, err)
 	}
 }
