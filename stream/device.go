@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -184,9 +185,9 @@ type Releaser interface {
 }
 
 // Manage makes the device's Sync flush r, and its Shutdown shut r down, after
-// the work has ended and before the drain. Releasers go in the order added.
+// the work has ended and before the drain. Releasers go in the order added. A nil one is ignored.
 func (d *Device) Manage(r Releaser) {
-	if !d.valid() || r == nil {
+	if v := reflect.ValueOf(r); !d.valid() || r == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return
 	}
 	d.mu.Lock()

@@ -162,3 +162,25 @@ func TestShutdownRacesWithEverything(t *testing.T) {
 		})
 	}
 }
+
+func TestAStrayReleaseOfAResourceInUseIsReportedToTheHandler(t *testing.T) {
+	handled := make(chan error, 1)
+	r := newRig(t, complete, stream.Config{Handler: func(err error) { handled <- err }})
+	s, frees, owner := r.lane("s"), finalizer.NewQueue(r.Device, finalizer.QueueOptions{}), new(cell)
+	r.Manage(frees)
+	held, err := finalizer.Attach(frees, owner, 0, func(int) error { return nil }, finalizer.Options{Kind: "buffer"})
+	require.NoError(t, err)
+	open := s.block(stream.Hold(held))
+	held.Release()
+	open()
+	require.NoError(t, r.Sync(r.ctx))
+	require.Len(t, handled, 1)
+	assert.Regexp(t, `^Release buffer .*: no Retain to match it$`, <-handled)
+	runtime.KeepAlive(owner)
+}
+
+func TestANilQueueIsNotManaged(t *testing.T) {
+	r := newRig(t, complete, stream.Config{})
+	r.Manage((*finalizer.Queue)(nil))
+	assert.NoError(t, r.Shutdown(r.ctx))
+}
