@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -91,6 +92,15 @@ func Split(err error) []error {
 func (e *joined) Error() string        { return Fit(e, strings.Join(First(Lines("", *e), ListBytes), "\n")) }
 func (e *joined) Unwrap() []error      { return *e }
 func (e *joined) LogValue() slog.Value { return Log(e, List("errors", *e)) }
+
+// IsOurs reports whether err's type is of this module.
+func IsOurs(err error) bool {
+	t := reflect.TypeOf(err)
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return strings.HasPrefix(t.PkgPath(), strings.TrimSuffix(reflect.TypeFor[sentinel]().PkgPath(), "internal/report"))
+}
 
 // Causes gives what err wraps directly.
 func Causes(err error) []error {

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"reflect"
 	"strings"
 )
 
@@ -84,13 +83,8 @@ func Fit(err error, text string) string {
 
 // usersText follows err's first cause down to an error that is not of this module.
 func usersText(err error) string {
-	module := strings.TrimSuffix(reflect.TypeFor[sentinel]().PkgPath(), "internal/report")
 	for {
-		t := reflect.TypeOf(err)
-		if t.Kind() == reflect.Pointer {
-			t = t.Elem()
-		}
-		if !strings.HasPrefix(t.PkgPath(), module) {
+		if !IsOurs(err) {
 			return Text(err)
 		}
 		causes := Causes(err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -41,6 +40,10 @@ func (g *Group[S]) Sync(ctx context.Context) error {
 				r.expire(w, func(int) bool { return false })
 			}
 			result = w.timeout(r.busy())
+			break
+		}
+		if _, refused := err.(*stream.MisuseError); refused { //nolint:errorlint // A drained one is a failure of work.
+			result = err
 			break
 		}
 		if cause := found.add(err); cause != nil {
@@ -160,27 +163,6 @@ func (d *drained) add(err error) (cause error) {
 	return cause
 }
 
-// dropEchoes removes what only repeats the group's failure. A user's own error that is
-// joined to such an echo stays.
-func (d *drained) dropEchoes(failure *Error) {
-	known := map[error]bool{}
-	for _, cause := range causes(nil, failure) {
-		known[cause] = true
-	}
-	anonymous := len(causes(nil, failure.Err)) == 0
-	echoes := func(err error) bool {
-		return anonymous && errors.Is(err, failure.Err) ||
-			slices.ContainsFunc(causes(nil, err), func(cause error) bool { return known[cause] })
-	}
-	var kept []error
-	for _, err := range d.work {
-		if rest := report.Without(err, echoes); rest != nil && rest != errFailed { //nolint:errorlint // It is ours.
-			kept = append(kept, rest)
-		}
-	}
-	d.work = kept
-}
-
 // besides gives result, with all that was drained.
 func (d *drained) besides(result error) error {
 	if len(d.work) == 0 && len(d.deferred) == 0 {
@@ -191,19 +173,4 @@ func (d *drained) besides(result error) error {
 		return others
 	}
 	return report.Join([]error{result, others})
-}
-
-// causes lists the errors in a tree that have an identity. errors.Is would not do:
-// it also matches an unrelated failure that has the same code.
-func causes(list []error, err error) []error {
-	if err == nil || err == errFailed || err == context.Canceled { //nolint:errorlint // Unrelated failures share these.
-		return list
-	}
-	if reflect.TypeOf(err).Kind() == reflect.Pointer {
-		list = append(list, err)
-	}
-	for _, inner := range report.Causes(err) {
-		list = causes(list, inner)
-	}
-	return list
 }
