@@ -91,7 +91,8 @@ func Broadcast[T any](c *Comm, s *cuda.Stream, buffer *cuda.Buffer[T], root int)
 
 // Run queues any other NCCL call, as [cuda.Stream.Run] does. fn gets the ncclComm_t,
 // which is good until it returns, makes one call or one ncclGroupStart to ncclGroupEnd,
-// and returns the ncclResult_t. It must not wait, free the communicator or use c.
+// and returns the ncclResult_t. It must not wait or free the communicator, and its
+// own collectives on c are refused.
 // NCCL may start none of its work until it returns. If it leaves a group open, by a
 // return, a panic or Goexit, the group is ended and that is a failure.
 //
@@ -137,6 +138,10 @@ func (c *Comm) queue(s *cuda.Stream, k collective, uses ...cuda.Arg) {
 	}
 	if c.closed.Load() { // its earlier collectives go on
 		s.Run(k.name, func(cuda.Native) error { return &cuda.ClosedError{What: c.name} }, uses...)
+		return
+	}
+	if err := c.reentry(k.what()); err != nil {
+		s.Run(k.name, func(cuda.Native) error { return err }, uses...)
 		return
 	}
 	if c.capture(s, k, uses) {

@@ -9,13 +9,9 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/sink"
 	"github.com/gpusink/gpusink/stream"
 )
-
-// flushTime bounds the wait for a sound communicator's last sends when it is released.
-const flushTime = 5 * time.Second
 
 // comm is a Comm without its handle, which the release and the streams' sources
 // must not keep alive.
@@ -32,6 +28,7 @@ type comm struct {
 	failure   sink.Latch
 	closed    atomic.Bool
 	captured  atomic.Bool   // It has been in a graph.
+	caller    atomic.Uint64 // This goroutine is in a call of the user's, which holds issuing and calls.
 	releasing chan struct{} // closed when the release starts
 
 	// issuing admits one collective until its kernel is in the stream, or one abort or
@@ -175,50 +172,4 @@ func (c *comm) abortAside() {
 		runtime.LockOSThread()
 		_ = abort(cuda.Native{})
 	}
-}
-
-// release runs once no collective is unfinished.
-func (c *comm) release() (err error) {
-	close(c.releasing)
-	c.unwatch(func(*lane) bool { return true })
-	if c.loan != nil && c.loan.done != nil {
-		defer func() {
-			if failure := c.callOwner(func() error { c.loan.done(); return nil }); failure != nil {
-				err = report.Join(append(report.Split(err), &Error{Op: c.op("end the loan"), Err: failure}))
-			}
-		}()
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	c.issuing <- struct{}{}
-	defer func() { <-c.issuing }()
-	// Only Destroy lets the last sends reach the peers, but it waits for ever on a
-	// communicator that is not sound.
-	if c.failure.Err() != nil || c.dev.Err() != nil || c.loan == nil && !c.flush() {
-		return c.abortIssuing()
-	}
-	c.calls.Lock()
-	defer c.calls.Unlock()
-	handle := c.handle
-	if c.handle = 0; handle == 0 || c.loan != nil {
-		return nil
-	}
-	if r := c.lib.destroy(handle); r.failed() {
-		return coded(c.lib, c.op("destroy"), r)
-	}
-	return nil
-}
-
-// flush reports no error: this rank's results are all good, whatever became of the peers.
-func (c *comm) flush() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), min(c.limit, flushTime))
-	defer cancel()
-	c.calls.Lock()
-	if c.handle == 0 {
-		c.calls.Unlock()
-		return false
-	}
-	r := c.lib.finalize(c.handle)
-	c.calls.Unlock()
-	return c.await(ctx, c.op("finalize"), r) == nil
 }

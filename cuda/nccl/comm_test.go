@@ -338,3 +338,44 @@ func TestAGroupsFailureEndsItsCollectives(t *testing.T) {
 		})
 	}
 }
+
+func TestACollectedCommunicatorIsKeptUntilTheDeviceIsIdle(t *testing.T) {
+	for name, end := range map[string]func(*rig){
+		"idle":     func(r *rig) { r.until("it is destroyed", func() bool { return r.lib.freed(0)[0] != "" }) },
+		"shutdown": func(r *rig) { require.NoError(r, r.dev.Shutdown(r.ctx)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, c, _, _ := connected(t)
+			release, inner := r.hold(r.s), c.comm
+			r.until("it is collected", func() bool { require.NoError(t, finalizer.Collect(r.ctx)); return inner.closed.Load() })
+			assert.Empty(t, r.lib.freed(0)[0])
+			release()
+			end(r)
+			assert.Equal(t, "destroy", r.lib.freed(0)[0])
+		})
+	}
+}
+
+func TestACollectiveFromInsideRunIsRefusedAndChangesNothing(t *testing.T) {
+	r, c, p, out := connected(t)
+	other := must(r.dev.NewStream())(r)
+	c.Run(r.s, "mine", func(uintptr, cuda.Native) int { AllReduce(c, other, out, out, Sum); return 0 })
+	assert.ErrorAs(t, other.Sync(r.ctx), new(*cuda.MisuseError))
+	require.NoError(t, r.s.Sync(r.ctx))
+	r.sum(c, p, 4)
+}
+
+func TestARunThatWaitsForAnotherGoroutinesCollectiveTimesOut(t *testing.T) {
+	r := onSimulated(t)
+	c := must(Join(r.ctx, r.dev, must(NewID())(r), 0, 1, Timeout(time.Second)))(r)
+	other := must(r.dev.NewStream())(r)
+	out := cuda.Upload(other, filled(1, 4))
+	c.Run(r.s, "mine", func(uintptr, cuda.Native) int {
+		var inner sync.WaitGroup
+		inner.Go(func() { AllReduce(c, other, out, out, Sum) })
+		inner.Wait()
+		return 0
+	})
+	assert.ErrorIs(t, other.Sync(r.ctx), context.DeadlineExceeded)
+	assert.Error(t, r.s.Sync(r.ctx))
+}

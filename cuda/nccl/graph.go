@@ -95,6 +95,9 @@ func (c *comm) callCaptured(op string, k collective, n cuda.Native) error {
 
 // replay has a replay watched as one collective is.
 func (c *comm) replay(s *cuda.Stream, what string, launching bool) error {
+	if err := c.reentry(what); err != nil {
+		return err
+	}
 	op := c.op(what)
 	if !launching {
 		if !c.closed.Load() {

@@ -23,7 +23,8 @@ func (c *comm) issue(s *cuda.Stream, k collective, n cuda.Native) error {
 	select {
 	case c.issuing <- struct{}{}:
 	case <-ctx.Done():
-		return c.giveUp(&Error{Op: op, Err: ended(ctx)})
+		c.abandon(&Error{Op: op, Err: ended(ctx)}) // The call in progress may be waiting for this one.
+		return c.failure.Err()
 	}
 	// These are deferred, since the call and the owner's abort may end the goroutine.
 	var aborted error

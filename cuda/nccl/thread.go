@@ -6,12 +6,21 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 // NCCL keeps state on the calling thread, and Go hands that thread to other goroutines.
 // One that is left inside a group accepts collectives and never launches them.
 
 var errOpenGroup = misuse("an NCCL group was left open on its thread: match each ncclGroupStart with ncclGroupEnd")
+
+// reentry refuses a use of the communicator from the function that was given to its Run.
+func (c *comm) reentry(what string) error {
+	if c.caller.Load() != whoami.Goroutine() {
+		return nil
+	}
+	return &Error{Op: c.op(what), Err: misuse("it would wait for itself: the caller is a function that was given to this communicator's Run")}
+}
 
 // endGroups ends the thread's groups and counts them. NCCL cannot be asked how many
 // there are, but an inner one always ends with success. If the outermost does too, the
@@ -37,6 +46,10 @@ func (c *comm) callCollective(op string, k collective, n cuda.Native) {
 	ours := 0
 	if c.loan == nil && c.size > 1 && c.lib.version() >= launchesInBackground && c.lib.groupStart() == success {
 		ours = 1
+	}
+	if k.users {
+		c.caller.Store(whoami.Goroutine())
+		defer c.caller.Store(0)
 	}
 	var r result
 	report.Guard(func() error {
