@@ -23,22 +23,23 @@ type failures struct {
 // notice tells a late failure to everybody who is waiting, though only one of them can
 // drain it. A waiter keeps the stream's empty notice, and reads on from there.
 type notice struct {
-	failure *WorkError // It is nil if the failure reached only a read or a point.
-	seq     uint64     // It concerns those who wait for this work, or for later work.
-	urgent  bool       // The work may never end, so they stop waiting.
-	next    *notice    // It is nil while the notice is empty.
+	failure  *WorkError // It is nil if the failure reached only a read or a point.
+	seq      uint64     // It concerns those who wait for this work, or for later work.
+	callback uint64     // If it is set, it concerns only those who wait for this callback.
+	urgent   bool       // The work may never end, so they stop waiting.
+	next     *notice    // It is nil while the notice is empty.
 }
 
-func (s *streamState) announceLocked(failure *WorkError, seq uint64, urgent bool) {
-	n := s.failures.next
-	*n = notice{failure: failure, seq: seq, urgent: urgent, next: new(notice)}
-	s.failures.next = n.next
+func (s *streamState) announceLocked(n notice) {
+	n.next = new(notice)
+	*s.failures.next, s.failures.next = n, n.next
 	s.progress.Broadcast()
 }
 
-// listener is a wait for the work up to seq, which hears of late failures in that work.
+// listener is a wait for the work up to seq and for so many callbacks, which hears of late failures in them.
 type listener struct {
 	seq         uint64
+	callbacks   uint64
 	unread      *notice
 	failure     *WorkError // This is the first one that it heard of.
 	interrupted bool
@@ -51,7 +52,7 @@ func (s *streamState) listenLocked(seq uint64) listener {
 // interruptedLocked reads the new notices.
 func (l *listener) interruptedLocked() bool {
 	for ; l.unread.next != nil; l.unread = l.unread.next {
-		if n := l.unread; n.seq <= l.seq {
+		if n := l.unread; n.seq <= l.seq && n.callback <= l.callbacks {
 			if l.failure == nil {
 				l.failure = n.failure
 			}

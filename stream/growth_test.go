@@ -131,6 +131,16 @@ var jobs = map[string]func(j *job) func(){
 			}
 		}
 	},
+	"streams/read a buffer, which is then split": func(j *job) func() {
+		x := j.data()
+		j.busy(x.In())
+		j.finish(j.Sync, nil)
+		return func() {
+			for i := range j.n {
+				x.SplitAt(int64(i))
+			}
+		}
+	},
 	"streams/launch and sync each": func(j *job) func() {
 		streams := j.streams(j.n)
 		return func() {

@@ -100,7 +100,7 @@ func (f *lateFailure) replayWorkLocked(at position) {
 	if mark != nil && f.streams[s] == nil {
 		f.streams[s] = mark
 		s.workFailedLocked(mark, culprit{work: at.seq, scope: e.scope})
-		s.announceLocked(mark, at.seq, f.urgent)
+		s.announceLocked(notice{failure: mark, seq: at.seq, urgent: f.urgent})
 	}
 	if e.point != nil {
 		f.tellPointLocked(at, e, input, own)
@@ -119,7 +119,7 @@ func (f *lateFailure) tellPointLocked(at position, e *entry, input *MarkedError,
 		f.tellOfEarlierWorkLocked(e.point)
 	}
 	if input != nil && f.streams[at.stream] == nil { // Its waiter has not been woken yet.
-		at.stream.announceLocked(nil, at.seq, f.urgent)
+		at.stream.announceLocked(notice{seq: at.seq, urgent: f.urgent})
 	}
 }
 

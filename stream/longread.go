@@ -83,6 +83,25 @@ func (x *Data) awaitLongReadsUnlocks(ctx context.Context) error {
 	return l.changed.Wait(ctx, &x.dev.mu, l.jobs.All())
 }
 
+// stepsAsideLocked reports whether a job that has no room to stage a piece lets go of the queue lock.
+// Behind a copy that nothing holds up it keeps its turn, or a run of writes could starve it.
+func (s *streamState) stepsAsideLocked(j *job) bool {
+	if j.long == nil || s.fullLocked(0) {
+		return false
+	}
+	oldest := s.journal.at(0)
+	return oldest.work.Kind != Copy || len(oldest.follows) > 0
+}
+
+// stepAsideUnlocks waits for some work to end, or for the read to fail, without the queue lock.
+func (s *streamState) stepAsideUnlocks(ctx context.Context, j *job) error {
+	s.leaveQueueLocked(j)
+	if err := s.awaitUnlocks(ctx, s.done+1, func() bool { return s.shutLocked(j) != nil || j.point.status != nil }); err != nil {
+		return err
+	}
+	return j.point.status
+}
+
 // giveWayUnlocks keeps long reads that overlap in time from starving a writer.
 func (s *streamState) giveWayUnlocks(ctx context.Context, uses []Use) error {
 	for i := range uses {

@@ -48,6 +48,36 @@ func TestALongReadHoldsUpOnlyWorkThatWritesItsData(t *testing.T) {
 	})
 }
 
+func TestLongReadsWithNoRoomToStageHoldUpNoLaunch(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s, x := r.lane("s"), r.cell("x")
+		open := s.block()
+		var reads []<-chan error
+		for range 3 {
+			_, read := s.readLong(r.ctx, x.Data, &x.value)
+			reads = append(reads, read)
+		}
+		assert.EqualValues(t, 32<<20, r.Stats().StagedBytes)
+		assert.NoError(t, receive(r, background(func() error { s.launch("k", nothing); return nil })))
+		open()
+		for _, read := range reads {
+			assert.NoError(t, receive(r, read))
+		}
+	})
+}
+
+func TestALongReadThatWaitsForRoomHearsOfAFailure(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s, x := r.lane("s"), r.cell("x")
+		s.block()
+		_, first := s.readLong(r.ctx, x.Data, &x.value)
+		_, second := s.readLong(r.ctx, x.Data, &x.value)
+		s.Fail(errBoom)
+		assert.ErrorIs(t, receive(r, first), errBoom)
+		assert.ErrorIs(t, receive(r, second), errBoom)
+	})
+}
+
 func TestALongReadThatEndsEarlyLetsItsWritersGo(t *testing.T) {
 	for name, want := range map[string]error{"cancelled": context.Canceled, "failed": errBoom} {
 		t.Run(name, func(t *testing.T) {

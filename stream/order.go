@@ -38,6 +38,19 @@ func (l *lastWork) addLocked(at position) {
 	l.seqs[at.stream] = max(l.seqs[at.stream], at.seq)
 }
 
+// cloneLocked forgets retired work, here too. It makes a new map, since one that was once large stays slow to walk.
+func (l *lastWork) cloneLocked() lastWork {
+	var pending lastWork
+	for s, seq := range l.seqs {
+		if at := (position{s, seq}); at.pendingLocked() {
+			pending.addLocked(at)
+		}
+	}
+	*l = pending
+	pending.seqs = maps.Clone(pending.seqs)
+	return pending
+}
+
 // prepareUnlocks takes the queue lock, and waits until the job may go in the queue. Each
 // time that it has let go of the device's lock, it checks everything again.
 func (s *streamState) prepareUnlocks(ctx context.Context, j *job, uses []Use) error {
@@ -66,6 +79,8 @@ func (s *streamState) prepareUnlocks(ctx context.Context, j *job, uses []Use) er
 				s.reportPollErrorLocked(err)
 				err = nil
 			}
+		case full && s.stepsAsideLocked(j):
+			err = s.stepAsideUnlocks(ctx, j)
 		case full:
 			err = s.awaitRoomUnlocks(ctx, j)
 		case conflicts:

@@ -63,3 +63,26 @@ func TestAnOutageHidesNoFailure(t *testing.T) {
 		assert.ErrorIs(t, r.mark(bad), errBoom)
 	})
 }
+
+func TestASourceOutlivesABriefFailureOfBindAndIsStillAborted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r *rig
+		r = newRig(t, complete, stream.Config{Bind: func() (func(), error) { return nil, r.call("Bind") }})
+		s, aborted := r.lane("s"), make(chan error, 1)
+		_, err := s.Watch(stream.Source{Poll: succeeds, Abort: func(cause error) error { aborted <- cause; return nil }})
+		require.NoError(t, err)
+		outage := func() {
+			r.on(fails, "Bind")
+			time.AfterFunc(800*time.Millisecond, func() { r.on(nil, "Bind") })
+		}
+
+		outage()
+		assert.Len(t, as[*stream.SyncError](t, s.sync()).Work, 1)
+		synctest.Wait()
+		assert.Empty(t, aborted)
+
+		outage()
+		s.Fail(errOther)
+		assert.ErrorIs(t, receive(r, aborted), errOther)
+	})
+}

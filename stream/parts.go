@@ -1,9 +1,6 @@
 package stream
 
-import (
-	"maps"
-	"math/rand/v2"
-)
+import "math/rand/v2"
 
 // part is a range of some data, with its own mark and its own history.
 type part struct {
@@ -51,7 +48,7 @@ func (ps *parts) cut(offset int64) {
 		return
 	}
 	tail := *head
-	tail.start, tail.readers.seqs, tail.sharers.seqs = offset, maps.Clone(head.readers.seqs), maps.Clone(head.sharers.seqs)
+	tail.start, tail.readers, tail.sharers = offset, head.readers.cloneLocked(), head.sharers.cloneLocked()
 	tail.lower, tail.higher, tail.priority = nil, nil, rand.Uint32()
 	head.end, head.next = offset, &tail
 	ps.root = insert(ps.root, &tail)

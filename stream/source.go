@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
 )
@@ -111,7 +112,7 @@ func (s *streamState) runRoundsUnlocks() {
 		ss.due = false
 		ss.begun++
 		ended, list := s.ended, ss.list
-		if err := d.boundUnlocks(func() {
+		if err := s.boundPatientlyUnlocks(func() {
 			for _, src := range list {
 				s.askSourceUnlocks(src)
 			}
@@ -123,6 +124,20 @@ func (s *streamState) runRoundsUnlocks() {
 		ss.finished, ss.askedUpTo = ss.begun, ended
 		s.progress.Broadcast()
 		s.retireLocked()
+	}
+}
+
+// boundPatientlyUnlocks bears with a failing Config.Bind for as long as with failing polls, and reports it once.
+func (s *streamState) boundPatientlyUnlocks(fn func()) error {
+	for start, tries := time.Now(), 1; ; tries++ {
+		err := s.dev.boundUnlocks(fn)
+		if err == nil || s.dev.dead != nil || tries >= fewestTries && time.Since(start) >= longestOutage {
+			return err
+		}
+		if tries == 1 {
+			s.recordLocked(report.Errorf("prepare a thread for the sources of %s: %w", s.name(), err))
+		}
+		s.dev.runUnlocks(func() { time.Sleep(blameTick) })
 	}
 }
 
@@ -163,7 +178,7 @@ func (s *streamState) abortLocked(cause error, o outcome, sources []*source) {
 			}
 		}
 		d.spawnLocked(func() {
-			if err := d.boundUnlocks(func() { d.guardUnlocks(func() error { return src.Abort(cause) }, failed) }); !d.isDeadLocked(err) {
+			if err := s.boundPatientlyUnlocks(func() { d.guardUnlocks(func() error { return src.Abort(cause) }, failed) }); !d.isDeadLocked(err) {
 				failed(outcome{own: err})
 			}
 		})

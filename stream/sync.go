@@ -16,7 +16,7 @@ import (
 // and drains nothing.
 //
 // If [Stream.Fail] or a [Source] fails the work that it is waiting for, it stops waiting.
-// Every Sync that was waiting for work that failed returns that failure: one drains it,
+// Every Sync that was waiting for work or a callback that failed returns that failure: one drains it,
 // and the others have it as their Result.
 func (s *Stream) Sync(ctx context.Context) error {
 	if !s.valid() {
@@ -104,13 +104,14 @@ func (s *streamState) fenceUnlocks(ctx context.Context) error {
 type barrier struct {
 	listener
 	stream    *streamState
-	callbacks uint64
 	rounds    uint64 // This many rounds of sources began before the wait, so it needs a later one.
 	hasFailed bool   // The caller has a failure of its own to return.
 }
 
 func (s *streamState) barrierLocked() barrier {
-	return barrier{listener: s.listenLocked(s.issued), stream: s, callbacks: s.callbacks.queued, rounds: s.sources.begun}
+	b := barrier{listener: s.listenLocked(s.issued), stream: s, rounds: s.sources.begun}
+	b.callbacks = s.callbacks.queued
+	return b
 }
 
 // awaitUnlocks waits for the work, the callbacks and the sources, unless the work fails in a

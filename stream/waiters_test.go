@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -95,5 +96,21 @@ func TestASyncAfterTheFailureWasDrainedStillWaitsForTheWork(t *testing.T) {
 		assert.EqualValues(t, 1, x.n.Load(), "the work still holds it")
 		open()
 		assert.NoError(t, s.sync())
+	})
+}
+
+func TestEverySyncThatWaitsForAFailedCallbackLearnsOfIt(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s := r.lane("s")
+		pass, open := r.gate()
+		s.then(func(context.Context, error) error { pass(); return errBoom })
+		waits := []<-chan error{background(s.sync), background(s.sync), background(func() error { return r.Sync(r.ctx) })}
+		time.Sleep(time.Second) // In a bubble this lets each get as far as the callback.
+		open()
+		for _, waited := range waits {
+			assert.ErrorIs(t, receive(r, waited), errBoom)
+		}
+		assert.NoError(t, s.sync())
+		assert.EqualValues(t, 1, r.Stats().Errors.Delivered)
 	})
 }
