@@ -41,8 +41,8 @@ func (ps *parts) at(offset int64) *part {
 	return found
 }
 
-// cut makes a part start at this offset, with the state of the one that it is cut from.
-func (ps *parts) cut(offset int64) {
+// cutLocked makes a part start at this offset, with the state of the one that it is cut from.
+func (ps *parts) cutLocked(offset int64) {
 	head := ps.at(offset)
 	if offset <= head.start || offset >= head.end {
 		return
