@@ -33,6 +33,7 @@ func TestTheBackendKeepsItsContract(t *testing.T) {
 	})
 	t.Run("gpu", func(t *testing.T) {
 		drv := hardware.Driver(t)
+		hardware.TakeTurn(t)
 		drv.PrimaryCtxRetain(0) // Making a context for each rule would take half a second.
 		streamtest.Run(t, func(t *testing.T) streamtest.Subject {
 			s := contractSubject(t, drv)

@@ -6,12 +6,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpusink/gpusink/internal/hardware"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/streamtest"
 )
 
 func TestTheBackendKeepsItsContract(t *testing.T) {
 	needOpenCL(t)
+	hardware.TakeTurn(t)
 	streamtest.Run(t, func(t *testing.T) streamtest.Subject {
 		r := newRig(t)
 		x, y := r.buffer("x", 1), r.buffer("y", 0)

@@ -18,9 +18,10 @@ import (
 	"github.com/gpusink/gpusink/sink"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/group"
+	"github.com/gpusink/gpusink/stream/streamtest"
 )
 
-// withMethods is every exported struct that has a method, but for the test kits'.
+// withMethods is every exported struct that has a method, but for those that belong to a running test.
 var withMethods = []reflect.Type{
 	reflect.TypeFor[sink.Latch](), reflect.TypeFor[sink.OverflowError](), reflect.TypeFor[sink.Sink](),
 
@@ -32,6 +33,8 @@ var withMethods = []reflect.Type{
 	reflect.TypeFor[stream.Point](), reflect.TypeFor[stream.PoisonedError](), reflect.TypeFor[stream.Progress](),
 	reflect.TypeFor[stream.Stream](), reflect.TypeFor[stream.SyncError](), reflect.TypeFor[stream.TimeoutError](),
 	reflect.TypeFor[stream.Use](), reflect.TypeFor[stream.WorkError](),
+
+	reflect.TypeFor[streamtest.Fake](), reflect.TypeFor[streamtest.FakeQueue](),
 
 	reflect.TypeFor[group.Error](), reflect.TypeFor[group.Group[*stream.Stream]](),
 	reflect.TypeFor[group.PlacementError](), reflect.TypeFor[group.TimeoutError](),
@@ -62,7 +65,7 @@ func TestEveryStructWithMethodsIsListed(t *testing.T) {
 	}
 	for _, m := range regexp.MustCompile(`(?m)^(\S+): type (\w+)\S*(?: \w+\])? struct$`).FindAllStringSubmatch(api, -1) {
 		hasMethods := regexp.MustCompile(`(?m)^` + m[1] + `: method \(\*?` + m[2] + `\)`).MatchString(api)
-		if hasMethods && !strings.HasSuffix(m[1], "test") {
+		if hasMethods && m[2] != "Rig" && m[2] != "Launch" {
 			assert.Contains(t, listed, m[1]+": "+m[2])
 		}
 	}

@@ -53,6 +53,9 @@ type step struct {
 // goes on. An error that matches [ErrFault] kills the device instead: no more work starts,
 // and once the running work has ended, queues and unreached markers return that error.
 func (q *FakeQueue) Enqueue(work func() error) error {
+	if !q.valid() {
+		return errNoFake
+	}
 	q.fake.mu.Lock()
 	defer q.fake.mu.Unlock()
 	return q.addLocked(step{work: work})
@@ -60,6 +63,9 @@ func (q *FakeQueue) Enqueue(work func() error) error {
 
 // Hold makes later work on the queue wait until release is called.
 func (q *FakeQueue) Hold() (release func()) {
+	if !q.valid() {
+		return func() {}
+	}
 	f, released := q.fake, false
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -74,6 +80,9 @@ func (q *FakeQueue) Hold() (release func()) {
 
 // NewMarker implements [stream.Backend].
 func (q *FakeQueue) NewMarker() (stream.Marker, error) {
+	if !q.valid() {
+		return nil, errNoFake
+	}
 	q.fake.mu.Lock()
 	defer q.fake.mu.Unlock()
 	if err := q.usableLocked(); err != nil {
@@ -84,6 +93,9 @@ func (q *FakeQueue) NewMarker() (stream.Marker, error) {
 
 // After implements [stream.Orderer].
 func (q *FakeQueue) After(m stream.Marker) error {
+	if !q.valid() {
+		return errNoFake
+	}
 	q.fake.mu.Lock()
 	defer q.fake.mu.Unlock()
 	other, ok := m.(*fakeMarker)
@@ -96,6 +108,9 @@ func (q *FakeQueue) After(m stream.Marker) error {
 
 // Close refuses new work. The work so far goes on.
 func (q *FakeQueue) Close() error {
+	if !q.valid() {
+		return errNoFake
+	}
 	q.fake.mu.Lock()
 	defer q.fake.mu.Unlock()
 	if q.closed {
@@ -105,7 +120,12 @@ func (q *FakeQueue) Close() error {
 	return nil
 }
 
-var errQueueClosed = report.New("the fake queue is closed")
+var (
+	errQueueClosed = report.New("the fake queue is closed")
+	errNoFake      = report.New("the fake queue is nil or was not made by a Fake")
+)
+
+func (q *FakeQueue) valid() bool { return q != nil && q.fake != nil }
 
 func (q *FakeQueue) usableLocked() error {
 	if q.fake.fault == nil && q.closed {

@@ -27,6 +27,8 @@ var rules = []rule{
 		text: "a marker answers for the work just before it, even if that failed before the marker was placed"},
 	{name: "order after a failure", test: orderAfterFailure,
 		text: "work behind a failure fails, or waits for the work ahead of the failure, on its own queue and through After"},
+	{name: "sticky failure", test: stickyFailure,
+		text: "with Config.Sticky, no marker, stamp or Idle looks good behind failed work, on its own queue or through After"},
 	{name: "After", test: after, text: "After does not wait, and makes later work wait for the marker"},
 	{name: "After and Place", test: afterAndPlace, text: "placing a marker again does not move a wait that After has queued"},
 	{name: "Idle", test: idle, text: "Idle does not wait, and is true just when all work has finished"},
@@ -204,23 +206,24 @@ func idle(c *trial) {
 	})
 }
 
+func word(c *trial, stamper stream.Stamper) (n uint32) {
+	c.must("Stamped", func() error { n = stamper.Stamped(); return nil })
+	return n
+}
+
 func stamp(c *trial) {
 	b, stamper := backendWith[stream.Stamper](c)
-	word := func() (n uint32) {
-		c.must("Stamped", func() error { n = stamper.Stamped(); return nil })
-		return n
-	}
 	release := c.hold(b)
 	c.optional("Stamp", func() error { return stamper.Stamp(7) })
 	m := c.placed(b)
 	watch(func() {
-		if n := word(); n != 0 {
+		if n := word(c, stamper); n != 0 {
 			c.fail("the word was %d while the work before its first stamp was held", n)
 		}
 	})
 	release()
 	c.becomes(reached, m, "the marker behind the stamp")
-	if n := word(); n != 7 {
+	if n := word(c, stamper); n != 7 {
 		c.fail("the word was %d once the marker behind a stamp of 7 was reached", n)
 	}
 }
@@ -292,21 +295,62 @@ func underStream(c *trial) {
 }
 
 func deviceFault(c *trial) {
-	b := c.backend()
+	b, other := c.backend(), c.backend()
 	release := c.queue("Fault", c.Fault, b)
-	m, later := c.placed(b), c.placed(b)
+	m, check := c.placed(b), func() {}
+	if c.Config.Sticky {
+		check = behind(c, m, b, other)
+	}
 	release()
 	c.becomes(fatal, m, "the marker behind the fault")
 	c.stays(fatal, m, "the same marker, asked again,")
+	check()
+}
+
+func stickyFailure(c *trial) {
 	if !c.Config.Sticky {
-		return
+		c.skip("Config.Sticky is not set")
 	}
-	if a, _ := c.await(later, "a later marker"); a == reached {
-		c.fail("Config.Sticky is set, but a later marker looks good")
+	b, other := c.backend(), c.backend()
+	release := c.queue("Fail", c.Fail, b)
+	check := behind(c, c.placed(b), b, other)
+	release()
+	check()
+}
+
+// behind queues all that shows progress behind m, which is in b. Once the work before m has
+// failed, check makes sure that none of it looks good.
+func behind(c *trial, m stream.Marker, b, other stream.Backend) (check func()) {
+	queues := []stream.Backend{b}
+	if orderer, ok := other.(stream.Orderer); ok {
+		c.must("After", func() error { return orderer.After(m) })
+		queues = append(queues, other)
 	}
+	var markers []stream.Marker
+	for _, q := range queues {
+		if stamper, ok := q.(stream.Stamper); ok {
+			_ = c.call("Stamp", func() error { return stamper.Stamp(7) }) // One that fails cannot look good.
+		}
+		markers = append(markers, c.placed(q))
+	}
+	return func() {
+		for i, q := range queues {
+			where := []string{"the queue", "a queue that waits for it"}[i]
+			if a, _ := c.await(markers[i], "a later marker in "+where); a == reached {
+				c.fail("Config.Sticky is set, but a later marker in %s looks good", where)
+			}
+			watch(func() { looksBad(c, q, where) })
+		}
+	}
+}
+
+func looksBad(c *trial, b stream.Backend, where string) {
 	if idler, ok := b.(stream.Idler); ok {
 		if a, _ := c.ask("Idle", idler.Idle); a == reached {
-			c.fail("Config.Sticky is set, but the queue looks idle")
+			c.fail("Config.Sticky is set, but %s looks idle", where)
 		}
+	}
+	if stamper, ok := b.(stream.Stamper); ok && word(c, stamper) != 0 {
+		c.fail("Config.Sticky is set, but a later stamp in %s was written", where)
 	}
 }

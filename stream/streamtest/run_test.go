@@ -108,6 +108,52 @@ type stampsAtOnce struct {
 func (b *stampsAtOnce) Stamp(n uint32) error { b.word.Store(n); return nil }
 func (b *stampsAtOnce) Stamped() uint32      { return b.word.Load() }
 
+// stickyMarkers has markers that all fail once one has. Nothing else about it is sticky.
+type stickyMarkers struct{ twistedBackend }
+
+func newStickyMarkers(q *streamtest.FakeQueue) *stickyMarkers {
+	var all []stream.Marker
+	return &stickyMarkers{twistedBackend{q, func(m *twisted, right stream.Marker) {
+		all = append(all, right)
+		earlier := all
+		m.reached = func() (done bool, err error) {
+			for i := 0; i < len(earlier) && err == nil; i++ {
+				done, err = earlier[i].Reached()
+			}
+			return done, err
+		}
+	}}}
+}
+
+type idleAfterAFailure struct{ *stickyMarkers }
+
+func (idleAfterAFailure) Idle() (bool, error) { return true, nil }
+
+type stampsAfterAFailure struct {
+	*stickyMarkers
+	word atomic.Uint32
+}
+
+func (b *stampsAfterAFailure) Stamp(n uint32) error {
+	return b.queue.Enqueue(func() error { b.word.Store(n); return nil })
+}
+
+func (b *stampsAfterAFailure) Stamped() uint32 { return b.word.Load() }
+
+type goesOnAfterAFailure struct{ *stickyMarkers }
+
+func (b goesOnAfterAFailure) After(m stream.Marker) error { return b.queue.After(m.(*twisted).Marker) }
+
+func sticky(change func(*stickyMarkers) stream.Backend) streamtest.Subject {
+	s := fakeSubject(func(q *streamtest.FakeQueue) stream.Backend { return change(newStickyMarkers(q)) })
+	s.Config.Sticky = true
+	return s
+}
+
+func TestStickyMarkersAloneKeepTheRuleOnStickyFailures(t *testing.T) {
+	assert.NoError(t, streamtest.Check("sticky failure", sticky(func(b *stickyMarkers) stream.Backend { return b }), time.Minute))
+}
+
 func TestWrongBackendsAreRejected(t *testing.T) {
 	unflushed := fakeSubject(unchanged)
 	hold := unflushed.Hold
@@ -150,6 +196,12 @@ func TestWrongBackendsAreRejected(t *testing.T) {
 		{"panics", "empty queue", "no events left",
 			withMarkers(func(m *twisted, _ stream.Marker) { m.place = func() error { panic("no events left") } })},
 		{"claims to be sticky", "failed work", "Config.Sticky is set", notSticky},
+		{"is idle after a sticky failure", "sticky failure", "the queue looks idle",
+			sticky(func(b *stickyMarkers) stream.Backend { return idleAfterAFailure{b} })},
+		{"stamps after a sticky failure", "sticky failure", "a later stamp in the queue was written",
+			sticky(func(b *stickyMarkers) stream.Backend { return &stampsAfterAFailure{stickyMarkers: b} })},
+		{"is not sticky through After", "sticky failure", "in a queue that waits for it looks good",
+			sticky(func(b *stickyMarkers) stream.Backend { return goesOnAfterAFailure{b} })},
 		{"knows no fatal error", "fault", "want: a fatal error", neverFatal},
 		{"ignores After", "After", "behind the wait gave: reached",
 			fakeSubject(func(q *streamtest.FakeQueue) stream.Backend { return ignoresAfter{q} })},
