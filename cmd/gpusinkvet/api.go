@@ -73,7 +73,9 @@ var roles = map[string]role{
 	"cuda.Stream.WaitEvent": idle,
 	"stream.Stream.Close":   idle,
 
-	"cuda.Stream.With": renames,
+	"cuda.Stream.With":          renames,
+	"cuda.Stream.WithContext":   renames,
+	"stream.Stream.WithContext": renames,
 
 	"cuda.Buffer.Download":     syncs,
 	"cuda.Stream.Sync":         syncs,

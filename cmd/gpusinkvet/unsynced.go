@@ -63,7 +63,7 @@ func (f function) outsideMust(call inspector.Cursor) inspector.Cursor {
 // localStream is what a function does with a stream that it made.
 type localStream struct {
 	function
-	handles []*types.Var       // These name the stream: the first, and those from With.
+	handles []*types.Var       // These name the stream: the first, and those from With and WithContext.
 	work    []inspector.Cursor // These are the calls that queue work.
 }
 

@@ -38,9 +38,8 @@ func hazard(name string) (path, reason string) {
 func filesNamed(name string) (files []string) {
 	var paths []string
 	for _, dir := range searchDirs() {
-		path, err := filepath.Abs(filepath.Join(dir, name))
-		if err == nil {
-			paths = append(paths, path)
+		if dir, err := filepath.Abs(dir); err == nil {
+			paths = append(append(paths, unfitVariants(dir, name)...), filepath.Join(dir, name))
 		}
 	}
 	// The cache comes before the system's own folders, which end the list.
@@ -56,6 +55,19 @@ func filesNamed(name string) (files []string) {
 		}
 	}
 	return files
+}
+
+// unfitVariants gives the bad files among the builds for newer processors, which glibc tries first.
+// A good one is left to the loader, since only that knows whether this processor can run it.
+func unfitVariants(dir, name string) (paths []string) {
+	dir = filepath.Join(dir, "glibc-hwcaps")
+	levels, _ := os.ReadDir(dir) // Most folders have none.
+	for _, level := range levels {
+		if path := filepath.Join(dir, level.Name(), name); unfit(path) != "" {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // searchDirs asks the loader, which read LD_LIBRARY_PATH when the process started

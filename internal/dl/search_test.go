@@ -77,6 +77,18 @@ func TestABadFileBehindAForeignOne(t *testing.T) {
 	}, "LD_LIBRARY_PATH="+first+":"+second+":"+filepath.Dir(good))
 }
 
+func TestAFileCutShortAmongTheBuildsForNewerProcessors(t *testing.T) {
+	good, first := working(t, wanted), t.TempDir()
+	newer := filepath.Join(first, "glibc-hwcaps", "x86-64-v2")
+	require.NoError(t, os.MkdirAll(newer, 0o700))
+	write(t, newer, wanted, read(t, good)[:4096])
+	isolate.Run(t, func() {
+		_, attempts, err := openWanted()
+		require.NoError(t, err)
+		assert.Len(t, attempts, 1)
+	}, "LD_LIBRARY_PATH="+first+":"+filepath.Dir(good))
+}
+
 func TestABadFileDoesNotHideTheSystemsLibrary(t *testing.T) {
 	const name = "libresolv.so.2"
 	if len(slices.Collect(dl.Search([]string{name}))) == 1 {

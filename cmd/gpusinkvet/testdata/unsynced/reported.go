@@ -31,6 +31,17 @@ func run(dev *cuda.Device, e *cuda.Event) {
 	s.Run("gemm", nil)
 }
 
+func withContext(dev *cuda.Device) {
+	s, _ := dev.NewStream() // want `stream s is given work`
+	s.WithContext(ctx).Launch(k, grid)
+}
+
+func syncedWithContext(dev *cuda.Device) error {
+	s, _ := dev.NewStream()
+	s.Launch(k, grid)
+	return s.WithContext(ctx).Sync(ctx)
+}
+
 func refused(dev *cuda.Device, err error) {
 	s, _ := dev.NewStream() // want `stream s is given work`
 	s.Refuse("gemm", err)
