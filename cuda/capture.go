@@ -163,7 +163,7 @@ func (c *capture) begin() error {
 
 // end ends the driver's capture, and makes the graph executable unless something has failed.
 func (c *capture) end() error {
-	q, d, g := &c.queue, c.queue.dev, c.graph.held
+	d, g := c.queue.dev, c.graph.held
 	defer d.peers.captures.Add(-1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -174,20 +174,33 @@ func (c *capture) end() error {
 	if len(g.pieces) == 0 {
 		c.failure.Set(misuse("nothing was captured: put the work on the stream that the function is given"))
 	}
-	return d.cu.Bound(func() (err error) {
-		failed := c.failure.Err() != nil
-		captured, r := d.drv.StreamEndCapture(q.handle)
-		if r == driver.Success {
-			if !failed {
-				g.exec, r = d.drv.GraphInstantiate(captured)
-				err = d.cu.Check("cuGraphInstantiate", r)
-			}
-			err = errors.Join(err, d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(captured)))
-		} else if !failed || r != driver.CaptureInvalidated && r != driver.IllegalState {
-			err = d.cu.Check("cuStreamEndCapture", r)
+	open := true
+	try := func(keep bool) error {
+		return d.cu.Bound(func() (err error) { open, err = c.endInDriver(keep); return err })
+	}
+	err := try(c.failure.Err() == nil)
+	if open { // A capture that stays open would refer to memory that is about to be freed.
+		err = errors.Join(err, try(false))
+	}
+	return err
+}
+
+// endInDriver destroys the stream too, unless that may still be capturing.
+func (c *capture) endInDriver(keep bool) (open bool, err error) {
+	q, d := &c.queue, c.queue.dev
+	switch captured, r := d.drv.StreamEndCapture(q.handle); {
+	case r == driver.Success:
+		if keep {
+			c.graph.held.exec, r = d.drv.GraphInstantiate(captured)
+			err = d.cu.Check("cuGraphInstantiate", r)
 		}
-		return errors.Join(err, d.cu.Check("cuStreamDestroy", d.drv.StreamDestroy(q.handle)))
-	})
+		err = errors.Join(err, d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(captured)))
+	case r != driver.CaptureInvalidated && r != driver.IllegalState:
+		return true, d.cu.Check("cuStreamEndCapture", r)
+	case keep:
+		err = d.cu.Check("cuStreamEndCapture", r)
+	}
+	return false, errors.Join(err, d.cu.Check("cuStreamDestroy", d.drv.StreamDestroy(q.handle)))
 }
 
 // finish gives the graph its uses, if it could be replayed now.

@@ -193,6 +193,21 @@ func TestAGraphSurvivesEachFailureOfTheDriver(t *testing.T) {
 	}
 }
 
+func TestACaptureIsEndedThoughTheFirstTryFails(t *testing.T) {
+	for _, op := range []testgpu.Op{testgpu.OpCtxPushCurrent, testgpu.OpStreamEndCapture} {
+		t.Run(fmt.Sprint(op), func(t *testing.T) {
+			r := simulated(t, testgpu.Config{})
+			streams := r.sim.Live().Streams
+			_, err := r.tryCapture(func(s *cuda.Stream) {
+				s.Launch(r.kernel("noop"), one)
+				r.failNext(op)
+			})
+			assert.ErrorIs(t, err, code(driver.InvalidValue))
+			assert.Equal(t, streams, r.sim.Live().Streams)
+		})
+	}
+}
+
 func TestACaptureIsSafeBesideEverythingElse(t *testing.T) {
 	everywhere(t, func(r *rig) {
 		ctx, stop := context.WithCancel(r.ctx)

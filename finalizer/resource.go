@@ -18,7 +18,6 @@ import (
 	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/site"
-	"github.com/gpusink/gpusink/sink"
 )
 
 // Options describes a resource. The zero value will do.
@@ -203,7 +202,7 @@ func (r *Resource) letGo(hold uint64) {
 	for r != nil && r.queue != nil {
 		state := r.state.Load()
 		if hold == oneUser && state%oneChild < oneUser {
-			r.reportStrayRelease()
+			r.queue.record(&Error{Op: "Release", Resource: r.Info(), Err: report.New("no Retain to match it")})
 			return
 		}
 		if next := state - hold; r.state.CompareAndSwap(state, next) {
@@ -214,20 +213,6 @@ func (r *Resource) letGo(hold uint64) {
 			return
 		}
 	}
-}
-
-// reportStrayRelease leaves any recorder but a plain sink to a worker. A stream's device calls
-// Release with the lock that its own Record takes.
-func (r *Resource) reportStrayRelease() {
-	stray := report.New("no Retain to match it")
-	if errs, ok := r.queue.errs.(*sink.Sink); ok {
-		errs.Record(&Error{Op: "Release", Resource: r.Info(), Err: stray})
-		return
-	}
-	note := &Resource{queue: r.queue, options: r.options}
-	note.options.Op, note.options.Parent = "Release", nil
-	r.queue.setTarget(note, &handleTarget[error]{stray, func(err error) error { return err }})
-	note.closeLater()
 }
 
 // end sets the flags if nobody has ended the resource yet. If nothing was using
