@@ -356,13 +356,13 @@ func TestACollectedCommunicatorIsKeptUntilTheDeviceIsIdle(t *testing.T) {
 	}
 }
 
-func TestACollectiveFromInsideRunIsRefusedAndChangesNothing(t *testing.T) {
-	r, c, p, out := connected(t)
+func TestACollectiveFromInsideRunIsRefusedAndEndsTheCommunicator(t *testing.T) {
+	r, c, _, out := connected(t)
 	other := must(r.dev.NewStream())(r)
 	c.Run(r.s, "mine", func(uintptr, cuda.Native) int { AllReduce(c, other, out, out, Sum); return 0 })
 	assert.ErrorAs(t, other.Sync(r.ctx), new(*cuda.MisuseError))
-	require.NoError(t, r.s.Sync(r.ctx))
-	r.sum(c, p, 4)
+	assert.ErrorContains(t, r.s.Sync(r.ctx), "it would wait for itself")
+	r.until("it is aborted", func() bool { return r.lib.freed(0)[0] == "abort" })
 }
 
 func TestARunThatWaitsForAnotherGoroutinesCollectiveTimesOut(t *testing.T) {

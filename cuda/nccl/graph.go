@@ -95,15 +95,15 @@ func (c *comm) callCaptured(op string, k collective, n cuda.Native) error {
 
 // replay has a replay watched as one collective is.
 func (c *comm) replay(s *cuda.Stream, what string, launching bool) error {
-	if err := c.reentry(what); err != nil {
-		return err
-	}
 	op := c.op(what)
 	if !launching {
 		if !c.closed.Load() {
 			c.abandon(&Error{Op: op, Err: errSkipped})
 		}
 		return nil
+	}
+	if err := c.reentry(what); err != nil {
+		return err
 	}
 	// An abort holds issuing and calls until the graph is gone, so this must not wait for either.
 	if err := c.until(context.Background(), op, c.tryIssuing); err != nil {
