@@ -15,14 +15,25 @@ func (d *drained) dropEchoes(failure *Error) {
 	for _, cause := range causes(nil, failure, true) {
 		known[cause] = true
 	}
-	anonymous := !hasIdentity(failure.Err)
-	echoes := func(err error) bool {
-		return anonymous && reflect.DeepEqual(err, failure.Err) || // With ==, a user's type could panic.
-			slices.ContainsFunc(causes(nil, err, true), func(cause error) bool { return known[cause] })
+	isKnown := func(err error) bool { return hasIdentity(err) && known[err] }
+	var without func(err error) []error
+	without = func(err error) (rest []error) {
+		switch {
+		case err == nil || err == errFailed || isKnown(err): //nolint:errorlint // It is ours.
+			return nil
+		case !hasIdentity(err) && reflect.DeepEqual(err, failure.Err): // With ==, a user's type could panic.
+			return nil
+		case !slices.ContainsFunc(causes(nil, err, true), isKnown):
+			return []error{err}
+		}
+		for _, cause := range report.Causes(err) {
+			rest = append(rest, without(cause)...)
+		}
+		return rest
 	}
 	var kept []error
 	for _, err := range d.work {
-		if rest := report.Without(err, echoes); rest != nil && rest != errFailed { //nolint:errorlint // It is ours.
+		if rest := report.Join(without(err)); rest != nil {
 			kept = append(kept, rest)
 		}
 	}

@@ -49,6 +49,27 @@ func TestFailuresThatOnlyShareASentinelAreAllDelivered(t *testing.T) {
 	}
 }
 
+func TestAFailureThatJoinsOneOfOursToTheUsersIsDeliveredOnce(t *testing.T) {
+	joined := func(r *rig) error {
+		_, ours := cuda.Alloc[byte](r.ctx, r.ranks[0].s.Device(), -1)
+		return errors.Join(ours, errCause)
+	}
+	for name, fail := range map[string]func(*rig) error{
+		"step": func(r *rig) error { return r.step(0, func(int) error { return joined(r) }) },
+		"callback": func(r *rig) error {
+			r.ranks[0].s.Callback(func(context.Context, error) error { return joined(r) })
+			return r.g.Sync(r.ctx)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, []int{0})
+			err := fail(r)
+			assert.Equal(t, 1, strings.Count(err.Error(), errCause.Error()), err)
+			assert.NoError(t, r.g.Reset(r.ctx))
+		})
+	}
+}
+
 type several []error
 
 func (several) Error() string { return "several" }
