@@ -87,13 +87,14 @@ func (d *Device) Record(err error) {
 	if o.fatal != nil {
 		d.poison(o.fatal)
 	}
-	if o.own == nil || d.config.Handler == nil {
-		d.errs.Record(o.own)
-		return
+	// It takes no lock, since a resource that is released under the device's may have a mistake to report.
+	if d.errs.Record(o.own); o.own != nil && d.config.Handler != nil && !d.handler.due.Swap(true) {
+		go func() {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.startHandlerLocked()
+		}()
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.recordUnownedLocked(o.own)
 }
 
 func (d *Device) poison(cause error) {

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
@@ -15,17 +16,25 @@ type handler struct {
 	running   bool
 	goroutine uint64
 	jobs      wait.Jobs
-	batch     []error   // These are drained and not yet handed over.
-	handled   uint64    // This much of the sink's Recorded count has been dealt with.
-	drained   uint64    // This is what handled becomes after batch.
-	failed    sink.Sink // It holds what the handler panicked on, since giving that back would loop.
+	batch     []error     // These are drained and not yet handed over.
+	due       atomic.Bool // Something has been recorded since the last batch was drained.
+	drained   uint64      // This counts the batches.
+	handled   uint64      // This counts those that have been handed over in full.
+	failed    sink.Sink   // It holds what the handler panicked on, since giving that back would loop.
 }
 
 // recordUnownedLocked records a failure with no owner.
 func (d *Device) recordUnownedLocked(err error) {
 	d.errs.Record(err)
-	if d.config.Handler != nil && !d.handler.running {
-		d.handler.running = true
+	if d.config.Handler != nil {
+		d.handler.due.Store(true)
+		d.startHandlerLocked()
+	}
+}
+
+func (d *Device) startHandlerLocked() {
+	if h := &d.handler; h.due.Load() && !h.running {
+		h.running = true
 		go d.runHandler()
 	}
 }
@@ -60,20 +69,27 @@ func (d *Device) runHandler() {
 // refillHandlerLocked reports whether there is anything to hand over.
 func (d *Device) refillHandlerLocked() bool {
 	h := &d.handler
-	if len(h.batch) == 0 {
+	for len(h.batch) == 0 {
 		h.handled = h.drained
-		d.quiet.Broadcast()
-		// With a handler every Record holds the lock, so these two agree.
-		h.batch, h.drained = report.Split(d.errs.Drain()), d.errs.Stats().Recorded
+		if d.quiet.Broadcast(); !h.due.Swap(false) {
+			return false
+		}
+		h.batch = report.Split(d.errs.Drain())
+		h.drained++
 	}
-	return len(h.batch) > 0
+	return true
 }
 
 // awaitHandlerUnlocks waits until the handler has had everything recorded so far, unless the
 // handler may be waiting for the caller.
 func (d *Device) awaitHandlerUnlocks(ctx context.Context) error {
-	if !d.handler.running || d.inCallbackLocked() || callbackOf(ctx).runsOnLocked(d) {
+	h, target := &d.handler, d.handler.drained
+	if h.due.Load() {
+		target++
+		d.startHandlerLocked()
+	}
+	if !h.running || d.inCallbackLocked() || callbackOf(ctx).runsOnLocked(d) {
 		return nil
 	}
-	return d.awaitCountUnlocks(ctx, "the error handler", &d.handler.jobs, &d.handler.handled, d.errs.Stats().Recorded)
+	return d.awaitCountUnlocks(ctx, "the error handler", &h.jobs, &h.handled, target)
 }
