@@ -226,7 +226,11 @@ func (e *TimeoutError) LogValue() slog.Value {
 	if e = report.OrZero(e); e.Running == nil {
 		return report.Log(e, slog.String("for", e.For))
 	}
-	return report.Log(e, slog.String("for", e.For), slog.Any("running", *e.Running), slog.Time("since", e.Since))
+	attrs := []slog.Attr{slog.String("for", e.For), slog.Any("running", *e.Running), slog.Time("since", e.Since)}
+	if len(e.later) > 0 {
+		attrs = append(attrs, report.List("or", e.later))
+	}
+	return report.Log(e, attrs...)
 }
 
 // MisuseError is a mistake in a call's arguments, found before the backend saw them.

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -41,7 +42,8 @@ type listener struct {
 	seq         uint64
 	callbacks   uint64
 	unread      *notice
-	failure     *WorkError // This is the first one that it heard of.
+	failure     *WorkError // This is the first failed work that it heard of.
+	ofCallback  *WorkError // This is the first failed callback, which must not hide that.
 	interrupted bool
 }
 
@@ -53,14 +55,18 @@ func (s *streamState) listenLocked(seq uint64) listener {
 func (l *listener) interruptedLocked() bool {
 	for ; l.unread.next != nil; l.unread = l.unread.next {
 		if n := l.unread; n.seq <= l.seq && n.callback <= l.callbacks {
-			if l.failure == nil {
-				l.failure = n.failure
+			if n.callback != 0 {
+				l.ofCallback = cmp.Or(l.ofCallback, n.failure)
+			} else {
+				l.failure = cmp.Or(l.failure, n.failure)
 			}
 			l.interrupted = l.interrupted || n.urgent
 		}
 	}
 	return l.interrupted
 }
+
+func (l *listener) heard() *WorkError { return cmp.Or(l.failure, l.ofCallback) }
 
 // Record takes a failure of this stream's work that was found elsewhere, say in
 // the library's own callback. Otherwise it is like [Device.Record].

@@ -14,6 +14,7 @@ import (
 type longRead struct {
 	uses    []Use // It is nil until the first piece is queued.
 	tickets []uint64
+	aside   bool // It is waiting for room, and lets other work pass.
 }
 
 // longReads is the long reads of one Data that are in progress.
@@ -83,23 +84,33 @@ func (x *Data) awaitLongReadsUnlocks(ctx context.Context) error {
 	return l.changed.Wait(ctx, &x.dev.mu, l.jobs.All())
 }
 
-// stepsAsideLocked reports whether a job that has no room to stage a piece lets go of the queue lock.
-// Behind a copy that nothing holds up it keeps its turn, or a run of writes could starve it.
-func (s *streamState) stepsAsideLocked(j *job) bool {
-	if j.long == nil || s.fullLocked(0) {
-		return false
+// lacksRoomLocked keeps one piece's room for the long reads that have stepped aside. Otherwise the
+// transfers that pass them could take all the room for ever.
+func (s *streamState) lacksRoomLocked(j *job) bool {
+	if s.readsAside > 0 && j.staged > 0 && j.long == nil {
+		return s.fullLocked(j.staged + pieceBytes)
 	}
-	oldest := s.journal.at(0)
-	return oldest.work.Kind != Copy || len(oldest.follows) > 0
+	return s.fullLocked(j.staged)
 }
 
 // stepAsideUnlocks waits for some work to end, or for the read to fail, without the queue lock.
 func (s *streamState) stepAsideUnlocks(ctx context.Context, j *job) error {
-	s.leaveQueueLocked(j)
+	if s.leaveQueueLocked(j); !j.long.aside {
+		j.long.aside = true
+		s.readsAside++
+	}
 	if err := s.awaitUnlocks(ctx, s.done+1, func() bool { return s.shutLocked(j) != nil || j.point.status != nil }); err != nil {
 		return err
 	}
 	return j.point.status
+}
+
+// stepBackLocked is called once a job has its room, or never will.
+func (s *streamState) stepBackLocked(j *job) {
+	if j.long != nil && j.long.aside {
+		j.long.aside = false
+		s.readsAside--
+	}
 }
 
 // giveWayUnlocks keeps long reads that overlap in time from starving a writer.

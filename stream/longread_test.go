@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,6 +64,25 @@ func TestLongReadsWithNoRoomToStageHoldUpNoLaunch(t *testing.T) {
 		for _, read := range reads {
 			assert.NoError(t, receive(r, read))
 		}
+	})
+}
+
+func TestALongReadIsNotStarvedByTheWorkThatPassesIt(t *testing.T) {
+	inBubbles(t, fewModes, func(t *testing.T, r *rig) {
+		s, x, y := r.lane("s"), r.cell("x"), r.cell("y")
+		feeding, stop := context.WithCancel(r.ctx)
+		fed := background(func() error {
+			for feeding.Err() == nil {
+				s.Write(nil, 4<<20, func(int64, int64) (stream.Piece, error) { s.queue.push(nothing); return new(holds), nil }, y.Out())
+				s.launch("step", func() { time.Sleep(20 * time.Millisecond) }, y.In())
+			}
+			return s.sync()
+		})
+		synctest.Wait()
+		_, read := s.readLong(r.ctx, x.Data, &x.value)
+		assert.NoError(t, <-read)
+		stop()
+		assert.NoError(t, <-fed)
 	})
 }
 

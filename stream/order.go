@@ -67,7 +67,7 @@ func (s *streamState) prepareUnlocks(ctx context.Context, j *job, uses []Use) er
 			return err
 		}
 		reserved := s.findConflictsLocked(uses)
-		conflicts, full := len(s.conflicts) > 0, s.fullLocked(j.staged)
+		conflicts, full := len(s.conflicts) > 0, s.lacksRoomLocked(j)
 		switch {
 		case reserved != nil:
 			s.leaveQueueLocked(j) // The long read may need the queue lock in order to finish.
@@ -79,7 +79,7 @@ func (s *streamState) prepareUnlocks(ctx context.Context, j *job, uses []Use) er
 				s.reportPollErrorLocked(err)
 				err = nil
 			}
-		case full && s.stepsAsideLocked(j):
+		case full && j.long != nil && !s.fullLocked(0):
 			err = s.stepAsideUnlocks(ctx, j)
 		case full:
 			err = s.awaitRoomUnlocks(ctx, j)

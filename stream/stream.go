@@ -55,10 +55,11 @@ type streamState struct {
 	issued uint64 // The work up to here is in the queue.
 	// The journal holds the numbers above done: those up to issued, and one more while
 	// its issue function runs.
-	journal   ring[entry]
-	launches  uint64
-	staged    int64
-	headSince time.Time // This is when the oldest entry became the oldest.
+	journal    ring[entry]
+	launches   uint64
+	staged     int64
+	headSince  time.Time // This is when the oldest entry became the oldest.
+	readsAside int       // This counts the long reads that are waiting for room.
 
 	queue      queueLock
 	markers    markerSet

@@ -50,7 +50,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 	} else {
 		refusal = report.Errorf("sync %s: %w", c.name(), refusal)
 	}
-	return c.concludeLocked(SyncError{Result: refusal}, b.failure)
+	return c.concludeLocked(SyncError{Result: refusal}, b.heard())
 }
 
 // beginSync starts a synchronization point, before the lock is taken. A goroutine that was given
@@ -335,7 +335,7 @@ func (d *Device) concludeLocked(e SyncError, barriers []barrier) error {
 	for i := 0; i < len(barriers) && e.Result == nil; i++ {
 		// What a closed stream leaves goes to the handler alone, unless it cut this wait short.
 		if b := &barriers[i]; b.interrupted || !b.stream.failures.toDevice || d.config.Handler == nil {
-			e.Result = missed(b.failure, drained)
+			e.Result = missed(b.heard(), drained)
 		}
 	}
 	return e.orNil()

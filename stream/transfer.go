@@ -55,6 +55,7 @@ func checkTransfer(bytes int64, issue issuePiece) error {
 func (s *streamState) issuePieceUnlocks(ctx context.Context, j *job, uses []Use, offset, bytes int64, issue issuePiece) error {
 	n, isRead := min(pieceBytes, bytes-offset), j.point != nil
 	j.staged, j.piece = n, nil
+	defer s.stepBackLocked(j)
 	if err := s.prepareUnlocks(ctx, j, uses); err != nil {
 		return err
 	}

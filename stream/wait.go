@@ -121,7 +121,7 @@ func (s *streamState) awaitRoomUnlocks(ctx context.Context, j *job) error {
 	})
 	s.polls.moved = s.polls.moved || s.done > done
 	switch {
-	case !s.fullLocked(j.staged) || s.shutLocked(j) != nil:
+	case !s.lacksRoomLocked(j) || s.shutLocked(j) != nil:
 		return nil
 	case ctx.Err() != nil:
 		return s.timeoutLocked(ctx.Err())

@@ -114,3 +114,20 @@ func TestEverySyncThatWaitsForAFailedCallbackLearnsOfIt(t *testing.T) {
 		assert.EqualValues(t, 1, r.Stats().Errors.Delivered)
 	})
 }
+
+func TestAFailedCallbackHidesNoFailedWorkFromAWaiter(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s := r.lane("s")
+		pass, open := r.gate()
+		s.then(func(context.Context, error) error { pass(); return errOther })
+		s.block()
+		waits := []<-chan error{background(s.sync), background(s.sync)}
+		synctest.Wait()
+		open()
+		r.until(func() bool { return r.Stats().Callbacks == 0 }, "the callback has failed")
+		s.Fail(errBoom)
+		for _, waited := range waits {
+			assert.ErrorIs(t, receive(r, waited), errBoom)
+		}
+	})
+}
