@@ -62,7 +62,7 @@ func (x *Data) SplitAt(offsets ...int64) {
 	x.dev.mu.Lock()
 	defer x.dev.mu.Unlock()
 	for _, offset := range offsets {
-		x.parts.cutLocked(offset)
+		x.parts.cutLocked(offset, x.dev.clock)
 	}
 }
 

@@ -185,3 +185,30 @@ func TestAStickyDeviceFindsTheFirstPieceThatFailed(t *testing.T) {
 		assert.ErrorIs(t, r.mark(bad), errBoom)
 	})
 }
+
+func TestASplitWhileWorkIsInFlightHidesNoFailure(t *testing.T) {
+	for _, when := range []string{"before the reader", "after the reader"} {
+		for _, second := range []string{"a", "c"} {
+			t.Run(when+"/second writer on "+second, func(t *testing.T) {
+				eachFate(t, ordered, func(t *testing.T, r *rig, fate error) {
+					lanes, b, x, y := map[string]lane{"a": r.lane("a"), "c": r.lane("c")}, r.lane("b"), r.cell("x"), r.cell("y")
+					split := func(now string) {
+						if now == when {
+							x.SplitAt(4)
+						}
+					}
+					pass, open := r.gate()
+					lanes["a"].doomed(fate, pass, x.Out().Range(0, 4))
+					lanes[second].launch("good", nothing, x.Out().Range(4, 4))
+					split("before the reader")
+					b.launch("copy", nothing, x.In().Range(0, 4), y.Out())
+					status := r.lane("d").status(x.In().Range(0, 4))
+					split("after the reader")
+					open()
+					assert.ErrorIs(t, y.Access(r.ctx, succeeds), errBoom)
+					assert.ErrorIs(t, status(), errBoom)
+				})
+			})
+		}
+	}
+}

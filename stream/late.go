@@ -2,6 +2,7 @@ package stream
 
 import (
 	"container/heap"
+	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 )
@@ -105,12 +106,18 @@ func (f *lateFailure) replayWorkLocked(at position) {
 	if e.point != nil {
 		f.tellPointLocked(at, e, input, own)
 	}
-	if f.spreadLocked(e, mark, source, own) {
+	if f.spreadLocked(e, mark, source, own) || e.wasCutSinceLocked() {
 		for _, follower := range e.followers {
 			f.joinLocked(follower, e.clock)
 		}
 	}
 	e.failed = e.failed || mark != nil
+}
+
+// wasCutSinceLocked reports whether an output has been split since the entry was queued. The entry then
+// stands as the last writer of parts that it does not touch, so their readers follow it and not the true writer.
+func (e *entry) wasCutSinceLocked() bool {
+	return slices.ContainsFunc(e.uses, func(u Use) bool { return u.isOutput() && u.data.parts.cutAt >= e.clock })
 }
 
 func (f *lateFailure) tellPointLocked(at position, e *entry, input *MarkedError, own bool) {

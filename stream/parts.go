@@ -26,6 +26,7 @@ type parts struct {
 	first part
 	root  *part // It is nil until the first cut.
 	cuts  int
+	cutAt uint64 // This is the device's clock at the last cut.
 }
 
 // at gives the part that holds this offset, or the last for the end of the data.
@@ -42,7 +43,7 @@ func (ps *parts) at(offset int64) *part {
 }
 
 // cutLocked makes a part start at this offset, with the state of the one that it is cut from.
-func (ps *parts) cutLocked(offset int64) {
+func (ps *parts) cutLocked(offset int64, clock uint64) {
 	head := ps.at(offset)
 	if offset <= head.start || offset >= head.end {
 		return
@@ -52,7 +53,7 @@ func (ps *parts) cutLocked(offset int64) {
 	tail.lower, tail.higher, tail.priority = nil, nil, rand.Uint32()
 	head.end, head.next = offset, &tail
 	ps.root = insert(ps.root, &tail)
-	ps.cuts++
+	ps.cuts, ps.cutAt = ps.cuts+1, clock
 }
 
 func insert(root, p *part) *part {
