@@ -131,6 +131,8 @@ func (dev *Device) Stats() Stats {
 		st.Leaked += qs.Leaked
 		st.PendingReleases += qs.Held + qs.Pending
 	}
+	// A borrowed stream's loan is closed from the start, and held for as long as the stream is open.
+	st.PendingReleases = max(0, st.PendingReleases-int(d.borrowedStreams.Load()))
 	return st
 }
 

@@ -16,7 +16,8 @@ import (
 // from the next synchronization point.
 //
 // A resource that unfinished work is using is waited for, unless a stream is held. Then
-// it stays live, and needs another Collect after the hold.
+// it stays live, and needs another Collect after the hold. A closed handle that a graph names
+// is waited for too, so close the graph first.
 func (r *Rig) Collect() {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)

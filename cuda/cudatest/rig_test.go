@@ -203,3 +203,12 @@ func TestAGPURefusesADeclaredKernel(t *testing.T) {
 	_, err := cudatest.New(t, cudatest.Config{GPU: true}).Device.LoadModule(t.Context(), cudatest.Declare(map[string][]int{"k": {8}}))
 	require.ErrorIs(t, err, cuda.ErrPTXSyntax)
 }
+
+func TestAnOpenBorrowedStreamIsNoPendingRelease(t *testing.T) {
+	r := cudatest.New(t, cudatest.Config{})
+	s, err := r.Device.BorrowStream(0, nil)
+	require.NoError(t, err)
+	require.Zero(t, r.Device.Stats().PendingReleases)
+	r.Collect()
+	assert.NoError(t, s.Close())
+}
