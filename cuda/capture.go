@@ -47,10 +47,13 @@ func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options 
 		}
 		return c.run(call, fn)
 	})
-	if err != nil {
-		return nil, err
+	switch {
+	case err == nil:
+		return g, nil
+	case ResultOK(err): // fn has passed on another call's news, which must not vouch for this call.
+		return nil, report.Join([]error{err, errAbandoned})
 	}
-	return g, nil
+	return nil, err
 }
 
 // capture records the work of one Capture. The driver captures a stream that nothing else knows

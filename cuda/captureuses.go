@@ -53,6 +53,9 @@ func (c *capture) keepArg(a Arg) error {
 		return c.borrow(&m.held.releaser, a.region.name())
 	case a.other != nil && a.other.handle.valid() && c.isNew(a.other.handle.releaser):
 		h := a.other.handle
+		if h.dev.d != c.queue.dev { // The graph would keep that device from shutting down.
+			return misuse("%s belongs to another device", h.name())
+		}
 		if !h.releaser.resource.Retain() {
 			return &ClosedError{What: h.name()}
 		}

@@ -169,8 +169,8 @@ func (h *Handle) Use() Arg {
 	return Arg{other: &otherArg{handle: h}, role: role{indirect: true}}
 }
 
-// Close runs the release function and returns its error. If unfinished work names
-// the handle, Close returns nil; the release follows that work, and its failure goes
+// Close runs the release function and returns its error. If unfinished work or an open [Graph]
+// names the handle, Close returns nil; the release follows them, and its failure goes
 // to the device. Later calls return nil.
 func (h *Handle) Close() error {
 	if !h.valid() {

@@ -228,11 +228,11 @@ func closeAll(temporaries []*memory) (errs []error) {
 	return errs
 }
 
-// destroy is the graph's release. It needs the context bound.
+// destroy is the graph's release. It binds the context itself, since what the graph holds must be let go even if that fails.
 func (g *graph) destroy() (err error) {
 	d := g.dev
 	if err = d.inner.Err(); err == nil && g.exec != 0 {
-		err = d.cu.Check("cuGraphExecDestroy", d.drv.GraphExecDestroy(g.exec))
+		err = d.cu.InContext("cuGraphExecDestroy", func() driver.Result { return d.drv.GraphExecDestroy(g.exec) })
 	}
 	if g.word != nil {
 		g.word.Release()

@@ -584,3 +584,29 @@ func TestAFaultShowsThePiecesOfEachGraphUnderItsName(t *testing.T) {
 	assert.Contains(t, text, `inside graph "guilty": kernel "store"`)
 	assert.Less(t, strings.Count(text, "\n"), 20)
 }
+
+func TestAFailedCaptureIsNeverAGoodResult(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	r.dev.Record(errors.New("a cleanup failed"))
+	_, err := r.dev.Capture(r.ctx, func(*cuda.Stream) error { return r.s.Sync(r.ctx) })
+	assert.ErrorContains(t, err, "a cleanup failed")
+	assert.False(t, cuda.ResultOK(err))
+}
+
+func TestAGraphTakesNoHandleOfAnotherDevice(t *testing.T) {
+	r := simulated(t, testgpu.Config{Devices: 2})
+	h := must(r.device(1).Attach(func() error { return nil }))(r)
+	_, err := r.tryCapture(func(s *cuda.Stream) { s.Launch(r.kernel("noop"), one, h.Use()) })
+	assert.ErrorContains(t, err, "handle belongs to another device")
+}
+
+func TestAGraphThatCannotBeDestroyedStillLetsGoOfItsHandles(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	r.dirty = true
+	h := must(r.dev.Attach(func() error { return nil }))(r)
+	g := r.capture(func(s *cuda.Stream) { s.Launch(r.kernel("noop"), one, h.Use()) })
+	r.failNext(testgpu.OpCtxPushCurrent)
+	assert.ErrorIs(t, g.Close(), code(driver.InvalidValue))
+	assert.Equal(t, 1, r.dev.Stats().Leaked)
+	assert.NoError(t, r.dev.Shutdown(r.ctx))
+}

@@ -176,7 +176,7 @@ func (d *device) start(dev *Device) (err error) {
 
 	d.foreign = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.BindForeign})
 	d.frees = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind, Backlog: mostPendingFrees})
-	d.graphs = finalizer.NewQueue(d.inner, finalizer.QueueOptions{Bind: d.cu.Bind})
+	d.graphs = finalizer.NewQueue(d.inner, finalizer.QueueOptions{})
 	d.last = finalizer.NewQueue(d.inner, finalizer.QueueOptions{})
 	for _, r := range []stream.Releaser{d.graphs, d.foreign, d.frees, &d.caches.Trimmer, d.last} {
 		d.inner.Manage(r)

@@ -11,7 +11,7 @@ import (
 type releaser struct {
 	dev      *device
 	resource *finalizer.Resource
-	// release runs with the context bound.
+	// release runs with the context bound, unless it is a graph's.
 	release func() error
 	// hostOnly is true if release has work to do even on a dead device.
 	hostOnly bool
