@@ -224,7 +224,7 @@ func (cb *callback) endLocked(o outcome) {
 		}
 		cs.failedUpTo = cs.queued
 		s.failedLocked(failure, culprit{callback: cb.number, scope: cb.scope})
-		s.announceLocked(notice{failure: failure, callback: cb.number})
+		s.announceLocked(notice{failure: failure, callback: cb.number, drains: s.failures.drains})
 	}
 	for i := range cb.uses {
 		if x := cb.uses[i].data; x != nil {

@@ -18,6 +18,7 @@ type failures struct {
 	undelivered error      // This is the first failure of work since the last drain.
 	causes      []error    // These are the roots of the failures since the last drain.
 	toDevice    bool       // The stream is closed, so its failures have no owner.
+	drains      uint64     // This counts the drains.
 	next        *notice    // The next late failure fills this in.
 }
 
@@ -27,6 +28,7 @@ type notice struct {
 	failure  *WorkError // It is nil if the failure reached only a read or a point.
 	seq      uint64     // It concerns those who wait for this work, or for later work.
 	callback uint64     // If it is set, it concerns only those who wait for this callback.
+	drains   uint64     // The stream had been drained so often when the callback failed.
 	urgent   bool       // The work may never end, so they stop waiting.
 	next     *notice    // It is nil while the notice is empty.
 }
@@ -43,7 +45,7 @@ type listener struct {
 	callbacks   uint64
 	unread      *notice
 	failure     *WorkError // This is the first failed work that it heard of.
-	ofCallback  *WorkError // This is the first failed callback, which must not hide that.
+	ofCallback  *notice    // This is the first failed callback, which must not hide that.
 	interrupted bool
 }
 
@@ -56,7 +58,7 @@ func (l *listener) interruptedLocked() bool {
 	for ; l.unread.next != nil; l.unread = l.unread.next {
 		if n := l.unread; n.seq <= l.seq && n.callback <= l.callbacks {
 			if n.callback != 0 {
-				l.ofCallback = cmp.Or(l.ofCallback, n.failure)
+				l.ofCallback = cmp.Or(l.ofCallback, n)
 			} else {
 				l.failure = cmp.Or(l.failure, n.failure)
 			}
@@ -65,8 +67,6 @@ func (l *listener) interruptedLocked() bool {
 	}
 	return l.interrupted
 }
-
-func (l *listener) heard() *WorkError { return cmp.Or(l.failure, l.ofCallback) }
 
 // Record takes a failure of this stream's work that was found elsewhere, say in
 // the library's own callback. Otherwise it is like [Device.Record].
@@ -134,7 +134,7 @@ func (s *streamState) drainLocked() []error {
 		s.observer.drainedLocked()
 	}
 	f := &s.failures
-	f.undelivered, f.causes = nil, nil
+	f.undelivered, f.causes, f.drains = nil, nil, f.drains+1
 	errs := report.Split(f.sink.Drain())
 	if len(errs) > 0 {
 		s.countLocked(f.sink.Stats())

@@ -50,7 +50,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 	} else {
 		refusal = report.Errorf("sync %s: %w", c.name(), refusal)
 	}
-	return c.concludeLocked(SyncError{Result: refusal}, b.heard())
+	return c.concludeLocked(SyncError{Result: refusal}, b.heardLocked())
 }
 
 // beginSync starts a synchronization point, before the lock is taken. A goroutine that was given
@@ -126,6 +126,15 @@ func (b *barrier) awaitUnlocks(ctx context.Context) error {
 	}
 	b.interruptedLocked()
 	return s.dev.withFaultLocked(err)
+}
+
+// heardLocked gives the failure that the wait heard of. It comes before the caller's own drain. A callback's
+// counts only if another call has drained since, for otherwise it is in the sink or counted as dropped.
+func (b *barrier) heardLocked() *WorkError {
+	if n := b.ofCallback; b.failure == nil && n != nil && n.drains != b.stream.failures.drains {
+		return n.failure
+	}
+	return b.failure
 }
 
 // withFaultLocked adds the device's fatal error, if any, to that of a wait that gave up.
@@ -319,6 +328,9 @@ func (d *Device) awaitReleasesUnlocks(ctx context.Context, await func(context.Co
 // concludeLocked drains everything, once the wait for these barriers is over.
 func (d *Device) concludeLocked(e SyncError, barriers []barrier) error {
 	e.barrier = true
+	for i := range barriers {
+		barriers[i].failure = barriers[i].heardLocked()
+	}
 	for _, s := range d.sortedStreamsLocked() {
 		if !s.failures.toDevice {
 			e.Work = append(e.Work, s.drainLocked()...)
@@ -335,7 +347,7 @@ func (d *Device) concludeLocked(e SyncError, barriers []barrier) error {
 	for i := 0; i < len(barriers) && e.Result == nil; i++ {
 		// What a closed stream leaves goes to the handler alone, unless it cut this wait short.
 		if b := &barriers[i]; b.interrupted || !b.stream.failures.toDevice || d.config.Handler == nil {
-			e.Result = missed(b.heard(), drained)
+			e.Result = missed(b.failure, drained)
 		}
 	}
 	return e.orNil()

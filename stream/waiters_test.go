@@ -131,3 +131,19 @@ func TestAFailedCallbackHidesNoFailedWorkFromAWaiter(t *testing.T) {
 		}
 	})
 }
+
+func TestACallbacksFailureThatOverflowsIsOnlyCounted(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s := r.lane("s")
+		for range 16 {
+			s.refused()
+		}
+		pass, open := r.gate()
+		s.then(func(context.Context, error) error { pass(); return errOther })
+		waited := background(s.sync)
+		time.Sleep(time.Second)
+		open()
+		assert.NotErrorIs(t, receive(r, waited), errOther)
+		assert.EqualValues(t, 1, r.Stats().Errors.Dropped)
+	})
+}
