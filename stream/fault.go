@@ -87,7 +87,7 @@ func (d *Device) Record(err error) {
 	if o.fatal != nil {
 		d.poison(o.fatal)
 	}
-	// It takes no lock, since a resource that is released under the device's may have a mistake to report.
+	// It takes no lock, since its caller may be a finalizer, a driver's thread or a resource's Release.
 	if d.errs.Record(o.own); o.own != nil && d.config.Handler != nil && !d.handler.due.Swap(true) {
 		go func() {
 			d.mu.Lock()

@@ -174,8 +174,7 @@ func TestAStrayReleaseOfAResourceInUseIsReportedToTheHandler(t *testing.T) {
 	held.Release()
 	open()
 	require.NoError(t, r.Sync(r.ctx))
-	require.Len(t, handled, 1)
-	assert.Regexp(t, `^Release buffer .*: no Retain to match it$`, <-handled)
+	assert.Regexp(t, `^Release buffer .*: no Retain to match it$`, receive(r, handled))
 	runtime.KeepAlive(owner)
 }
 
@@ -183,4 +182,18 @@ func TestANilQueueIsNotManaged(t *testing.T) {
 	r := newRig(t, complete, stream.Config{})
 	r.Manage((*finalizer.Queue)(nil))
 	assert.NoError(t, r.Shutdown(r.ctx))
+}
+
+func TestAStrayReleaseOfAResourceInUseIsReportedToItsStream(t *testing.T) {
+	r := newRig(t, complete, stream.Config{})
+	s, owner := r.lane("s"), new(cell)
+	held, err := finalizer.Attach(finalizer.NewQueue(s.Stream, finalizer.QueueOptions{}), owner, 0, func(int) error { return nil }, finalizer.Options{})
+	require.NoError(t, err)
+	open := s.block(stream.Hold(held))
+	held.Release()
+	open()
+	r.until(func() bool { return r.Stats().Errors.Recorded == 1 }, "it is reported")
+	assert.ErrorContains(t, s.sync(), "no Retain to match it")
+	require.NoError(t, held.Close())
+	runtime.KeepAlive(owner)
 }
