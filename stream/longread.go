@@ -110,6 +110,7 @@ func (s *streamState) stepBackLocked(j *job) {
 	if j.long != nil && j.long.aside {
 		j.long.aside = false
 		s.readsAside--
+		s.progress.Broadcast() // A transfer may be waiting for the room that was kept.
 	}
 }
 

@@ -86,6 +86,25 @@ func TestALongReadIsNotStarvedByTheWorkThatPassesIt(t *testing.T) {
 	})
 }
 
+func TestALongReadThatGivesUpFreesTheRoomThatItKept(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s, x := r.lane("s"), r.cell("x")
+		write := func(bytes int64) error {
+			s.Write(nil, bytes, func(int64, int64) (stream.Piece, error) { return new(holds), nil })
+			return nil
+		}
+		s.block()
+		require.NoError(t, write(29<<20))
+		ctx, cancel := context.WithCancel(r.ctx)
+		_, read := s.readLong(ctx, x.Data, &x.value)
+		small := background(func() error { return write(8) })
+		synctest.Wait()
+		cancel()
+		assert.ErrorIs(t, receive(r, read), context.Canceled)
+		assert.NoError(t, receive(r, small))
+	})
+}
+
 func TestALongReadThatWaitsForRoomHearsOfAFailure(t *testing.T) {
 	everyModeInABubble(t, func(t *testing.T, r *rig) {
 		s, x := r.lane("s"), r.cell("x")

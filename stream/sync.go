@@ -129,9 +129,9 @@ func (b *barrier) awaitUnlocks(ctx context.Context) error {
 }
 
 // heardLocked gives the failure that the wait heard of. It comes before the caller's own drain. A callback's
-// counts only if another call has drained since, for otherwise it is in the sink or counted as dropped.
+// counts only if another call may have drained it, for otherwise it is in the sink or counted as dropped.
 func (b *barrier) heardLocked() *WorkError {
-	if n := b.ofCallback; b.failure == nil && n != nil && n.drains != b.stream.failures.drains {
+	if n, f := b.ofCallback, &b.stream.failures; b.failure == nil && n != nil && (n.drains != f.drains || f.toDevice) {
 		return n.failure
 	}
 	return b.failure

@@ -147,3 +147,19 @@ func TestACallbacksFailureThatOverflowsIsOnlyCounted(t *testing.T) {
 		assert.EqualValues(t, 1, r.Stats().Errors.Dropped)
 	})
 }
+
+func TestEveryDeviceSyncLearnsOfAClosedStreamsFailedCallback(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		s := r.lane("s")
+		pass, open := r.gate()
+		s.then(func(context.Context, error) error { pass(); return errBoom })
+		require.NoError(t, s.Close())
+		sync := func() error { return r.Sync(r.ctx) }
+		waits := []<-chan error{background(sync), background(sync)}
+		time.Sleep(time.Second)
+		open()
+		for _, waited := range waits {
+			assert.ErrorIs(t, receive(r, waited), errBoom)
+		}
+	})
+}
