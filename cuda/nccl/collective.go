@@ -140,11 +140,12 @@ func (c *Comm) queue(s *cuda.Stream, k collective, uses ...cuda.Arg) {
 		s.Run(k.name, func(cuda.Native) error { return &cuda.ClosedError{What: c.name} }, uses...)
 		return
 	}
-	if err := c.reentry(k.what()); err != nil {
-		s.Run(k.name, func(cuda.Native) error { return err }, uses...)
+	if c.capture(s, k, uses) {
 		return
 	}
-	if c.capture(s, k, uses) {
+	if err := c.reentry(k.what()); err != nil {
+		c.abandon(err) // The peers would pair their collective with the next one.
+		s.Run(k.name, func(cuda.Native) error { return err }, uses...)
 		return
 	}
 	// Watched from before the work is accepted, so that no Fail of it is missed. A

@@ -365,6 +365,16 @@ func TestACollectiveFromInsideRunIsRefusedAndEndsTheCommunicator(t *testing.T) {
 	r.until("it is aborted", func() bool { return r.lib.freed(0)[0] == "abort" })
 }
 
+func TestACollectiveFromInsideACapturedRunFailsOnlyTheCapture(t *testing.T) {
+	r, c, _, out := connected(t)
+	_, err := r.dev.Capture(r.ctx, func(s *cuda.Stream) error {
+		c.Run(s, "mine", func(uintptr, cuda.Native) int { AllReduce(c, s, out, out, Sum); return 0 })
+		return nil
+	})
+	assert.ErrorAs(t, err, new(*cuda.MisuseError))
+	assert.NoError(t, c.Err())
+}
+
 func TestARunThatWaitsForAnotherGoroutinesCollectiveTimesOut(t *testing.T) {
 	r := onSimulated(t)
 	c := must(Join(r.ctx, r.dev, must(NewID())(r), 0, 1, Timeout(time.Second)))(r)

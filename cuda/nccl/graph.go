@@ -54,6 +54,9 @@ func (c *comm) forgetGraph(key stream.Progress) {
 // record is issue for a capture. It leaves an abort to another goroutine, since NCCL makes an
 // abort wait until the graph that is being captured has been destroyed.
 func (c *comm) record(k collective, n cuda.Native) error {
+	if err := c.reentry(k.what()); err != nil {
+		return err
+	}
 	op := c.op(k.what())
 	ctx, cancel := context.WithTimeoutCause(context.Background(), c.limit, stalled(c.limit))
 	defer cancel()

@@ -14,15 +14,12 @@ import (
 
 var errOpenGroup = misuse("an NCCL group was left open on its thread: match each ncclGroupStart with ncclGroupEnd")
 
-// reentry refuses a use of the communicator from the function that was given to its Run. Like any
-// other refusal it ends the communicator, since the peers would pair their collective with the next.
+// reentry refuses a use of the communicator from the function that was given to its Run.
 func (c *comm) reentry(what string) error {
 	if c.caller.Load() != whoami.Goroutine() {
 		return nil
 	}
-	err := &Error{Op: c.op(what), Err: misuse("it would wait for itself: the caller is a function that was given to this communicator's Run")}
-	c.abandon(err)
-	return err
+	return &Error{Op: c.op(what), Err: misuse("it would wait for itself: the caller is a function that was given to this communicator's Run")}
 }
 
 // endGroups ends the thread's groups and counts them. NCCL cannot be asked how many
