@@ -183,9 +183,16 @@ func (c *capture) end() error {
 	}
 	err := try(c.failure.Err() == nil)
 	if open { // A capture that stays open would refer to memory that is about to be freed.
-		err = errors.Join(err, try(false))
+		if err = errors.Join(err, try(false)); open {
+			d.cu.Leaked.Add(1)
+		}
 	}
 	return err
+}
+
+// hasEnded reports whether this result of cuStreamEndCapture shows that no capture is open.
+func hasEnded(r driver.Result) bool {
+	return r == driver.Success || r == driver.CaptureInvalidated || r == driver.IllegalState
 }
 
 // endInDriver destroys the stream too, unless that may still be capturing.
@@ -198,7 +205,7 @@ func (c *capture) endInDriver(keep bool) (open bool, err error) {
 			err = d.cu.Check("cuGraphInstantiate", r)
 		}
 		err = errors.Join(err, d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(captured)))
-	case r != driver.CaptureInvalidated && r != driver.IllegalState:
+	case !hasEnded(r):
 		return true, d.cu.Check("cuStreamEndCapture", r)
 	case keep:
 		err = d.cu.Check("cuStreamEndCapture", r)

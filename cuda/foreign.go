@@ -90,11 +90,15 @@ func (q *queue) discardCapture() error {
 		return err
 	}
 	d := q.dev
-	graph, r := d.drv.StreamEndCapture(q.handle)
-	if r == driver.Success {
-		err = d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(graph))
-	} else if r != driver.CaptureInvalidated {
-		err = d.cu.Check("cuStreamEndCapture", r)
+	for range 2 { // A failure may leave the capture open.
+		graph, r := d.drv.StreamEndCapture(q.handle)
+		if r == driver.Success {
+			err = errors.Join(err, d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(graph)))
+		}
+		if hasEnded(r) {
+			break
+		}
+		err = errors.Join(err, d.cu.Check("cuStreamEndCapture", r))
 	}
 	return errors.Join(misuse("it left a graph capture open on the stream, so the capture was discarded"), err)
 }
