@@ -56,6 +56,7 @@ type device struct {
 	printStream     atomic.Uintptr // It is 0 until a module that may call printf is loaded.
 	freedInOrder    atomic.Bool    // A free may be queued behind unfinished work.
 	borrowedStreams atomic.Int32   // A wait for one of these has to queue a marker.
+	openLoans       atomic.Int32   // This counts those of them that are neither closed nor collected.
 	closedViews     atomic.Uint64  // This counts the slices, parts and globals that were closed after a capture named them.
 }
 

@@ -132,7 +132,7 @@ func (dev *Device) Stats() Stats {
 		st.PendingReleases += qs.Held + qs.Pending
 	}
 	// A borrowed stream's loan is closed from the start, and held for as long as the stream is open.
-	st.PendingReleases = max(0, st.PendingReleases-int(d.borrowedStreams.Load()))
+	st.PendingReleases = max(0, st.PendingReleases-int(d.openLoans.Load()))
 	return st
 }
 

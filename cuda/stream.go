@@ -94,6 +94,10 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 		// GODEBUG=checkfinalizers=1 would abort on the cycle.
 		closer := *inner
 		own.inner, own.queue, own.releaser = inner, q, &releaser{release: closer.Close, hostOnly: true}
+		if loan != nil {
+			d.openLoans.Add(1)
+			own.releaser.release = func() error { d.openLoans.Add(-1); return closer.Close() }
+		}
 		return attach(own.releaser, d, d.frees, own, finalizer.Options{Op: "close", Kind: "stream", Label: how.label, PC: c.pc})
 	})
 	if err != nil {

@@ -204,11 +204,15 @@ func TestAGPURefusesADeclaredKernel(t *testing.T) {
 	require.ErrorIs(t, err, cuda.ErrPTXSyntax)
 }
 
-func TestAnOpenBorrowedStreamIsNoPendingRelease(t *testing.T) {
+func TestABorrowedStreamIsAPendingReleaseOnlyOnceItIsClosed(t *testing.T) {
 	r := cudatest.New(t, cudatest.Config{})
 	s, err := r.Device.BorrowStream(0, nil)
 	require.NoError(t, err)
 	require.Zero(t, r.Device.Stats().PendingReleases)
 	r.Collect()
+	running := make(chan struct{})
+	defer close(running)
+	s.Callback(func(context.Context, error) error { <-running; return nil })
 	assert.NoError(t, s.Close())
+	assert.Equal(t, 1, r.Device.Stats().PendingReleases)
 }
