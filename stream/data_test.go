@@ -122,3 +122,13 @@ func TestFreeIsQueuedOnlyBehindOneExclusiveStream(t *testing.T) {
 		assert.EqualError(t, r.mark(alone), `buffer "alone" is closed`)
 	})
 }
+
+func TestClearingAnEmptyRangeClearsNothing(t *testing.T) {
+	everyMode(t, func(t *testing.T, r *rig) {
+		s, x := r.lane("s"), r.cell("x")
+		x.SplitAt(4)
+		s.refused(x.Out().Range(4, 4))
+		require.NoError(t, x.ClearMark(4, 0))
+		assert.ErrorIs(t, x.Access(r.ctx, succeeds), errBoom)
+	})
+}

@@ -18,6 +18,9 @@ func (x *Data) ClearMark(offset, bytes int64) error {
 	if u.mode&invalid != 0 {
 		return misuse("clear %s: the range is outside it", x.name())
 	}
+	if u.isEmpty() { // It lies at the start of a part, none of which is its own.
+		return nil
+	}
 	x.dev.clock++
 	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
 		p.mark, p.cleanAt = nil, x.dev.clock
