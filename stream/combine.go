@@ -22,7 +22,8 @@ type Combined struct {
 }
 
 // Add takes the uses of the next piece. It fails, and adds nothing, if device d would refuse them
-// for good: if one is closed, is on another device, or is data whose allocation failed. It keeps
+// for good: if one is closed, is on another device, or is data whose allocation failed. It also
+// refuses an allocation and a second [Witness], which the whole could not stand for. It keeps
 // nothing from being released.
 func (c *Combined) Add(d *Device, uses ...Use) error {
 	switch {
@@ -41,6 +42,14 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 		if u.data != nil && u.data.permanentMark != nil {
 			return u.markedLocked()
 		}
+		if u.mode&allocates != 0 {
+			return misuse("the allocation of %s cannot be combined with other work", u.data.name())
+		}
+		if u.mode&witnessed != 0 && slices.ContainsFunc(c.holds, func(held Use) bool {
+			return held.mode&witnessed != 0 && !sameResource(held.resource, u.resource)
+		}) {
+			return misuse("combined work can have only one witness")
+		}
 	}
 	if err := retainLocked(uses); err != nil {
 		return err
@@ -58,7 +67,7 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 		if u.mode&shares != 0 {
 			c.share(u)
 		}
-		if u.resource != nil && !slices.ContainsFunc(c.holds, func(held Use) bool { return sameResource(held.resource, u.resource) }) {
+		if u.resource != nil && !slices.ContainsFunc(c.holds, func(held Use) bool { return held.mode == u.mode && sameResource(held.resource, u.resource) }) {
 			c.holds = append(c.holds, u)
 		}
 	}

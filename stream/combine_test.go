@@ -44,3 +44,14 @@ func TestCombinedRefusesWhatCouldNeverRun(t *testing.T) {
 	}
 	assert.Empty(t, c.Uses())
 }
+
+func TestCombinedWorkRefusesWhatItCouldNotStandFor(t *testing.T) {
+	r := newRig(t, complete, stream.Config{})
+	var c stream.Combined
+	first := stream.Witnessed(new(witness))
+	require.NoError(t, c.Add(r.Device, first))
+	require.NoError(t, c.Add(r.Device, first))
+	assert.ErrorContains(t, c.Add(r.Device, stream.Witnessed(new(witness))), "only one witness")
+	assert.ErrorContains(t, c.Add(r.Device, r.cell("x").Allocated()), "cannot be combined")
+	assert.Len(t, c.Uses(), 1)
+}
