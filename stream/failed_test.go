@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -211,4 +212,67 @@ func TestASplitWhileWorkIsInFlightHidesNoFailure(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestACallbackQueuedBetweenThePiecesOfAWriteFollowsThemAll(t *testing.T) {
+	for _, on := range []string{"another stream", "the same stream"} {
+		t.Run(on, func(t *testing.T) {
+			eachFate(t, func(m mode) bool { return m.exclusive }, func(t *testing.T, r *rig, fate error) {
+				s, x := r.lane("s"), r.cell("x")
+				asker := map[string]lane{"another stream": r.lane("b"), "the same stream": s}[on]
+				pass, open := r.gate()
+				var status func() error
+				s.Write(nil, 8<<20, func(offset, _ int64) (stream.Piece, error) {
+					if offset == 0 {
+						return new(holds), <-background(func() error { status = asker.status(x.In()); return nil })
+					}
+					s.queue.push(pass)
+					s.queue.fate = fate
+					return new(holds), nil
+				}, x.Out())
+				time.Sleep(time.Second) // The first piece is seen to end.
+				open()
+				assert.ErrorIs(t, status(), errBoom)
+			})
+		})
+	}
+}
+
+func TestAnAllocationThatFailSparedCanStillFailThoughItsDataIsLost(t *testing.T) {
+	inBubbles(t, func(m mode) bool { return m == mode{full: true, exclusive: true, blame: true} }, func(t *testing.T, r *rig) {
+		a, b, x, y := r.lane("a"), r.lane("b"), r.cell("x"), r.cell("y")
+		lost, err := r.NewStream(unanswering{}, stream.Options{Exclusive: true})
+		require.NoError(t, err)
+		pass, open := r.gate()
+		a.doomed(stream.Failed(errBoom), pass, x.Allocated())
+		b.launch("uses it", nothing, x.InOut(), y.Out())
+		lost.Submit(nil, succeeds, x.Out())
+		a.Fail(errOther)
+		r.until(func() bool { return x.ClearMark(0, 0) != nil }, "the lost stream has marked it for good")
+		open()
+		assert.ErrorIs(t, y.Access(r.ctx, succeeds), errBoom)
+	})
+}
+
+// unanswering is a backend whose polls always fail.
+type unanswering struct{}
+
+func (u unanswering) NewMarker() (stream.Marker, error) { return u, nil }
+func (unanswering) After(stream.Marker) error           { return nil }
+func (unanswering) Place() error                        { return nil }
+func (unanswering) Reached() (bool, error)              { return false, errors.New("no answer") }
+func (unanswering) Close() error                        { return nil }
+
+func TestClearMarkBetweenThePiecesOfAWriteDoesNotCoverTheLaterOnes(t *testing.T) {
+	eachFate(t, anyMode, func(t *testing.T, r *rig, fate error) {
+		s, x := r.lane("s"), r.cell("x")
+		s.Write(nil, 8<<20, func(offset, _ int64) (stream.Piece, error) {
+			if offset == 0 {
+				return new(holds), x.ClearMark(0, 8)
+			}
+			s.queue.fate = fate
+			return new(holds), nil
+		}, x.Out())
+		assert.ErrorIs(t, x.Access(r.ctx, succeeds), errBoom)
+	})
 }

@@ -67,7 +67,7 @@ func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
 	d, at := s.dev, position{s, s.issued + 1}
 	d.clock++
 	if s.queue.open == 0 {
-		s.queue.open = at.seq
+		s.queue.open, j.began = at.seq, d.clock
 	}
 	if s.journal.len() == 0 {
 		s.headSince = time.Now()
@@ -76,7 +76,7 @@ func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
 	stamp = suspect && s.stampsNextLocked()
 	e := s.journal.push()
 	e.work, e.scope = j.work, j.scope
-	e.launch, e.clock, e.suspect, e.stamped = j.launch, d.clock, suspect, stamp
+	e.launch, e.clock, e.began, e.suspect, e.stamped = j.launch, d.clock, j.began, suspect, stamp
 	e.uses, e.staged, e.point = append(e.uses[:0], uses...), j.staged, j.point
 	d.unfinished++
 	d.staged += j.staged
@@ -91,6 +91,10 @@ func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
 		} else if u.mode&witnessed != 0 {
 			e.witness, _ = u.resource.(Witness)
 		}
+	}
+	for _, cb := range s.queue.followers { // These were queued behind an earlier piece of this job.
+		cb.others = append(cb.others, at)
+		at.addFollowerLocked(cb.stream)
 	}
 	if j.point != nil {
 		j.point.placeLocked(at, j, uses)

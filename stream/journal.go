@@ -16,10 +16,12 @@ type entry struct {
 	queued  time.Duration // This is the time on the tracer's clock, if there is a tracer.
 	launch  uint64
 	clock   uint64 // This is the device's clock when it was submitted.
+	began   uint64 // The pieces of a transfer share this clock, so that a replay takes them together.
 	uses    []Use  // Each is retained.
 	suspect bool   // It may be running on the device.
 	stamped bool   // The progress word is written after it.
 	failed  bool   // Its failure has been dealt with: its outputs and all that they reach are marked.
+	spared  bool   // It was failed with its stream, but its allocation was not.
 	staged  int64
 	piece   *heldPiece
 	witness Witness // It is among the uses.
@@ -151,7 +153,7 @@ func (s *streamState) dropOldestLocked() {
 	d.staged -= e.staged
 	s.staged -= e.staged
 	e.uses, e.follows, e.followers = emptied(e.uses), emptied(e.follows), emptied(e.followers)
-	e.scope, e.piece, e.witness, e.point, e.cause, e.failed = nil, nil, nil, nil, nil, false
+	e.scope, e.piece, e.witness, e.point, e.cause, e.failed, e.spared = nil, nil, nil, nil, nil, false, false
 	s.journal.pop()
 	s.done++
 }

@@ -74,8 +74,8 @@ func (f *lateFailure) joinLocked(s *streamState, clock uint64) {
 		return
 	}
 	f.streams[s] = nil
-	for seq := s.enteredLocked(); seq > s.done && s.entryLocked(seq).clock > clock; seq-- {
-		heap.Push(&f.items, replayItem{clock: s.entryLocked(seq).clock, at: position{s, seq}})
+	for seq := s.enteredLocked(); seq > s.done && s.entryLocked(seq).began > clock; seq-- {
+		heap.Push(&f.items, replayItem{clock: s.entryLocked(seq).began, at: position{s, seq}})
 	}
 	waiting := &s.callbacks.waiting
 	for i := waiting.len() - 1; i >= 0 && (*waiting.at(i)).clock > clock; i-- {
@@ -108,7 +108,7 @@ func (f *lateFailure) replayWorkLocked(at position) {
 	}
 	if f.spreadLocked(e, mark, source, own) || e.wasCutSinceLocked() {
 		for _, follower := range e.followers {
-			f.joinLocked(follower, e.clock)
+			f.joinLocked(follower, e.began)
 		}
 	}
 	e.failed = e.failed || mark != nil
@@ -167,7 +167,9 @@ func (f *lateFailure) spreadLocked(e *entry, mark, source *WorkError, own bool) 
 		// memory, but one that was only given up with its stream's other work may yet succeed.
 		givenUp := own && f.urgent
 		if own && f.stream.lost != nil || mark != nil && u.mode&allocates != 0 && !givenUp {
-			u.data.permanentMark, f.useless[u.data] = mark, source
+			u.data.permanentMark, f.useless[u.data], e.spared = mark, source, false
+		} else if givenUp && u.mode&allocates != 0 && !e.failed {
+			e.spared = true
 		}
 		bad = bad || f.useless[u.data] != nil
 		for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
@@ -199,10 +201,14 @@ type replayItem struct {
 // replayItems is a heap with the earliest on top.
 type replayItems []replayItem
 
-func (h *replayItems) Len() int           { return len(*h) }
-func (h *replayItems) Less(i, j int) bool { return (*h)[i].clock < (*h)[j].clock }
-func (h *replayItems) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-func (h *replayItems) Push(item any)      { *h = append(*h, item.(replayItem)) }
+func (h *replayItems) Len() int      { return len(*h) }
+func (h *replayItems) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *replayItems) Push(item any) { *h = append(*h, item.(replayItem)) }
+
+func (h *replayItems) Less(i, j int) bool {
+	a, b := &(*h)[i], &(*h)[j]
+	return a.clock < b.clock || a.clock == b.clock && a.at.seq < b.at.seq // The pieces of a transfer have one clock.
+}
 
 func (h *replayItems) Pop() any {
 	last := (*h)[len(*h)-1]

@@ -38,6 +38,7 @@ type job struct {
 	work   Work
 	scope  *scope
 	launch uint64
+	began  uint64 // This is the clock of the first of the pieces that it queues in one go.
 	staged int64
 	piece  *heldPiece // The issue function sets it.
 	point  *Point

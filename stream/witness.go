@@ -1,10 +1,6 @@
 package stream
 
-import (
-	"slices"
-
-	"github.com/gpusink/gpusink/internal/report"
-)
+import "github.com/gpusink/gpusink/internal/report"
 
 // Witness is a [Resource] that knows more of one piece of work than its queue does, such as
 // memory that a kernel writes when one of its own checks fails. Like a Resource's, its methods
@@ -61,9 +57,7 @@ func (s *streamState) concludeOldestLocked(e *entry) {
 
 // isMarkedLocked reports whether a further failure of the entry has nothing left to mark.
 // [Stream.Fail] spares an allocation, which can still fail by itself.
-func (e *entry) isMarkedLocked() bool {
-	return e.failed && !slices.ContainsFunc(e.uses, func(u Use) bool { return u.mode&allocates != 0 && u.data.permanentMark == nil })
-}
+func (e *entry) isMarkedLocked() bool { return e.failed && !e.spared }
 
 // examineLocked describes unfinished work, with whatever its witness adds.
 func (s *streamState) examineLocked(e *entry, fault error) (described Entry, finding Finding) {
