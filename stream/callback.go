@@ -42,6 +42,7 @@ type callbacks struct {
 type deviceCallbacks struct {
 	unfinished int
 	goroutines map[uint64]struct{} // These are running callbacks.
+	jobs       wait.Jobs           // It has them too, for a Shutdown that begins before their stream has any.
 	chained    uint64              // This counts those that a callback or the handler queued.
 }
 
@@ -190,8 +191,10 @@ func (s *streamState) runCallbacks() {
 	d, cs, me := s.dev, &s.callbacks, whoami.Goroutine()
 	d.mu.Lock()
 	d.callbacks.goroutines[me] = struct{}{}
+	d.callbacks.jobs.Start(me, me)
 	defer func() { // This also runs when a callback ends the goroutine.
 		delete(d.callbacks.goroutines, me)
+		d.callbacks.jobs.Stop(me)
 		if cs.active = false; cs.waiting.len() == 0 {
 			cs.waiting, cs.failure = ring[*callback]{}, nil
 		}

@@ -75,7 +75,7 @@ func (d *Device) Shutdown(ctx context.Context) error {
 
 // foreignCodeLocked lists all that a shutdown waits for, and that could be waiting for its caller.
 func (d *Device) foreignCodeLocked() []wait.Target {
-	on := []wait.Target{d.holding.All(), d.handler.jobs.All()}
+	on := []wait.Target{d.holding.All(), d.handler.jobs.All(), d.callbacks.jobs.All()}
 	for s := range d.streams {
 		on = append(on, s.callbacks.jobs.All(), s.queue.heldBy())
 	}
