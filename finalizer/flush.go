@@ -58,6 +58,9 @@ func (q *Queue) oldestTicketLocked() uint64 {
 	if q.first != nil {
 		oldest = q.first.ticket
 	}
+	if len(q.reports) > 0 {
+		oldest = min(oldest, q.reports[0])
+	}
 	for _, r := range q.running {
 		oldest = min(oldest, r.ticket)
 	}

@@ -50,6 +50,7 @@ type Queue struct {
 	live        *Resource   // This starts the list of resources, newest first.
 	first, last *Resource   // These end the line of releases that wait for a worker.
 	running     []*Resource // They are in the order that they started.
+	reports     []uint64    // These are the tickets of errors on their way to the recorder, in order.
 	workers     int
 	tickets     uint64
 	stats       Stats
@@ -207,6 +208,31 @@ func (q *Queue) work() {
 // record has nowhere to report a panic in the sink, which must not end the process.
 func (q *Queue) record(err error) {
 	_ = report.Call(func() error { q.errs.Record(err); return nil })
+}
+
+// recordWithoutWaiting is for a caller that may hold a lock which the recorder needs, as a stream
+// does when it calls Release. Only a Sink is known to need none.
+func (q *Queue) recordWithoutWaiting(err error) {
+	if errs, ok := q.errs.(*sink.Sink); ok {
+		errs.Record(err)
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.tickets++
+	ticket, jobs := q.tickets, wait.JobsOf(&q.releases)
+	q.reports = append(q.reports, ticket)
+	go func() {
+		jobs.Start(ticket, whoami.Goroutine())
+		defer func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			jobs.Stop(ticket)
+			q.reports = slices.DeleteFunc(q.reports, func(t uint64) bool { return t == ticket })
+			q.finished.Broadcast()
+		}()
+		q.record(err)
+	}()
 }
 
 func (q *Queue) releaseNow(r *Resource) (err error) {

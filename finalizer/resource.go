@@ -14,7 +14,6 @@ import (
 	"reflect"
 	"runtime"
 	"sync/atomic"
-	"time"
 
 	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
@@ -195,8 +194,8 @@ func (r *Resource) adopt() bool {
 }
 
 // Release ends one Retain. If that was the last thing that a closed resource
-// was waiting for, its release is queued. Release never waits, but for up to a
-// second to report that it matches no Retain.
+// was waiting for, its release is queued. Release never waits. One that matches
+// no Retain is reported to the sink, by the time that [Queue.Flush] returns.
 func (r *Resource) Release() { r.letGo(oneUser) }
 
 // letGo ends one hold: oneUser or oneChild.
@@ -204,7 +203,7 @@ func (r *Resource) letGo(hold uint64) {
 	for r != nil && r.queue != nil {
 		state := r.state.Load()
 		if hold == oneUser && state%oneChild < oneUser {
-			r.reportStrayRelease()
+			r.queue.recordWithoutWaiting(&Error{Op: "Release", Resource: r.Info(), Err: report.New("no Retain to match it")})
 			return
 		}
 		if next := state - hold; r.state.CompareAndSwap(state, next) {
@@ -214,20 +213,6 @@ func (r *Resource) letGo(hold uint64) {
 			}
 			return
 		}
-	}
-}
-
-// reportStrayRelease waits for the recorder only for a while. A stream calls Release with its
-// device's lock held, and the recorder may need that lock.
-func (r *Resource) reportStrayRelease() {
-	recorded := make(chan struct{})
-	go func() {
-		defer close(recorded)
-		r.queue.record(&Error{Op: "Release", Resource: r.Info(), Err: report.New("no Retain to match it")})
-	}()
-	select {
-	case <-recorded:
-	case <-time.After(time.Second):
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -196,4 +197,21 @@ func TestAStrayReleaseOfAResourceInUseIsReportedToItsStream(t *testing.T) {
 	assert.ErrorContains(t, s.sync(), "no Retain to match it")
 	require.NoError(t, held.Close())
 	runtime.KeepAlive(owner)
+}
+
+// In a bubble, a Release that waited for the device's lock would hang.
+func TestAStrayReleaseHoldsUpNothingAndReachesShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, complete, stream.Config{})
+		s, owner := r.lane("s"), new(cell)
+		frees := finalizer.NewQueue(s.Stream, finalizer.QueueOptions{})
+		r.Manage(frees)
+		held, err := finalizer.Attach(frees, owner, 0, func(int) error { return nil }, finalizer.Options{})
+		require.NoError(t, err)
+		open := s.block(stream.Hold(held))
+		held.Release()
+		open()
+		assert.ErrorContains(t, r.Shutdown(r.ctx), "no Retain to match it")
+		runtime.KeepAlive(owner)
+	})
 }
