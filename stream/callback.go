@@ -42,7 +42,7 @@ type callbacks struct {
 type deviceCallbacks struct {
 	unfinished int
 	goroutines map[uint64]struct{} // These are running callbacks.
-	jobs       wait.Jobs           // It has them too, for a Shutdown that begins before their stream has any.
+	jobs       wait.Jobs           // A callback's ticket is its clock. Shutdown waits on these, since a stream may be in no list yet.
 	chained    uint64              // This counts those that a callback or the handler queued.
 }
 
@@ -191,10 +191,8 @@ func (s *streamState) runCallbacks() {
 	d, cs, me := s.dev, &s.callbacks, whoami.Goroutine()
 	d.mu.Lock()
 	d.callbacks.goroutines[me] = struct{}{}
-	d.callbacks.jobs.Start(me, me)
 	defer func() { // This also runs when a callback ends the goroutine.
 		delete(d.callbacks.goroutines, me)
-		d.callbacks.jobs.Stop(me)
 		if cs.active = false; cs.waiting.len() == 0 {
 			cs.waiting, cs.failure = ring[*callback]{}, nil
 		}
@@ -205,6 +203,7 @@ func (s *streamState) runCallbacks() {
 		cb := cs.waiting.take()
 		cs.running, cb.started = cb, time.Now()
 		cs.jobs.Start(cb.number, me)
+		d.callbacks.jobs.Start(cb.clock, me)
 		ctx, status := s.ctx, cb.statusLocked()
 		d.guardUnlocks(func() error { return cb.run(ctx, status) }, func(o outcome) { cb.endLocked(o) })
 	}
@@ -237,6 +236,7 @@ func (cb *callback) endLocked(o outcome) {
 	releaseLocked(cb.uses)
 	cb.fn, cb.uses, cb.others = nil, nil, nil // The callback's context points to it, and must not keep these alive.
 	cs.jobs.Stop(cb.number)
+	s.dev.callbacks.jobs.Stop(cb.clock)
 	cs.running = nil
 	cs.finished++
 	s.dev.callbacks.unfinished--

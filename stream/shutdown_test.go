@@ -139,22 +139,31 @@ func TestShutdownWaitsForTheTraceOfItsLastCallbacks(t *testing.T) {
 
 // A closed stream is forgotten until it gets a callback, so it is in no list when the shutdown begins.
 func TestShutdownWaitsForAClosedStreamsCallbackThatCallsBackIntoItsCaller(t *testing.T) {
-	b, shut := newRig(t, complete, stream.Config{}), make(chan error, 1)
-	a := newRig(t, complete, stream.Config{Handler: func(error) { shut <- b.Shutdown(b.ctx) }})
-	s, frees, owner := b.lane("s"), finalizer.NewQueue(b.Device, finalizer.QueueOptions{}), new(cell)
-	require.NoError(t, errors.Join(s.Close(), b.Sync(b.ctx)))
-	b.Manage(frees)
-	inner := make(chan error, 1)
-	_, err := finalizer.Attach(frees, owner, 0, func(int) error {
-		done := make(chan struct{})
-		s.then(func(context.Context, error) error { defer close(done); inner <- a.Shutdown(a.ctx); return nil })
-		<-done
-		return nil
-	}, finalizer.Options{})
-	require.NoError(t, err)
+	for name, call := range map[string]func(context.Context, *rig) error{
+		"itself": func(_ context.Context, a *rig) error { return a.Shutdown(a.ctx) },
+		"through its context": func(ctx context.Context, a *rig) error {
+			return receive(a, background(func() error { return a.Shutdown(ctx) }))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b, shut := newRig(t, complete, stream.Config{}), make(chan error, 1)
+			a := newRig(t, complete, stream.Config{Handler: func(error) { shut <- b.Shutdown(b.ctx) }})
+			s, frees, owner := b.lane("s"), finalizer.NewQueue(b.Device, finalizer.QueueOptions{}), new(cell)
+			require.NoError(t, errors.Join(s.Close(), b.Sync(b.ctx)))
+			b.Manage(frees)
+			inner := make(chan error, 1)
+			_, err := finalizer.Attach(frees, owner, 0, func(int) error {
+				done := make(chan struct{})
+				s.then(func(ctx context.Context, _ error) error { defer close(done); inner <- call(ctx, a); return nil })
+				<-done
+				return nil
+			}, finalizer.Options{})
+			require.NoError(t, err)
 
-	a.Record(errBoom)
-	assert.ErrorAs(t, receive(a, inner), new(*stream.MisuseError))
-	assert.NotErrorIs(t, receive(a, shut), context.DeadlineExceeded)
-	runtime.KeepAlive(owner)
+			a.Record(errBoom)
+			assert.ErrorAs(t, receive(a, inner), new(*stream.MisuseError))
+			assert.NotErrorIs(t, receive(a, shut), context.DeadlineExceeded)
+			runtime.KeepAlive(owner)
+		})
+	}
 }

@@ -60,7 +60,8 @@ func beginSync(ctx context.Context) (end func()) {
 	bubble.Deliver()
 	if ctx != nil {
 		if cb := callbackOf(ctx); cb != nil {
-			return cb.stream.callbacks.jobs.Join(cb.number)
+			leaveStream, leaveDevice := cb.stream.callbacks.jobs.Join(cb.number), cb.stream.dev.callbacks.jobs.Join(cb.clock)
+			return func() { leaveStream(); leaveDevice() }
 		}
 	}
 	return func() {}
