@@ -123,12 +123,24 @@ func TestFreeIsQueuedOnlyBehindOneExclusiveStream(t *testing.T) {
 	})
 }
 
-func TestClearingAnEmptyRangeClearsNothing(t *testing.T) {
+func TestAnEmptyRangeClearsTheMarkThatItShares(t *testing.T) {
+	r := newRig(t, complete, stream.Config{})
+	for _, offset := range []int64{0, 2} {
+		x := r.cell("x")
+		r.lane("s").refused(x.Out())
+		require.NoError(t, x.ClearMark(offset, 0))
+		assert.NoError(t, r.mark(x))
+	}
+}
+
+func TestAnEmptyPartClearsNoNeighboursMark(t *testing.T) {
 	everyMode(t, func(t *testing.T, r *rig) {
-		s, x := r.lane("s"), r.cell("x")
-		x.SplitAt(4)
-		s.refused(x.Out().Range(4, 4))
-		require.NoError(t, x.ClearMark(4, 0))
-		assert.ErrorIs(t, x.Access(r.ctx, succeeds), errBoom)
+		for _, cut := range []int64{0, 4, 8} {
+			s, x := r.lane("s"), r.cell("x")
+			x.SplitAt(cut)
+			s.refused(x.Out().Range(min(cut, 4), 4))
+			require.NoError(t, x.ClearMark(cut, 0))
+			assert.ErrorIs(t, r.mark(x), errBoom, "cut at %d", cut)
+		}
 	})
 }

@@ -18,8 +18,8 @@ func (x *Data) ClearMark(offset, bytes int64) error {
 	if u.mode&invalid != 0 {
 		return misuse("clear %s: the range is outside it", x.name())
 	}
-	if u.isEmpty() { // It lies at the start of a part, none of which is its own.
-		return nil
+	if p := u.firstPartLocked(); u.isEmpty() && x.parts.split && (u.start == p.start || u.start == p.end) {
+		return nil // It may be an empty part, and then the mark is its neighbour's.
 	}
 	x.dev.clock++
 	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {

@@ -25,6 +25,7 @@ type part struct {
 type parts struct {
 	first part
 	root  *part // It is nil until the first cut.
+	split bool  // It is true even if every cut fell on an end, and so left one part.
 	cuts  int
 	cutAt uint64 // This is the device's clock at the last cut.
 }
@@ -45,6 +46,7 @@ func (ps *parts) at(offset int64) *part {
 // cutLocked makes a part start at this offset, with the state of the one that it is cut from.
 func (ps *parts) cutLocked(offset int64, clock uint64) {
 	head := ps.at(offset)
+	ps.split = ps.split || head.start <= offset && offset <= head.end
 	if offset <= head.start || offset >= head.end {
 		return
 	}
