@@ -34,6 +34,7 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	witness := -1
 	for i := range uses {
 		u := &uses[i]
 		if err := u.checkLocked(d); err != nil {
@@ -45,11 +46,14 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 		if u.mode&allocates != 0 {
 			return misuse("the allocation of %s cannot be combined with other work", u.data.name())
 		}
-		if u.mode&witnessed != 0 && slices.ContainsFunc(c.holds, func(held Use) bool {
-			return held.mode&witnessed != 0 && !sameResource(held.resource, u.resource)
-		}) {
-			return misuse("combined work can have only one witness")
+		if u.mode&witnessed != 0 {
+			witness = i
 		}
+	}
+	if witness >= 0 && slices.ContainsFunc(c.holds, func(held Use) bool {
+		return held.mode&witnessed != 0 && !sameResource(held.resource, uses[witness].resource)
+	}) {
+		return misuse("combined work can have only one witness")
 	}
 	if err := retainLocked(uses); err != nil {
 		return err
@@ -63,7 +67,10 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 			}
 		}
 	}
-	for _, u := range uses {
+	for i, u := range uses {
+		if i != witness { // Only the last that a piece names is asked.
+			u.mode &^= witnessed
+		}
 		if u.mode&shares != 0 {
 			c.share(u)
 		}

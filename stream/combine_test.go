@@ -55,3 +55,14 @@ func TestCombinedWorkRefusesWhatItCouldNotStandFor(t *testing.T) {
 	assert.ErrorContains(t, c.Add(r.Device, r.cell("x").Allocated()), "cannot be combined")
 	assert.Len(t, c.Uses(), 1)
 }
+
+func TestCombinedWorkHasTheLastWitnessThatItsPiecesName(t *testing.T) {
+	r := newRig(t, complete, stream.Config{})
+	s, silent, last := r.lane("s"), &witness{failure: succeeds}, &witness{failure: func() error { return errBoom }}
+	var c stream.Combined
+	for range 2 {
+		require.NoError(t, c.Add(r.Device, stream.Witnessed(last), stream.Witnessed(silent), stream.Witnessed(last)))
+	}
+	s.launch("whole", func() {}, c.Uses()...)
+	assert.ErrorIs(t, s.sync(), errBoom)
+}
