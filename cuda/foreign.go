@@ -86,6 +86,9 @@ func (q *queue) checkCapture() error {
 // would otherwise be accepted and never run.
 func (q *queue) discardCapture() error {
 	status, err := q.captureStatus()
+	if err != nil { // A query that failed says nothing of the capture.
+		status, _ = q.captureStatus()
+	}
 	if status == driver.NotCapturing {
 		return err
 	}

@@ -209,15 +209,17 @@ func TestACaptureIsEndedThoughTheFirstTryFails(t *testing.T) {
 }
 
 func TestACaptureLeftOpenByRunIsEndedThoughTheFirstTryFails(t *testing.T) {
-	r := simulated(t, testgpu.Config{})
-	r.s.Run("leaves it open", func(n cuda.Native) error {
-		r.ok(r.base.StreamBeginCapture(driver.Stream(n.Stream), driver.CaptureRelaxed))
-		r.failNext(testgpu.OpStreamEndCapture)
-		return nil
-	})
-	assert.ErrorContains(t, r.s.Sync(r.ctx), "the capture was discarded")
-	r.s.Launch(r.kernel("noop"), one)
-	r.sync(r.s)
+	for _, op := range []testgpu.Op{testgpu.OpStreamIsCapturing, testgpu.OpStreamEndCapture} {
+		r := simulated(t, testgpu.Config{})
+		r.s.Run("leaves it open", func(n cuda.Native) error {
+			r.ok(r.base.StreamBeginCapture(driver.Stream(n.Stream), driver.CaptureRelaxed))
+			r.failNext(op)
+			return nil
+		})
+		assert.ErrorContains(t, r.s.Sync(r.ctx), "the capture was discarded")
+		r.s.Launch(r.kernel("noop"), one)
+		r.sync(r.s)
+	}
 }
 
 func TestACaptureIsSafeBesideEverythingElse(t *testing.T) {
