@@ -209,6 +209,8 @@ func (q *queue) Close() error {
 type borrowedQueue struct {
 	*queue
 	loan releaser // It tells the owner.
+	// stopCounting takes the stream out of openLoans. Close calls it too, since the handle's release may not run.
+	stopCounting func()
 }
 
 func (q *borrowedQueue) Admit() error {
@@ -221,6 +223,7 @@ func (q *borrowedQueue) Admit() error {
 }
 
 func (q *borrowedQueue) Close() error {
+	q.stopCounting()
 	q.dev.borrowedStreams.Add(-1)
 	q.loan.resource.Release()
 	q.stop()

@@ -3,6 +3,7 @@ package cuda_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -232,4 +233,21 @@ func TestAStuckHandleHoldsUpNoFree(t *testing.T) {
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, err, `still releasing handle "blas"`)
 	close(proceed)
+}
+
+func TestABorrowedStreamWhoseCloseFailedHidesNoPendingRelease(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	r.dirty = true
+	var returned atomic.Bool
+	s := must(r.dev.BorrowStream(0, func() { returned.Store(true) }))(r)
+	r.failNext(testgpu.OpCtxPushCurrent)
+	require.Error(t, s.Close())
+	r.until("the stream is returned", func() bool { r.collect(); return returned.Load() })
+	require.NoError(t, r.dev.Sync(r.ctx))
+
+	h := must(r.dev.Attach(func() error { return nil }))(r)
+	defer r.holdKeeping(r.s)()
+	r.s.Launch(r.kernel("noop"), one, h.Use())
+	require.NoError(t, h.Close())
+	assert.Equal(t, 1, r.dev.Stats().PendingReleases)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/driver"
@@ -94,9 +95,9 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 		// GODEBUG=checkfinalizers=1 would abort on the cycle.
 		closer := *inner
 		own.inner, own.queue, own.releaser = inner, q, &releaser{release: closer.Close, hostOnly: true}
-		if loan != nil {
-			d.openLoans.Add(1)
-			own.releaser.release = func() error { d.openLoans.Add(-1); return closer.Close() }
+		if borrowed, ok := backend.(*borrowedQueue); ok {
+			stopCounting := borrowed.stopCounting
+			own.releaser.release = func() error { stopCounting(); return closer.Close() }
 		}
 		return attach(own.releaser, d, d.frees, own, finalizer.Options{Op: "close", Kind: "stream", Label: how.label, PC: c.pc})
 	})
@@ -139,6 +140,8 @@ func (q *queue) open(c call, loan *streamLoan, priority int32) (backend, error) 
 		return nil, err
 	}
 	d.borrowedStreams.Add(1)
+	d.openLoans.Add(1)
+	b.stopCounting = sync.OnceFunc(func() { d.openLoans.Add(-1) })
 	return b, b.loan.close() // It is retained, so the release follows the backend's Close.
 }
 
