@@ -94,10 +94,15 @@ var askers = []func(r *rig, s *cuda.Stream, b *cuda.Buffer[int32]) error{
 	func(r *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error { return s.Sync(r.ctx) },
 	tryDownload[int32],
 	func(r *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error { return s.RecordEvent().Wait(r.ctx) },
-	func(_ *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error {
+	func(r *rig, s *cuda.Stream, _ *cuda.Buffer[int32]) error {
 		told := make(chan error, 1)
 		s.Callback(func(_ context.Context, status error) error { told <- status; return nil })
-		return <-told
+		select {
+		case err := <-told:
+			return err
+		case <-r.ctx.Done():
+			return r.ctx.Err()
+		}
 	},
 	func(r *rig, s *cuda.Stream, b *cuda.Buffer[int32]) error {
 		copied := cuda.AllocOn[int32](r.s, b.Len())

@@ -11,6 +11,9 @@ import (
 
 const requireVariable = "GPUSINK_REQUIRE_GPU"
 
+// Hung is logged by a test that faults the GPU and hangs. scripts/gpu-run stops when it reads this.
+const Hung = "it hung, so no more faults are planted"
+
 // Required says whether missing hardware is a failure, so that a run on a GPU
 // host cannot pass by skipping.
 func Required() bool { return os.Getenv(requireVariable) == "1" }

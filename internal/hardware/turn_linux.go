@@ -47,6 +47,7 @@ func TakeTurn(t testing.TB) {
 	t.Cleanup(func() {
 		if t.Failed() && time.Since(start) >= hang {
 			hung.Store(t.Name())
+			t.Log(Hung)
 		}
 	})
 }

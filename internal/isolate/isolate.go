@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -57,7 +58,8 @@ func Command(t *testing.T, env ...string) *exec.Cmd {
 		args = append(args, "-test.timeout="+(time.Until(deadline)*9/10).String())
 	}
 	cmd := exec.CommandContext(t.Context(), self, args...)
-	cmd.Env = append(os.Environ(), env...)
+	// The race detector sleeps for a second at exit, which adds up over hundreds of processes.
+	cmd.Env = slices.Concat([]string{"GORACE=atexit_sleep_ms=0"}, os.Environ(), env)
 	return cmd
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpusink/gpusink/internal/hardware"
 )
 
 // runSuite runs scripts/gpu-run in a suite whose programs are these shell commands.
@@ -50,5 +52,14 @@ func TestTheSuiteCountsTheTrialsOfExactBlame(t *testing.T) {
 		_, out, err := runSuite(t, map[string]string{"tests/cuda.test": command, "bin/gpusink": "true"}, "exact", "-only", "^8")
 		assert.Error(t, err)
 		assert.Regexp(t, `^FAIL 8-streams .* trials: `+want+" passed", out)
+	}
+}
+
+// A process that hung may still be on the GPU, though the doctor finds nothing wrong.
+func TestTheSuiteStopsOnceATestHasHung(t *testing.T) {
+	for _, said := range []string{"panic: test timed out after 4m0s", "    turn_linux.go:48: " + hardware.Hung} {
+		_, out, err := runSuite(t, map[string]string{"tests/a.test": "echo '" + said + "'; exit 1", "tests/b.test": "true", "bin/gpusink": "true"}, "test")
+		assert.Error(t, err)
+		assert.Regexp(t, `(?s)^FAIL a .*\nSTOPPED after a: a test hung[^\n]*\n$`, out)
 	}
 }
