@@ -148,6 +148,9 @@ func (s *streamState) searchMarkersUnlocks() {
 			}
 			s.pollFailedLocked(a.err)
 			return
+		case a.reached && !m.placed:
+			// Another poll has dropped it meanwhile. The marker that took its place must be
+			// reached too, or the backend could be closed under it.
 		case a.reached:
 			s.endLocked(seq)
 		default:

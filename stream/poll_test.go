@@ -40,6 +40,35 @@ func TestOneFailureToFollowIsReportedAndHarmsNothing(t *testing.T) {
 	})
 }
 
+// Under exact blame, a marker of package cuda writes to memory that the backend's Close gives back.
+func TestALateAnswerDoesNotEndWorkAheadOfTheMarkerThatReplacedIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, mode{exclusive: true, blame: true, sticky: true}, stream.Config{})
+		s := r.lane("s")
+		slowly, answer := r.gate()
+		r.on(func() error { slowly(); return nil }, "Reached")
+		s.launch("k", nothing)
+		slow := background(func() error { _, err := s.Poll(); return err })
+		synctest.Wait()
+
+		write, finishWrite := r.gate()
+		r.on(func() error { s.queue.push(write); return nil }, "Place")
+		r.on(once(fails), "Reached")
+		_, err := s.Poll()
+		require.NoError(t, err)
+		require.Equal(t, 2, r.count("Place"))
+		answer()
+		require.NoError(t, receive(r, slow))
+		require.NoError(t, s.Close())
+		synctest.Wait()
+		assert.Zero(t, r.count("CloseMarker"), "the second marker is still in the queue")
+
+		finishWrite()
+		assert.ErrorIs(t, r.Sync(r.ctx), errBoom)
+		r.until(func() bool { return r.count("CloseMarker") == 2 }, "both markers are closed")
+	})
+}
+
 func TestEndlessFailuresLeakAndSaySo(t *testing.T) {
 	for name, calls := range tracking {
 		t.Run(name, func(t *testing.T) {
