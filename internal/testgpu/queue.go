@@ -77,6 +77,13 @@ func (w *work) use(a *allocation) {
 	a.users++
 }
 
+func (w *work) stopUsing() {
+	for a := range w.uses {
+		a.users--
+	}
+	w.uses = nil
+}
+
 func (dev *device) newStream() *stream {
 	s := &stream{owned: owned{dev}}
 	s.moved.L = &dev.d.mu
@@ -113,10 +120,7 @@ func (s *stream) pop() *work {
 	w := s.head
 	s.head, w.next = w.next, nil
 	s.places -= w.places
-	for a := range w.uses {
-		a.users--
-	}
-	w.uses = nil
+	w.stopUsing()
 	if s.head == nil {
 		s.tail = nil
 		if delete(s.dev.busy, s); len(s.dev.busy) == 0 {

@@ -84,8 +84,14 @@ func (d *Driver) MemsetAsync(dst driver.Ptr, value uint32, width int, count int6
 }
 
 // StreamWriteValue32 implements driver.Driver. The write is atomic, so the host
-// may poll the word.
+// may poll the word, and free it once it has seen the write.
 func (d *Driver) StreamWriteValue32(on driver.Stream, dst driver.Ptr, value uint32) driver.Result {
-	write := func(c *Call) { atomic.StoreUint32(&At[uint32](c, dst, 1)[0], value) }
+	write := func(c *Call) {
+		word := &At[uint32](c, dst, 1)[0]
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		c.work.stopUsing()
+		atomic.StoreUint32(word, value)
+	}
 	return d.transfer(OpStreamWriteValue32, on, write, span{at: dst, bytes: 4, align: 4})
 }

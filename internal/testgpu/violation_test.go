@@ -2,12 +2,14 @@ package testgpu_test
 
 import (
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/raw"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
@@ -173,6 +175,23 @@ func TestOrderedFreeIsNoViolation(t *testing.T) {
 		release()
 		g.Wait()
 		assert.Zero(g.t, g.Live().Allocations)
+		assert.Empty(g.t, g.Violations())
+	})
+}
+
+// A progress word is given back as soon as it shows its last write.
+func TestAWordMayBeFreedOnceItsWriteIsSeen(t *testing.T) {
+	simulate(t, testgpu.Config{}, func(g *sim) {
+		for range 5000 {
+			p, memory := g.pinned(4)
+			word := &raw.Slice[uint32](memory)[0]
+			*word = 0
+			g.ok(g.StreamWriteValue32(g.s, p, 1))
+			for atomic.LoadUint32(word) == 0 {
+				runtime.Gosched()
+			}
+			g.ok(g.MemFreeHost(p))
+		}
 		assert.Empty(g.t, g.Violations())
 	})
 }
