@@ -51,6 +51,7 @@ func TestEitherContextEndsAWaitForRoom(t *testing.T) {
 	for _, whose := range []string{"handle", "stream"} {
 		t.Run(whose, func(t *testing.T) {
 			everywhere(t, func(r *rig) {
+				r.skipIfSanitized(fillsQueue)
 				contexts := map[string]context.Context{"handle": r.ctx, "stream": r.ctx}
 				ctx, cancel := request(r, whose)
 				contexts[whose] = ctx

@@ -64,9 +64,7 @@ func TestAbandonedWaitsLeaveNoThreads(t *testing.T) {
 
 func TestAFullStreamWaitsInGo(t *testing.T) {
 	inBothModes(t, func(r *rig) {
-		if *sanitized && r.sim == nil {
-			r.Skip("the sanitizer adds work of its own, so the driver's queue fills before the stream")
-		}
+		r.skipIfSanitized(fillsQueue)
 		ctx, cancel := context.WithCancel(r.ctx)
 		s, noop := r.stream(cuda.Context(ctx)), r.kernel("noop")
 		release := r.hold(s)

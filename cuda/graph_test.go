@@ -224,6 +224,7 @@ func TestACaptureLeftOpenByRunIsEndedThoughTheFirstTryFails(t *testing.T) {
 
 func TestACaptureIsSafeBesideEverythingElse(t *testing.T) {
 	everywhere(t, func(r *rig) {
+		r.skipIfSanitized(ruinsCapture)
 		ctx, stop := context.WithCancel(r.ctx)
 		var others sync.WaitGroup
 		for _, busy := range []func(*cuda.Stream){
@@ -432,6 +433,7 @@ func TestATimeoutInAGraphNamesItsPieces(t *testing.T) {
 
 func TestAFailedCheckNamesItsPieceInTheRightReplay(t *testing.T) {
 	inBothModes(t, func(r *rig) {
+		r.skipIfSanitized(fillsQueue)
 		e := r.embedder()
 		good, bad := e.ids(r.s, 0), e.ids(r.s, -7, 300)
 		ids, out := e.ids(r.s, 0), outputs(r.s)

@@ -60,7 +60,20 @@ func everywhereFatal(t *testing.T, test func(*rig), options ...cuda.DeviceOption
 	})
 }
 
-var sanitized = flag.Bool("sanitized", false, "skip the hardware tests that plant a fault, for compute-sanitizer")
+var sanitized = flag.Bool("sanitized", false, "skip the hardware tests that plant a fault, or that compute-sanitizer disturbs")
+
+// The sanitizer changes what the driver does in these ways.
+const (
+	fillsQueue   = "the driver's queue fills before the stream does"
+	waitsForHeld = "a wait for one stream can last as long as another stream's kernel"
+	ruinsCapture = "calls on other threads can ruin a capture"
+)
+
+func (r *rig) skipIfSanitized(why string) {
+	if *sanitized && r.sim == nil {
+		r.Skip("under the sanitizer,", why)
+	}
+}
 
 // plantsFault is for a hardware test that misuses the GPU on purpose.
 func plantsFault(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 func TestSharedWorkWaitsForNoOtherStream(t *testing.T) {
 	inBothModes(t, func(r *rig) {
+		r.skipIfSanitized(waitsForHeld)
 		other, store := r.stream(), r.kernel("store")
 		for _, held := range []func(*cuda.Buffer[int32]) cuda.Arg{(*cuda.Buffer[int32]).Shared, (*cuda.Buffer[int32]).InOut} {
 			pool := cuda.Upload(r.s, []int32{0, 0})
@@ -87,6 +88,7 @@ func TestSharedWorkNeedsABufferThatExists(t *testing.T) {
 
 func TestAFreeDoesNotOvertakeSharedWork(t *testing.T) {
 	inBothModes(t, func(r *rig) {
+		r.skipIfSanitized(waitsForHeld)
 		other, store, pool := r.stream(), r.kernel("store"), must(cuda.Alloc[int32](r.ctx, r.dev, 1))(r)
 		first, second := r.hold(r.s), r.hold(other)
 		other.Launch(store, one, pool.Shared())
