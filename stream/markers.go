@@ -33,6 +33,7 @@ type marker struct {
 	seq    uint64 // It is behind the work up to here.
 	pins   int    // This counts the calls that are using it without the lock. It is not moved meanwhile.
 	placed bool
+	failed bool // The latest work that it was seen to end had failed.
 }
 
 func (ms *markerSet) want(seq uint64) { ms.wanted = max(ms.wanted, seq) }

@@ -167,6 +167,8 @@ func (s *streamState) askInOrderUnlocks() {
 		a := s.askUnlocks(m)
 		if a.err != nil && s.dev.dead == nil && seq > s.ended {
 			a = s.askAgainUnlocks(seq, a.err)
+		} else if a.err != nil && !m.failed { // Another poll has found the work good, so the error was this poll's.
+			s.reportPollErrorLocked(a.err)
 		}
 		switch {
 		case seq <= s.ended: // Another poll has found out meanwhile, and has dealt with any failure.
@@ -186,6 +188,7 @@ func (s *streamState) askInOrderUnlocks() {
 				e.cause = errUnchecked
 			}
 		}
+		m.failed = a.cause != nil
 		s.endLocked(seq)
 	}
 }

@@ -69,6 +69,29 @@ func TestALateAnswerDoesNotEndWorkAheadOfTheMarkerThatReplacedIt(t *testing.T) {
 	})
 }
 
+func TestAFailedPollThatAnotherOvertakesIsReportedOnce(t *testing.T) {
+	for want, overtaking := range map[string]error{`follow the progress of stream "s"`: nil, `kernel "k"`: stream.Failed(errBoom)} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, basic, stream.Config{})
+			s := r.lane("s")
+			slowly, answer := r.gate()
+			r.on(func() error { slowly(); return errBoom }, "Reached")
+			s.launch("k", nothing)
+			slow := background(func() error { _, err := s.Poll(); return err })
+			synctest.Wait()
+
+			r.on(func() error { return overtaking }, "Reached")
+			idle, err := s.Poll()
+			require.NoError(t, err)
+			require.True(t, idle)
+			answer()
+			require.NoError(t, receive(r, slow))
+			assert.ErrorContains(t, s.sync(), want)
+			assert.EqualValues(t, 1, r.Stats().Errors.Recorded)
+		})
+	}
+}
+
 func TestEndlessFailuresLeakAndSaySo(t *testing.T) {
 	for name, calls := range tracking {
 		t.Run(name, func(t *testing.T) {
