@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,9 +11,17 @@ import (
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
+// needsStreamsApart is for a test of inBothModes that syncs one stream while another is held.
+// With blame on, that works under the sanitizer too.
+func (r *rig) needsStreamsApart() {
+	if strings.Contains(r.Name(), "/noblame/") {
+		r.skipIfSanitized(waitsForHeld)
+	}
+}
+
 func TestSharedWorkWaitsForNoOtherStream(t *testing.T) {
 	inBothModes(t, func(r *rig) {
-		r.skipIfSanitized(waitsForHeld)
+		r.needsStreamsApart()
 		other, store := r.stream(), r.kernel("store")
 		for _, held := range []func(*cuda.Buffer[int32]) cuda.Arg{(*cuda.Buffer[int32]).Shared, (*cuda.Buffer[int32]).InOut} {
 			pool := cuda.Upload(r.s, []int32{0, 0})
@@ -88,7 +97,7 @@ func TestSharedWorkNeedsABufferThatExists(t *testing.T) {
 
 func TestAFreeDoesNotOvertakeSharedWork(t *testing.T) {
 	inBothModes(t, func(r *rig) {
-		r.skipIfSanitized(waitsForHeld)
+		r.needsStreamsApart()
 		other, store, pool := r.stream(), r.kernel("store"), must(cuda.Alloc[int32](r.ctx, r.dev, 1))(r)
 		first, second := r.hold(r.s), r.hold(other)
 		other.Launch(store, one, pool.Shared())
