@@ -40,16 +40,23 @@ func TestOneFailureToFollowIsReportedAndHarmsNothing(t *testing.T) {
 	})
 }
 
+// launchAndHoldPoll launches kernel "k" and leaves a poll waiting in Reached, so that another
+// can overtake it. finish lets Reached return reply, and gives the poll's error.
+func (l lane) launchAndHoldPoll(reply error) (finish func() error) {
+	pass, open := l.rig.gate()
+	l.rig.on(func() error { pass(); return reply }, "Reached")
+	l.launch("k", nothing)
+	polled := background(func() error { _, err := l.Poll(); return err })
+	synctest.Wait()
+	return func() error { open(); return receive(l.rig, polled) }
+}
+
 // Under exact blame, a marker of package cuda writes to memory that the backend's Close gives back.
 func TestALateAnswerDoesNotEndWorkAheadOfTheMarkerThatReplacedIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, mode{exclusive: true, blame: true, sticky: true}, stream.Config{})
 		s := r.lane("s")
-		slowly, answer := r.gate()
-		r.on(func() error { slowly(); return nil }, "Reached")
-		s.launch("k", nothing)
-		slow := background(func() error { _, err := s.Poll(); return err })
-		synctest.Wait()
+		finishPoll := s.launchAndHoldPoll(nil)
 
 		write, finishWrite := r.gate()
 		r.on(func() error { s.queue.push(write); return nil }, "Place")
@@ -57,8 +64,7 @@ func TestALateAnswerDoesNotEndWorkAheadOfTheMarkerThatReplacedIt(t *testing.T) {
 		_, err := s.Poll()
 		require.NoError(t, err)
 		require.Equal(t, 2, r.count("Place"))
-		answer()
-		require.NoError(t, receive(r, slow))
+		require.NoError(t, finishPoll())
 		require.NoError(t, s.Close())
 		synctest.Wait()
 		assert.Zero(t, r.count("CloseMarker"), "the second marker is still in the queue")
@@ -74,18 +80,13 @@ func TestAFailedPollThatAnotherOvertakesIsReportedOnce(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, basic, stream.Config{})
 			s := r.lane("s")
-			slowly, answer := r.gate()
-			r.on(func() error { slowly(); return errBoom }, "Reached")
-			s.launch("k", nothing)
-			slow := background(func() error { _, err := s.Poll(); return err })
-			synctest.Wait()
+			finishPoll := s.launchAndHoldPoll(errBoom)
 
 			r.on(func() error { return overtaking }, "Reached")
 			idle, err := s.Poll()
 			require.NoError(t, err)
 			require.True(t, idle)
-			answer()
-			require.NoError(t, receive(r, slow))
+			require.NoError(t, finishPoll())
 			assert.ErrorContains(t, s.sync(), want)
 			assert.EqualValues(t, 1, r.Stats().Errors.Recorded)
 		})
