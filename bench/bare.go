@@ -6,8 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/libcuda"
 )
 
 // bareInTurn launches through gpusink's binding alone, with arguments that are prepared

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 const lookupThreads = 256

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/libcuda"
-	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 )
 
 // replaysAtOnce is few enough that neither our queue nor the driver's fills up.

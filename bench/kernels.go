@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 // secondNoop lets two empty kernels take turns, so that nobody gains from repeats.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/dl"
+	"github.com/gpusink/gpusink/internal/cu/dl"
 )
 
 // allocate has no peer: gorgonia.org/cu binds no pools.

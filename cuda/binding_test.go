@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/fakecuda"
-	"github.com/gpusink/gpusink/internal/kernels"
-	"github.com/gpusink/gpusink/internal/manual"
+	"github.com/gpusink/gpusink/internal/test/expect"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -41,7 +41,7 @@ func TestThroughTheRealBinding(t *testing.T) {
 				saxpy(r)
 				guilty := r.fault(r.s)
 				assert.ErrorContains(t, r.s.Sync(r.ctx), guilty)
-				manual.Explains(t, as[*cuda.PoisonedError](t, r.dev.Close()))
+				expect.Explains(t, as[*cuda.PoisonedError](t, r.dev.Close()))
 			})
 		})
 	}

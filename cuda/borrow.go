@@ -2,7 +2,7 @@ package cuda
 
 import (
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // Borrow wraps n elements of device memory that another library owns and keeps

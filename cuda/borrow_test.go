@@ -8,10 +8,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/dl"
-	"github.com/gpusink/gpusink/internal/fakecuda"
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/cu/dl"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 )
 
 // mapPieces does as a caching allocator would: it reserves four pieces of address

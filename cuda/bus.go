@@ -2,7 +2,7 @@ package cuda
 
 import (
 	"github.com/gpusink/gpusink/internal/coredump"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
 )
 

@@ -3,8 +3,8 @@ package cuda
 import (
 	"context"
 
-	"github.com/gpusink/gpusink/internal/cumem"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/cumem"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
 )
 

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"runtime"
 
-	"github.com/gpusink/gpusink/internal/cucall"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/cucall"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 )
 
@@ -21,7 +21,7 @@ type call struct {
 func (dev *Device) call(op string, s settings) call {
 	c := call{op: op, label: s.label}
 	if !dev.valid() || dev.d.blame {
-		c.pc = site.Caller(2 + s.skip)
+		c.pc = rt.Caller(2 + s.skip)
 	}
 	return c
 }
@@ -32,7 +32,7 @@ func (c call) fail(err error) error {
 	if _, poisoned := err.(*PoisonedError); poisoned || err == nil { //nolint:errorlint // Only the bare one is meant.
 		return err
 	}
-	return &Error{Op: report.Named(c.op, c.label), Site: site.Line(c.pc), Err: err}
+	return &Error{Op: report.Named(c.op, c.label), Site: rt.Line(c.pc), Err: err}
 }
 
 // now runs fn with the device held and its context bound.

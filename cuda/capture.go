@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/check"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/sink"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -266,13 +266,13 @@ func (s *Stream) refuseInCapture(w *stream.Work) error {
 
 // locked runs one step of the capture, unless an earlier one has failed.
 func (c *capture) locked(w *stream.Work, step func() error) {
-	if c.holder.Load() == whoami.Goroutine() {
+	if c.holder.Load() == rt.Goroutine() {
 		_ = c.fail(w, misuse("it was queued from inside a Run on the same stream"))
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.holder.Store(whoami.Goroutine())
+	c.holder.Store(rt.Goroutine())
 	defer c.holder.Store(0)
 	if c.over.Load() {
 		c.queue.dev.inner.Record(c.fail(w, misuse("it was queued while the capture was ending")))

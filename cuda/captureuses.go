@@ -1,6 +1,6 @@
 package cuda
 
-import "github.com/gpusink/gpusink/internal/check"
+import "github.com/gpusink/gpusink/internal/cu/check"
 
 // borrowing is a module or an allocation that a capture holds until it ends. The driver
 // has its address meanwhile, so a Close on another goroutine must not release it.

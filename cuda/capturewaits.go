@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // allCaptures is the captures in progress. A wait that takes no stream cannot tell from its
@@ -31,7 +31,7 @@ func (a pinnedRange) overlaps(b pinnedRange) bool {
 func (c *capture) list() (remove func()) {
 	allCaptures.mu.Lock()
 	defer allCaptures.mu.Unlock()
-	c.goroutine, allCaptures.all = whoami.Goroutine(), append(allCaptures.all, c)
+	c.goroutine, allCaptures.all = rt.Goroutine(), append(allCaptures.all, c)
 	return func() {
 		allCaptures.mu.Lock()
 		defer allCaptures.mu.Unlock()
@@ -54,7 +54,7 @@ func (d *device) waitingIn(r *region) *capture {
 	allCaptures.mu.Lock()
 	defer allCaptures.mu.Unlock()
 	for _, c := range allCaptures.all {
-		if c.queue.dev == d && c.goroutine == whoami.Goroutine() && (r == nil || slices.ContainsFunc(c.pinned, rangeOf(r).overlaps)) {
+		if c.queue.dev == d && c.goroutine == rt.Goroutine() && (r == nil || slices.ContainsFunc(c.pinned, rangeOf(r).overlaps)) {
 			return c
 		}
 	}

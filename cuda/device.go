@@ -7,10 +7,10 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/coredump"
-	"github.com/gpusink/gpusink/internal/cucall"
-	"github.com/gpusink/gpusink/internal/cumem"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/cu/cucall"
+	"github.com/gpusink/gpusink/internal/cu/cumem"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/stream"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/coredump"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/dumps"
 	"github.com/gpusink/gpusink/internal/report"
 )

@@ -10,12 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gpusink/gpusink/internal/bubble"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/dumps"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/setup"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // ExactOptions configures [ExactBlame]. The zero value will do.
@@ -52,7 +51,7 @@ func (dev *Device) Exact() error {
 var errNotAsked = report.New("exact blame was not asked for")
 
 func exactFromEnvironment(c *setup.Device) error {
-	c.Exact, c.NoBlame = c.Exact || site.Exact.Asked(), c.NoBlame || site.Off.Asked()
+	c.Exact, c.NoBlame = c.Exact || rt.Exact.Asked(), c.NoBlame || rt.Off.Asked()
 	if !c.Exact {
 		return nil
 	}
@@ -132,7 +131,7 @@ var (
 
 func (d *device) turnOnDumpsLocked() (*dumping, error) {
 	switch {
-	case bubble.Inside():
+	case rt.InBubble():
 		return nil, report.New("its reader cannot run inside testing/synctest")
 	case !d.drv.Supports(driver.WriteValue):
 		return nil, d.lacks("exact blame", driver.WriteValue)

@@ -7,8 +7,8 @@ import (
 	"log"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/kernels"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 // open stands for cuda.Open(0), LoadModule and NewStream. The examples run on a

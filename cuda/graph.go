@@ -6,11 +6,11 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/check"
-	"github.com/gpusink/gpusink/internal/cumem"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/internal/cu/cumem"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -287,5 +287,5 @@ func (g *graph) describe(n int) *stream.Entry {
 }
 
 func (d *device) describeWork(w *stream.Work) stream.Entry {
-	return stream.Entry{Op: w.Op, Name: w.Name, Label: w.Label, Blocks: w.Blocks, Threads: w.Threads, Site: site.Line(w.PC)}
+	return stream.Entry{Op: w.Op, Name: w.Name, Label: w.Label, Blocks: w.Blocks, Threads: w.Threads, Site: rt.Line(w.PC)}
 }

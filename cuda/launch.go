@@ -6,10 +6,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/check"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/modimage"
-	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
+	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
 )

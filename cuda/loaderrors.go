@@ -7,8 +7,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/libcuda"
 	"github.com/gpusink/gpusink/internal/report"
 )
 

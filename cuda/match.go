@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/coredump"
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 	"github.com/gpusink/gpusink/stream"
 )
 

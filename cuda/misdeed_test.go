@@ -10,7 +10,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -37,7 +37,7 @@ func TestEveryMisdeedOfUsersCodeIsAnErrorAndHarmsNothing(t *testing.T) {
 	for place, run := range places {
 		t.Run(place, func(t *testing.T) {
 			everywhere(t, func(r *rig) {
-				for name, misdeed := range errtest.Misdeeds {
+				for name, misdeed := range expect.Misdeeds {
 					var returned error
 					var exited bool
 					var wg sync.WaitGroup

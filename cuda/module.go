@@ -8,9 +8,9 @@ import (
 	"sync"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/modimage"
-	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
+	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
 )

@@ -13,13 +13,13 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/nvrtc"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/kernels"
-	"github.com/gpusink/gpusink/internal/manual"
-	"github.com/gpusink/gpusink/internal/raw"
-	"github.com/gpusink/gpusink/internal/samples"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/raw"
+	"github.com/gpusink/gpusink/internal/test/expect"
+	"github.com/gpusink/gpusink/internal/test/samples"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 func TestArgumentsOfAnyFixedSize(t *testing.T) {
@@ -213,7 +213,7 @@ func TestEachBadModuleGetsItsOwnMessage(t *testing.T) {
 			for _, text := range c.says {
 				assert.ErrorContains(r, c.err, text)
 			}
-			manual.Explains(r, c.err)
+			expect.Explains(r, c.err)
 		}
 	})
 }
@@ -226,7 +226,7 @@ func TestAMissingFeatureNamesTheDriverItNeeds(t *testing.T) {
 	err := second(mod.KernelNames())
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 	assert.ErrorContains(t, err, "needs a driver for CUDA 12.4 or later, and this one is 12.2")
-	manual.Explains(t, err)
+	expect.Explains(t, err)
 }
 
 // unpacking stands in for a driver's ability to read a compressed image.

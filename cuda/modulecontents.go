@@ -3,7 +3,7 @@ package cuda
 import (
 	"os"
 
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 )
 
 // contents is what an image says of the code that a device gets from it.

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/fakecuda"
-	"github.com/gpusink/gpusink/internal/manual"
-	"github.com/gpusink/gpusink/internal/samples"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/test/expect"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
+	"github.com/gpusink/gpusink/internal/test/samples"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
@@ -134,7 +134,7 @@ func TestAnUnlinkedKernelFailsAlone(t *testing.T) {
 		assert.ErrorIs(r, err, cuda.ErrUnlinked)
 		assert.ErrorContains(r, err, `kernel "say" needs "vprintf"`)
 		assert.ErrorContains(r, err, "-rdc=true")
-		manual.Explains(r, err)
+		expect.Explains(r, err)
 
 		out := cuda.AllocOn[int32](r.s, 1)
 		r.s.Launch(r.kernel("quiet"), one, out.Out())

@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/cucall"
-	"github.com/gpusink/gpusink/internal/cumem"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/cucall"
+	"github.com/gpusink/gpusink/internal/cu/cumem"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/setup"
 	"github.com/gpusink/gpusink/stream"
 )
 

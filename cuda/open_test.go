@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/fakecuda"
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/isolate"
-	"github.com/gpusink/gpusink/internal/manual"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/test/expect"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 )
 
 // withLibrary runs a test in its own process, since a driver is loaded only once.
@@ -38,7 +38,7 @@ func noGPU[E error](t *testing.T, says ...string) {
 		for _, text := range says {
 			assert.ErrorContains(t, err, text)
 		}
-		manual.Explains(t, err)
+		expect.Explains(t, err)
 	}
 }
 
@@ -87,7 +87,7 @@ func TestEachReasonForNoGPU(t *testing.T) {
 			_, err := cuda.Open(ordinal)
 			assert.Equal(t, &cuda.OrdinalError{Ordinal: ordinal, Count: 2}, as[*cuda.OrdinalError](t, err))
 			assert.NotErrorIs(t, err, cuda.ErrNoGPU)
-			manual.Explains(t, err)
+			expect.Explains(t, err)
 		}
 	})
 }

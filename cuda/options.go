@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 )
 
 // DeviceOption configures [Open] and [BorrowContext].

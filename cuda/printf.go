@@ -1,7 +1,7 @@
 package cuda
 
 import (
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 func outOfMemory(err error) *OutOfMemoryError {

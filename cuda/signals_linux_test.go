@@ -4,8 +4,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 )
 
 // NVIDIA's compilers are known to reinstall handlers without SA_ONSTACK.

@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -198,7 +198,7 @@ func (s *Stream) work(kind stream.Kind, op string, skip int) stream.Work {
 		}
 		skip += s.how.skip
 	}
-	w.PC = site.Caller(2 + skip)
+	w.PC = rt.Caller(2 + skip)
 	return w
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -89,8 +89,8 @@ func TestEveryLabelIsQuotedAndNoneMakesAnErrorLarge(t *testing.T) {
 			r.Run(name, func(t *testing.T) {
 				sub := *r
 				sub.T = t
-				errtest.Quoted(t, mistake(&sub, errtest.Forged))
-				errtest.Bounded(t, mistake(&sub, errtest.Huge))
+				expect.Quoted(t, mistake(&sub, expect.Forged))
+				expect.Bounded(t, mistake(&sub, expect.Huge))
 			})
 		}
 	})
@@ -98,8 +98,8 @@ func TestEveryLabelIsQuotedAndNoneMakesAnErrorLarge(t *testing.T) {
 
 func TestALongChainOfCopiesGivesOneSmallReport(t *testing.T) {
 	everywhere(t, func(r *rig) {
-		other := r.stream(cuda.Label(errtest.Huge))
-		x, y := cuda.Upload(r.s, ramp(1), cuda.Label(errtest.Huge)), cuda.Upload(r.s, ramp(1))
+		other := r.stream(cuda.Label(expect.Huge))
+		x, y := cuda.Upload(r.s, ramp(1), cuda.Label(expect.Huge)), cuda.Upload(r.s, ramp(1))
 		r.sync(r.s)
 		release := r.holdUsing(r.s, cuda.Indirect(x.Out()))
 		for range 250 {
@@ -111,7 +111,7 @@ func TestALongChainOfCopiesGivesOneSmallReport(t *testing.T) {
 
 		err := tryDownload(r, other, x)
 		require.ErrorIs(r, err, errPeerGone)
-		errtest.Bounded(r.T, err)
+		expect.Bounded(r.T, err)
 		assert.Empty(r, as[*cuda.SyncError](r, err).Work, "its result is the one report")
 		assert.Len(r, as[*cuda.SyncError](r, r.dev.Sync(r.ctx)).Work, 1)
 	})

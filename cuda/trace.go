@@ -1,7 +1,7 @@
 package cuda
 
 import (
-	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/stream"
 )
 

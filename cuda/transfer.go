@@ -5,9 +5,9 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/cumem"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/cu/cumem"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
 )

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Collect runs the garbage collector and waits until the finalizers and
@@ -19,7 +19,7 @@ func Collect(ctx context.Context) error {
 	if ctx == nil {
 		return report.Errorf("wait for garbage collection: %w", errNilContext)
 	}
-	defer bubble.Deliver()
+	defer rt.RunCleanups()
 	if _, _, counted := cleanupCounts(); !counted {
 		return collectWithSentinels(ctx)
 	}
@@ -41,7 +41,7 @@ func until(ctx context.Context, done func(patient bool) bool) error {
 	const longest, yieldTakes = 5 * time.Millisecond, 250 * time.Nanosecond
 	for pause := 20 * time.Microsecond; !done(pause < longest); pause = min(2*pause, longest) {
 		// A synctest bubble's clock would race ahead of the runtime's goroutines.
-		for n := pause / yieldTakes; n > 0 && bubble.Inside(); n-- {
+		for n := pause / yieldTakes; n > 0 && rt.InBubble(); n-- {
 			runtime.Gosched()
 		}
 		select {
@@ -98,7 +98,7 @@ func collectWithSentinels(ctx context.Context) error {
 		if err := until(ctx, func(bool) bool { return ran.Load() == 2 }); err != nil {
 			return err
 		}
-		bubble.Deliver()
+		rt.RunCleanups()
 		if quiet++; collected.Load() != before {
 			quiet = 0
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 )
 
 func eachCollector(t *testing.T, test func(*testing.T, func(context.Context) error)) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Info describes a resource without keeping it alive.
@@ -18,7 +18,7 @@ type Info struct {
 }
 
 // Site is the line that made the resource, as "pkg/file.go:41", or "".
-func (i Info) Site() string { return site.Line(i.pc) }
+func (i Info) Site() string { return rt.Line(i.pc) }
 
 // String gives `buffer "kv-cache" (64 MiB, made at pkg/cache.go:41)`.
 func (i Info) String() string {

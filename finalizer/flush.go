@@ -6,8 +6,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 )
 
@@ -49,7 +49,7 @@ func (q *Queue) mayWait(ctx context.Context) error {
 	case ctx == nil:
 		return report.Errorf("wait for releases: %w", errNilContext)
 	}
-	bubble.Deliver()
+	rt.RunCleanups()
 	return nil
 }
 
@@ -147,7 +147,7 @@ func closeAll(ctx context.Context, resources []*Resource) error {
 	}
 	// Those that were unreachable are in the runtime's hands, which no bubble can wait for.
 	err := until(ctx, func(bool) bool {
-		bubble.Deliver()
+		rt.RunCleanups()
 		finalized = slices.DeleteFunc(finalized, (*Resource).hasEnded)
 		return len(finalized) == 0
 	})

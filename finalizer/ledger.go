@@ -3,11 +3,11 @@ package finalizer
 import (
 	"sync/atomic"
 
-	"github.com/gpusink/gpusink/internal/unclosed"
+	"github.com/gpusink/gpusink/internal/door"
 )
 
-// door lets package streamtest reach a queue's ledger.
-type door = unclosed.Door
+// entrance lets package streamtest reach a queue's ledger.
+type entrance = door.Queue
 
 // ledger tells a test which resources nobody closed, whether or not they were collected.
 type ledger struct {

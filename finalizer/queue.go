@@ -6,11 +6,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gpusink/gpusink/internal/bubble"
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/unclosed"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/sink"
 )
 
@@ -38,7 +37,7 @@ type QueueOptions struct {
 // blocks holds up only its own queue.
 type Queue struct {
 	releases // Each running release is a job there, under its ticket.
-	door
+	entrance
 
 	errs    sink.Recorder
 	options QueueOptions
@@ -80,7 +79,7 @@ func NewQueue(errs sink.Recorder, o QueueOptions) *Queue {
 	}
 	o.Workers = max(o.Workers, 1)
 	q := &Queue{errs: errs, options: o}
-	q.ledger.queue, q.door = q, unclosed.NewDoor(&q.ledger)
+	q.ledger.queue, q.entrance = q, door.ToQueue(&q.ledger)
 	return q
 }
 
@@ -223,7 +222,7 @@ func (q *Queue) recordWithoutWaiting(err error) {
 	ticket, jobs := q.tickets, wait.JobsOf(&q.releases)
 	q.reports = append(q.reports, ticket)
 	go func() {
-		jobs.Start(ticket, whoami.Goroutine())
+		jobs.Start(ticket, rt.Goroutine())
 		defer func() {
 			q.mu.Lock()
 			defer q.mu.Unlock()
@@ -255,7 +254,7 @@ func (q *Queue) startLocked(r *Resource) target {
 	t := r.target
 	r.phase, r.target = running, nil
 	q.running = append(q.running, r)
-	wait.JobsOf(&q.releases).Start(r.ticket, whoami.Goroutine())
+	wait.JobsOf(&q.releases).Start(r.ticket, rt.Goroutine())
 	return t
 }
 
@@ -310,7 +309,7 @@ func (q *Queue) Stats() Stats {
 	if q == nil {
 		return Stats{}
 	}
-	bubble.Deliver()
+	rt.RunCleanups()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	stats := q.stats
@@ -323,7 +322,7 @@ func (q *Queue) Live() []Info {
 	if q == nil {
 		return nil
 	}
-	bubble.Deliver()
+	rt.RunCleanups()
 	q.mu.Lock()
 	all := q.listedLocked()
 	q.mu.Unlock()

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 func TestAWorkerKeepsOrderAndSurvivesPanicAndGoexit(t *testing.T) {
@@ -142,16 +142,16 @@ func TestShutdownNamesWhatIsHeldAndCanBeRepeated(t *testing.T) {
 func TestBindSurroundsEachReleaseOnOneThread(t *testing.T) {
 	var thread, unbound atomic.Uint64
 	f := newFixture(t, finalizer.QueueOptions{Bind: func() (func(), error) {
-		thread.Store(whoami.Thread())
+		thread.Store(rt.Thread())
 		return func() {
-			assert.Equal(t, thread.Swap(0), whoami.Thread())
+			assert.Equal(t, thread.Swap(0), rt.Thread())
 			unbound.Add(1)
 		}, nil
 	}})
 	release := func() error {
 		for range 20 {
 			runtime.Gosched()
-			assert.Equal(t, thread.Load(), whoami.Thread())
+			assert.Equal(t, thread.Load(), rt.Thread())
 		}
 		return nil
 	}

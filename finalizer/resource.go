@@ -15,9 +15,8 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Options describes a resource. The zero value will do.
@@ -100,7 +99,7 @@ func Attach[T, H any](q *Queue, owner *T, handle H, release func(H) error, o Opt
 		return nil, err
 	}
 	r.target = &handleTarget[H]{handle, release}
-	r.cleanup = runtime.AddCleanup(owner, bubble.Cleanup((*Resource).abandon), r)
+	r.cleanup = runtime.AddCleanup(owner, rt.Cleanup((*Resource).abandon), r)
 	q.enlist(r)
 	runtime.KeepAlive(owner)
 	return r, nil
@@ -124,7 +123,7 @@ func describe[T any](r *Resource, q *Queue, o *Options) {
 	if o.NoSite {
 		o.PC = 0
 	} else if o.PC == 0 {
-		o.PC = site.Caller(2 + max(o.CallerSkip, 0))
+		o.PC = rt.Caller(2 + max(o.CallerSkip, 0))
 	}
 }
 

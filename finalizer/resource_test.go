@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/sink"
 )
 
@@ -50,7 +50,7 @@ func TestInfoDefaultsAndAGivenSite(t *testing.T) {
 		return r.Info()
 	}
 	line := nextLine()
-	pc := site.Caller(0)
+	pc := rt.Caller(0)
 	assert.Contains(t, info(finalizer.Options{PC: pc}).Site(), line)
 	assert.Equal(t, "finalizer_test.owner", info(finalizer.Options{PC: pc, NoSite: true}).String())
 }

@@ -4,7 +4,7 @@ import (
 	"runtime"
 	"weak"
 
-	"github.com/gpusink/gpusink/internal/bubble"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // SetFinalizer replaces [runtime.SetFinalizer] in code that already uses it:
@@ -36,7 +36,7 @@ func SetFinalizer[T any, F func(*T) | func(*T) error](q *Queue, obj *T, fn F) *R
 	}
 	f := newFinalized[T](fn)
 	describe[T](&f.Resource, q, &Options{})
-	f.install(obj, bubble.Cleanup(f.finalize), nil).Disown()
+	f.install(obj, rt.Cleanup(f.finalize), nil).Disown()
 	runtime.KeepAlive(obj)
 	return &f.Resource
 }
@@ -61,13 +61,13 @@ func SetFinalizerWith[T any, F func(*T) | func(*T) error](q *Queue, obj *T, fn F
 	}
 	defer runtime.KeepAlive(obj)
 	// A cleanup runs once obj is gone for good, which ends a Resource that was cancelled.
-	r.cleanup = runtime.AddCleanup(obj, bubble.Cleanup(disown), r)
+	r.cleanup = runtime.AddCleanup(obj, rt.Cleanup(disown), r)
 	if r.cleanup == (runtime.Cleanup{}) {
 		return nil, r.withdraw("the owner has no size or is a global variable, so it is never collected; use Attach")
 	}
 	h := &hook[T]{finalized: f}
 	f.hook = weak.Make(h)
-	finalize := bubble.Cleanup(h.finalize)
+	finalize := rt.Cleanup(h.finalize)
 	var replaced *Resource
 	if !q.enlistIfOpen(r, func() { replaced = f.install(obj, finalize, r) }) {
 		return nil, r.withdraw("the queue has been shut down")

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 // mostCallbacks is how many callbacks may be unfinished on a stream.
@@ -113,7 +113,7 @@ func (s *streamState) addCallbackUnlocks(j *job, uses []Use, fn func(context.Con
 	d.clock++
 	cs.queued++
 	d.callbacks.unfinished++
-	if d.inCallbackLocked() || d.handler.goroutine == whoami.Goroutine() {
+	if d.inCallbackLocked() || d.handler.goroutine == rt.Goroutine() {
 		d.callbacks.chained++
 	}
 	d.streams[s] = struct{}{} // A closed stream may have been forgotten.
@@ -188,7 +188,7 @@ func (s *streamState) startCallbacksLocked() {
 }
 
 func (s *streamState) runCallbacks() {
-	d, cs, me := s.dev, &s.callbacks, whoami.Goroutine()
+	d, cs, me := s.dev, &s.callbacks, rt.Goroutine()
 	d.mu.Lock()
 	d.callbacks.goroutines[me] = struct{}{}
 	defer func() { // This also runs when a callback ends the goroutine.
@@ -245,7 +245,7 @@ func (cb *callback) endLocked(o outcome) {
 }
 
 func (d *Device) inCallbackLocked() bool {
-	_, inside := d.callbacks.goroutines[whoami.Goroutine()]
+	_, inside := d.callbacks.goroutines[rt.Goroutine()]
 	return inside
 }
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/sink"
 )
@@ -112,13 +112,13 @@ type Device struct {
 // NewDevice returns a device with no streams. It fails if GPUSINK_BLAME has a
 // value other than on, off or exact.
 func NewDevice(c Config) (*Device, error) {
-	mode, err := site.AskedMode()
+	mode, err := rt.AskedMode()
 	if err != nil {
 		return nil, err
 	}
 	c.Name = cmp.Or(c.Name, "the device")
 	d := &Device{
-		config: c, blame: mode != site.Off && !c.NoBlame, errs: sink.New(deviceSinkCapacity),
+		config: c, blame: mode != rt.Off && !c.NoBlame, errs: sink.New(deviceSinkCapacity),
 		streams: map[*streamState]struct{}{}, watching: map[*streamState]struct{}{},
 	}
 	d.tracer = newTracer(d)

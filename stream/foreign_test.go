@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -94,7 +94,7 @@ func (r *rig) works() {
 }
 
 func TestEveryMisdeedOfUsersCodeIsAnError(t *testing.T) {
-	for name, misdeed := range errtest.Misdeeds {
+	for name, misdeed := range expect.Misdeeds {
 		inEachPlace(t, name, func(t *testing.T, h *host, place string) {
 			for range 2 { // The second time shows that the place has survived.
 				h.run(place, misdeed.Do)
@@ -106,7 +106,7 @@ func TestEveryMisdeedOfUsersCodeIsAnError(t *testing.T) {
 					assert.ErrorContains(t, err, misdeed.Text)
 				}
 				assert.NotErrorIs(t, err, errOther, "it can be inspected")
-				errtest.Bounded(t, err)
+				expect.Bounded(t, err)
 				assert.NoError(t, h.Sync(h.ctx))
 			}
 			h.works()
@@ -164,13 +164,13 @@ var entries = map[string]func(h *host, err error){
 func TestAnyErrorOfAUserIsDelivered(t *testing.T) {
 	for entry, give := range entries {
 		for name, odd := range map[string]func(*host) (string, error){
-			"typed nil":     func(*host) (string, error) { return "nil", (*errtest.Meddler)(nil) },
-			"methods panic": func(*host) (string, error) { return "oops", &errtest.Meddler{Call: func() { panic("oops") }} },
+			"typed nil":     func(*host) (string, error) { return "nil", (*expect.Meddler)(nil) },
+			"methods panic": func(*host) (string, error) { return "oops", &expect.Meddler{Call: func() { panic("oops") }} },
 			"methods call back in": func(h *host) (string, error) {
-				return "meddled", &errtest.Meddler{Call: func() { h.Stats() }} // This hangs under the device's lock.
+				return "meddled", &expect.Meddler{Call: func() { h.Stats() }} // This hangs under the device's lock.
 			},
 			"a WorkError of its own": func(*host) (string, error) {
-				return "mine", &stream.WorkError{Skipped: true, Err: errtest.List{"mine"}}
+				return "mine", &stream.WorkError{Skipped: true, Err: expect.List{"mine"}}
 			},
 		} {
 			inOneBubble(t, entry+"/"+name, func(t *testing.T) {

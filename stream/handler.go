@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/internal/whoami"
 	"github.com/gpusink/gpusink/sink"
 )
 
@@ -43,7 +43,7 @@ func (d *Device) runHandler() {
 	h := &d.handler
 	d.mu.Lock()
 	ticket := h.jobs.Enter()
-	h.goroutine = whoami.Goroutine()
+	h.goroutine = rt.Goroutine()
 	finished := false
 	defer func() {
 		h.jobs.Stop(ticket)

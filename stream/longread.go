@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 // longRead is a read with more pieces than can be staged at once. It has to wait for its
@@ -49,7 +49,7 @@ func (r *longRead) reserveLocked(uses []Use) {
 		l := u.data.longReads
 		l.made++
 		l.ranges = append(l.ranges, reservation{u.start, u.end, l.made})
-		l.jobs.Start(l.made, whoami.Goroutine())
+		l.jobs.Start(l.made, rt.Goroutine())
 		r.uses, r.tickets = append(r.uses, u), append(r.tickets, l.made)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 	"github.com/gpusink/gpusink/stream"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 const (
@@ -259,7 +259,7 @@ func (s *streamState) startNotifyLocked() {
 // notifyUnlocks asks the backend for a signal. It takes over the queue lock from startNotifyLocked.
 func (s *streamState) notifyUnlocks() {
 	d := s.dev
-	s.queue.holder = whoami.Goroutine()
+	s.queue.holder = rt.Goroutine()
 	defer s.unlockQueueLocked()
 	defer func() { d.poller.notifying-- }()
 	unsupported := false

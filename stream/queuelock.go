@@ -4,8 +4,8 @@ import (
 	"container/list"
 	"context"
 
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 // queueLock is the right to put things in a stream's queue.
@@ -53,7 +53,7 @@ func (s *streamState) tryQueueLocked() bool {
 	if s.queue.taken() || s.teardown != standing {
 		return false
 	}
-	s.queue.give(whoami.Goroutine())
+	s.queue.give(rt.Goroutine())
 	return true
 }
 
@@ -62,7 +62,7 @@ func (s *streamState) lockQueueUnlocks(ctx context.Context) error {
 	if s.tryQueueLocked() {
 		return nil
 	}
-	q, w := &s.queue, &queueWaiter{goroutine: whoami.Goroutine()}
+	q, w := &s.queue, &queueWaiter{goroutine: rt.Goroutine()}
 	place := q.waiters.PushBack(w)
 	q.heldBy()
 	for !w.granted {

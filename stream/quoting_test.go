@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -79,9 +79,9 @@ func TestEveryNameIsQuotedInEveryError(t *testing.T) {
 	for name, c := range cases {
 		for forged := range strings.FieldsSeq(c.names) {
 			inOneBubble(t, name+"/"+forged, func(t *testing.T) {
-				names := map[string]string{forged: errtest.Forged}
+				names := map[string]string{forged: expect.Forged}
 				r := newRig(t, mode{full: true, exclusive: true, blame: true}, stream.Config{Name: names["device"]})
-				errtest.Quoted(t, c.provoke(scene{
+				expect.Quoted(t, c.provoke(scene{
 					rig: r, s: r.lane(names["stream"]), source: names["source"],
 					x:    r.NewData(stream.DataOptions{Kind: names["kind"], Label: names["data"], Bytes: 8}),
 					work: &stream.Work{Op: names["op"], Name: names["name"], Label: names["label"]},

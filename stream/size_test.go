@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -20,7 +20,7 @@ func (l lane) labelled(label string, issue func() error, uses ...stream.Use) {
 }
 
 func eachLabelLength(t *testing.T, test func(t *testing.T, r *rig, label string)) {
-	for name, label := range map[string]string{"short labels": "x", "huge labels": errtest.Huge} {
+	for name, label := range map[string]string{"short labels": "x", "huge labels": expect.Huge} {
 		inOneBubble(t, name, func(t *testing.T) { test(t, newRig(t, complete, stream.Config{Name: label}), label) })
 	}
 }
@@ -43,7 +43,7 @@ func TestALongChainOfCopiesGivesOneSmallReport(t *testing.T) {
 				}
 				open()
 				_, err := b.read(x)
-				errtest.Bounded(t, err)
+				expect.Bounded(t, err)
 				assert.ErrorContains(t, err, "boom")
 				assert.LessOrEqual(t, len(as[*stream.SyncError](t, err).Work), 1)
 				assert.EqualValues(t, 2, r.Stats().Errors.Recorded, "once for each stream")
@@ -111,7 +111,7 @@ func TestAnErrorStaysSmallAndItsFieldsKeepEverything(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachLabelLength(t, func(t *testing.T, r *rig, label string) {
 				kept, err := provoke(r, label)
-				errtest.Bounded(t, err)
+				expect.Bounded(t, err)
 				assert.Equal(t, n, kept)
 			})
 		})

@@ -3,21 +3,21 @@ package stream
 import (
 	"context"
 
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/steps"
 )
 
 // stepper is a group's view of a stream, built on the stream's events.
 type stepper struct {
 	stream *streamState
 	until  context.Context
-	failed func(steps.State)
+	failed func(door.State)
 	own    context.Context // This was the stream's context before it was replaced.
 	cancel context.CancelCauseFunc
 
 	current         int
 	work, callbacks spans
-	failure         steps.State
+	failure         door.State
 	open, halted    bool
 }
 
@@ -49,8 +49,8 @@ func (p *spans) stepOf(number uint64, current int) int {
 	return current
 }
 
-// Follow implements steps.Follower.
-func (s *streamState) Follow(until context.Context, failed func(steps.State)) (steps.Steps, error) {
+// Follow implements door.Follower.
+func (s *streamState) Follow(until context.Context, failed func(door.State)) (door.Steps, error) {
 	s.dev.mu.Lock()
 	defer s.dev.mu.Unlock()
 	if err := s.unusableLocked(); err != nil {
@@ -106,7 +106,7 @@ func (t *stepper) End() {
 	})
 }
 
-func (t *stepper) State() (state steps.State) {
+func (t *stepper) State() (state door.State) {
 	t.withLock(func(s *streamState) {
 		t.haltIfDueLocked()
 		if state = t.failure; state.Err == nil && s.journal.len() > 0 {
@@ -147,15 +147,15 @@ func (t *stepper) drainedLocked() { t.haltIfDueLocked() }
 
 func (t *stepper) failedLocked(err error, by culprit) {
 	if by.callback != 0 {
-		t.keepLocked(steps.State{Err: err, Step: t.callbacks.stepOf(by.callback, t.current)})
+		t.keepLocked(door.State{Err: err, Step: t.callbacks.stepOf(by.callback, t.current)})
 	} else {
-		t.keepLocked(steps.State{Err: err, Step: t.work.stepOf(by.work, t.current)})
+		t.keepLocked(door.State{Err: err, Step: t.work.stepOf(by.work, t.current)})
 	}
 }
 
 func (t *stepper) poisonedLocked(dead *PoisonedError, suspect uint64) {
 	s := t.stream
-	state := steps.State{Err: dead, Fatal: dead, Step: t.work.stepOf(max(suspect, s.done+1), t.current), Suspect: !dead.blame}
+	state := door.State{Err: dead, Fatal: dead, Step: t.work.stepOf(max(suspect, s.done+1), t.current), Suspect: !dead.blame}
 	if suspect != 0 { // A copy is no suspect beside another stream's launch.
 		state.Suspect = s.entryLocked(suspect).launch != 0 || len(dead.Suspects) == 0 || dead.Suspects[0].Launch == 0
 	}
@@ -163,7 +163,7 @@ func (t *stepper) poisonedLocked(dead *PoisonedError, suspect uint64) {
 }
 
 // keepLocked keeps the stream's first failure.
-func (t *stepper) keepLocked(failure steps.State) {
+func (t *stepper) keepLocked(failure door.State) {
 	if !t.halted && t.failure.Err == nil {
 		t.failure = failure
 		t.failed(failure)

@@ -7,8 +7,8 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 )
 
@@ -108,7 +108,7 @@ func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
 	if s.exclusive && d.config.Sticky {
 		s.idler, _ = b.(Idler)
 	}
-	collected := bubble.Cleanup((*streamState).collected)
+	collected := rt.Cleanup((*streamState).collected)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()

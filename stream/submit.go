@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Submit puts work on the stream by calling issue, on this goroutine, after the
@@ -64,7 +64,7 @@ func (s *Stream) fill(j *job, w *Work) {
 		return
 	}
 	if j.scope = s.scope; j.work.PC == 0 && s.state.dev.blame {
-		j.work.PC = site.Caller(2 + max(j.work.CallerSkip, 0))
+		j.work.PC = rt.Caller(2 + max(j.work.CallerSkip, 0))
 	}
 }
 

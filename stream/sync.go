@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 )
 
@@ -57,7 +57,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 // a callback's context counts as that callback until end is called, so that no wait of
 // its own waits for it.
 func beginSync(ctx context.Context) (end func()) {
-	bubble.Deliver()
+	rt.RunCleanups()
 	if ctx != nil {
 		if cb := callbackOf(ctx); cb != nil {
 			leaveStream, leaveDevice := cb.stream.callbacks.jobs.Join(cb.number), cb.stream.dev.callbacks.jobs.Join(cb.clock)

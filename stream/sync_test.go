@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -84,10 +84,10 @@ func (l lane) idle() bool {
 
 func TestPollSeesDirectWorkBehindSubmittedWork(t *testing.T) {
 	r := newRig(t, mode{}, stream.Config{})
-	s, me := r.lane("s"), whoami.Goroutine()
+	s, me := r.lane("s"), rt.Goroutine()
 	release, _ := r.gate()
 	r.on(func() error { // so that Poll, not the watcher, finds the launch ended
-		if whoami.Goroutine() != me {
+		if rt.Goroutine() != me {
 			release()
 		}
 		return nil

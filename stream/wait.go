@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/bubble"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 )
 
@@ -71,7 +71,7 @@ func (s *streamState) spinUnlocks(ctx context.Context, over func() bool) {
 		s.polls.moved = s.polls.moved || s.done > done && s.journal.len() > 0
 	}()
 	// The clock of testing/synctest stands still while a goroutine spins.
-	patient := p.spinning <= p.mostSpinning && !bubble.Inside()
+	patient := p.spinning <= p.mostSpinning && !rt.InBubble()
 	s.pollBoundUnlocks(func() {
 		for start := p.beginRound(); ; {
 			s.pollUnlocks(true)

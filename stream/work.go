@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Kind says what a piece of work can be blamed for.
@@ -65,7 +65,7 @@ func (s *streamState) describe(w *Work, launch uint64, uses []Use) Entry {
 		e.Op = "work"
 	}
 	if s.dev.blame {
-		e.Site = site.Line(w.PC)
+		e.Site = rt.Line(w.PC)
 	}
 	for i := range uses {
 		if x := uses[i].data; x != nil {

@@ -19,12 +19,12 @@ import (
 
 	_ "github.com/gpusink/gpusink/bench/internal/softinit"
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/dl"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/isolate"
-	"github.com/gpusink/gpusink/internal/kernels"
-	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/cu/dl"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/raw"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 	"github.com/gpusink/gpusink/stream"
 )
 

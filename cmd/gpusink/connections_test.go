@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/gpusink/gpusink/internal/fakecuda"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
 )
 
 func TestDoctorRecommendsMoreConnectionsUntilTheyAreSet(t *testing.T) {

@@ -8,12 +8,12 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/nvrtc"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/kernels"
-	"github.com/gpusink/gpusink/internal/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/setup"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 // diagnosis is what --json prints. Each Problem gives a cause and its remedy.
@@ -133,7 +133,7 @@ func (r *deviceReport) check(ordinal int) *cuda.Device {
 		r.Problem = problem(err)
 		return nil
 	}
-	if r.ExactBlame = dev.Exact() == nil; !r.ExactBlame && site.Exact.Asked() {
+	if r.ExactBlame = dev.Exact() == nil; !r.ExactBlame && rt.Exact.Asked() {
 		r.NoExactBlame = dev.Exact().Error()
 	}
 	major, minor := dev.ComputeCapability()

@@ -11,12 +11,12 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/cudatest"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/fakecuda"
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/kernels"
-	"github.com/gpusink/gpusink/internal/modimage"
-	"github.com/gpusink/gpusink/internal/samples"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
+	"github.com/gpusink/gpusink/internal/test/samples"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 const header = ".version 7.0\n.target sm_75\n.address_size 64\n"

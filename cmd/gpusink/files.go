@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 	"github.com/gpusink/gpusink/internal/report"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/fakecuda"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
 )
 
 func namedPipe(t *testing.T, name string) string {

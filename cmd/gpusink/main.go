@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/check"
+	"github.com/gpusink/gpusink/internal/cu/check"
 )
 
 const (

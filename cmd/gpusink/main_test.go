@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/check"
-	"github.com/gpusink/gpusink/internal/fakecuda"
+	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
 )
 
 const asMain = "GPUSINK_TEST_AS_MAIN"

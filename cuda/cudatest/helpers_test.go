@@ -11,9 +11,9 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/cudatest"
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/kernels"
-	"github.com/gpusink/gpusink/internal/spy"
+	"github.com/gpusink/gpusink/internal/test/expect"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 var one = cuda.Grid1D(1, 1)
@@ -46,7 +46,7 @@ func everywhere(t *testing.T, test func(*testing.T, cudatest.Config)) {
 	})
 }
 
-var failures = spy.Failures
+var failures = expect.Failures
 
 func closeAtEnd(t testing.TB, resource interface{ Close() error }) {
 	t.Cleanup(func() {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/cudatest"
-	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 // viewAt converts an address by arithmetic, so that the race detector checks it as

@@ -12,13 +12,13 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/isolate"
-	"github.com/gpusink/gpusink/internal/setup"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/setup"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/internal/testkit"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 )
 
 const (
@@ -127,7 +127,7 @@ func asksForExactBlame(options []cuda.DeviceOption) bool {
 	for _, o := range options {
 		setup.Option(o).Apply(&c)
 	}
-	return c.Exact || site.Exact.Asked()
+	return c.Exact || rt.Exact.Asked()
 }
 
 // retainNext holds the next device's context for good. On hardware a new context takes half a

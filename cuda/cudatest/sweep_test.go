@@ -13,7 +13,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/cudatest"
-	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 var errWrong = errors.New("a read that looked clean was wrong")

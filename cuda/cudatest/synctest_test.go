@@ -12,7 +12,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/cudatest"
-	"github.com/gpusink/gpusink/internal/kernels"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 func TestARigWorksInABubble(t *testing.T) {

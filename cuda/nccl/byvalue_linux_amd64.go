@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/dl"
+	"github.com/gpusink/gpusink/internal/cu/dl"
 )
 
 // callWithID calls a function whose third parameter is an ncclUniqueId by value.

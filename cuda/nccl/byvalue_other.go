@@ -2,7 +2,7 @@
 
 package nccl
 
-import "github.com/gpusink/gpusink/internal/dl"
+import "github.com/gpusink/gpusink/internal/cu/dl"
 
 // callWithID calls a function whose third parameter is an ncclUniqueId by value.
 // On arm64 and Windows that is the address of a copy.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 )
 
 func TestNCCLsOwnTimeoutIsATimeout(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAUsersWordsAreQuotedAndBounded(t *testing.T) {
 			for _, err := range []error{failure, as[*LibraryError](t, missing)} {
 				assert.NotContains(t, err.Error(), "\nforged")
 				assert.Contains(t, err.Error(), "\n  see gpusink/docs/")
-				errtest.Bounded(t, err)
+				expect.Bounded(t, err)
 			}
 		})
 	}

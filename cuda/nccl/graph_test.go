@@ -13,7 +13,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
 )
 
 // captureSums captures two all-reduces, so that out is twice the sum of the ranks' inputs.

@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/dl"
+	"github.com/gpusink/gpusink/internal/cu/dl"
 )
 
 const libraryVariable = "GPUSINK_LIBNCCL"

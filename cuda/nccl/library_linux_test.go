@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/badlib"
-	"github.com/gpusink/gpusink/internal/fakecuda"
+	"github.com/gpusink/gpusink/internal/test/badlib"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
 )
 
 func TestABadFileDoesNotHideNCCL(t *testing.T) {

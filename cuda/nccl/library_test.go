@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/dl"
-	"github.com/gpusink/gpusink/internal/fakecuda"
+	"github.com/gpusink/gpusink/internal/cu/dl"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
 )
 
 // fakeSource logs its calls as the C compiler decodes them.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/testgpu"
-	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 const simulatedPTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry collective(.param .u64 call)\n{\nret;\n}\n"
@@ -138,22 +138,22 @@ func (n *simulated) version() version { return 22803 }
 func (n *simulated) groupStart() result {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.groups[whoami.Thread()] == nil {
-		n.groups[whoami.Thread()] = &openGroup{}
+	if n.groups[rt.Thread()] == nil {
+		n.groups[rt.Thread()] = &openGroup{}
 	}
-	n.groups[whoami.Thread()].depth++
+	n.groups[rt.Thread()].depth++
 	return success
 }
 
 func (n *simulated) groupEnd() (r result) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	g := n.groups[whoami.Thread()]
+	g := n.groups[rt.Thread()]
 	if g == nil {
 		return invalidUsage
 	}
 	if g.depth--; g.depth == 0 {
-		delete(n.groups, whoami.Thread())
+		delete(n.groups, rt.Thread())
 		for _, start := range g.starts {
 			r = start()
 		}
@@ -238,7 +238,7 @@ func (n *simulated) collective(comm, stream, dst, src uintptr, count int, combin
 	start := func() result {
 		return n.background(e, func() bool { return w.connected == w.size }, func() { n.sim.LaunchKernel(launch) })
 	}
-	if g := n.groups[whoami.Thread()]; g != nil {
+	if g := n.groups[rt.Thread()]; g != nil {
 		g.starts = append(g.starts, start)
 		return success
 	}

@@ -1,7 +1,7 @@
 package nccl
 
 import (
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // captured is the collectives in one graph. NCCL ties them to a CUDA user object, which

@@ -6,7 +6,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // NCCL keeps state on the calling thread, and Go hands that thread to other goroutines.
@@ -16,7 +16,7 @@ var errOpenGroup = misuse("an NCCL group was left open on its thread: match each
 
 // reentry refuses a use of the communicator from the function that was given to its Run.
 func (c *comm) reentry(what string) error {
-	if c.caller.Load() != whoami.Goroutine() {
+	if c.caller.Load() != rt.Goroutine() {
 		return nil
 	}
 	return &Error{Op: c.op(what), Err: misuse("it would wait for itself: the caller is a function that was given to this communicator's Run")}
@@ -48,7 +48,7 @@ func (c *comm) callCollective(op string, k collective, n cuda.Native) {
 		ours = 1
 	}
 	if k.users {
-		c.caller.Store(whoami.Goroutine())
+		c.caller.Store(rt.Goroutine())
 		defer c.caller.Store(0)
 	}
 	var r result

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 )
 
 func TestCompileError(t *testing.T) {
@@ -137,7 +137,7 @@ func TestAUsersWordsAreQuotedAndBounded(t *testing.T) {
 			failure(t.Context(), ampere, Program{Options: slices.Repeat([]string{"-arch=" + word}, 100)}),
 		} {
 			assert.NotContains(t, err.Error(), "\nforged")
-			errtest.Bounded(t, err)
+			expect.Bounded(t, err)
 		}
 	}
 }

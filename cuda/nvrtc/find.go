@@ -8,7 +8,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/dl"
+	"github.com/gpusink/gpusink/internal/cu/dl"
 )
 
 const libraryVariable = "GPUSINK_LIBNVRTC"

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 )
 
 const saxpy = `extern "C" __global__ void saxpy(int n, float a, const float *x, float *y) {

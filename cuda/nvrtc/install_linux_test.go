@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/badlib"
-	"github.com/gpusink/gpusink/internal/dl"
-	"github.com/gpusink/gpusink/internal/fakecuda"
-	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/cu/dl"
+	"github.com/gpusink/gpusink/internal/test/badlib"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 )
 
 // Most of these need a process in which NVRTC has not yet been loaded.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/dl"
+	"github.com/gpusink/gpusink/internal/cu/dl"
 )
 
 // Values of nvrtcResult.

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

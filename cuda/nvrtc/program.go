@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpusink/gpusink/internal/check"
+	"github.com/gpusink/gpusink/internal/cu/check"
 )
 
 // Program is one CUDA C source file, with what it needs to compile.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/streamtest"
 )

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
 )
 
 // patience ends a test that hangs. No test depends on how long it is.

@@ -4,7 +4,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gpusink/gpusink/internal/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
 )
 
 // PoCL's handler of SIGFPE lacks the flag. Go tests a divisor itself, so it raises none.

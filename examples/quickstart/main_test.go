@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/hardware"
-	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 )
 
 // output is what the README shows.

@@ -9,7 +9,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 )
 
 const (

@@ -1,8 +1,8 @@
 package testgpu
 
 import (
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Results that only code which captures can meet.
@@ -81,7 +81,7 @@ func (d *Driver) StreamBeginCapture(h driver.Stream, mode driver.CaptureMode) dr
 	case s.capture != nil:
 		return driver.IllegalState
 	}
-	s.capture = &capture{graph: graph{owned: s.owned}, mode: mode, thread: whoami.Thread()}
+	s.capture = &capture{graph: graph{owned: s.owned}, mode: mode, thread: rt.Thread()}
 	d.captures[s.capture] = struct{}{}
 	return driver.Success
 }
@@ -101,7 +101,7 @@ func (d *Driver) StreamEndCapture(h driver.Stream) (driver.Graph, driver.Result)
 	switch {
 	case c == nil:
 		return 0, driver.IllegalState
-	case c.mode != driver.CaptureRelaxed && c.thread != whoami.Thread():
+	case c.mode != driver.CaptureRelaxed && c.thread != rt.Thread():
 		return 0, captureWrongThread
 	case c.invalid:
 		return 0, driver.CaptureInvalidated

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // thread is the driver's state for one OS thread.
@@ -18,7 +18,7 @@ type thread struct {
 
 // thread gives a copy of the caller's state, for saveThread to put back.
 func (d *Driver) thread() thread {
-	id := whoami.Thread()
+	id := rt.Thread()
 	if t := d.threads[id]; t != nil {
 		return *t
 	}

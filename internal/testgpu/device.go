@@ -3,7 +3,7 @@ package testgpu
 import (
 	"time"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // The limits of an H100.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/coredump"
 	"github.com/gpusink/gpusink/internal/coredump/dumpfile"
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // With dumps on, a fault stops the device only while its dump is written. The work behind it then

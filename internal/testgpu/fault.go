@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // Fault poisons a device as a kernel of other code in the process would. Unless

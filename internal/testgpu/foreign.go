@@ -1,8 +1,8 @@
 package testgpu
 
 import (
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/modimage"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 )
 
 // Enqueue puts fn on a stream as a kernel with no arguments and no module. It stands for the

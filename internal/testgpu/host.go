@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // hostAlign aligns pinned memory, and is the least gap after it.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/pick"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/testkit/pick"
 )
 
 // Rule says which calls fail. With neither Nth nor Chance, all that match do.

@@ -1,6 +1,6 @@
 package testgpu
 
-import "github.com/gpusink/gpusink/internal/driver"
+import "github.com/gpusink/gpusink/internal/cu/driver"
 
 // Info implements driver.Driver.
 func (in *Injector) Info() driver.Info {

@@ -1,6 +1,6 @@
 package testgpu
 
-import "github.com/gpusink/gpusink/internal/driver"
+import "github.com/gpusink/gpusink/internal/cu/driver"
 
 // StreamBeginCapture implements driver.Driver.
 func (in *Injector) StreamBeginCapture(s driver.Stream, mode driver.CaptureMode) driver.Result {

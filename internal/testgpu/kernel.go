@@ -5,9 +5,9 @@ import (
 	"reflect"
 	"runtime"
 
-	"github.com/gpusink/gpusink/internal/check"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/raw"
+	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/raw"
 )
 
 // Kernel stands in for a kernel's code. It runs once for each launch, and does

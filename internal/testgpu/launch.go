@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // LaunchKernel implements driver.Driver. A kernel with no Go function gives

@@ -1,6 +1,6 @@
 package testgpu
 
-import "github.com/gpusink/gpusink/internal/driver"
+import "github.com/gpusink/gpusink/internal/cu/driver"
 
 // minPinnedLimit is how much can be pinned, unless a device is larger.
 const minPinnedLimit = 1 << 30

@@ -3,7 +3,7 @@ package testgpu
 import (
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // Op names a method of driver.Driver.

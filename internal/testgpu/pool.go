@@ -1,6 +1,6 @@
 package testgpu
 
-import "github.com/gpusink/gpusink/internal/driver"
+import "github.com/gpusink/gpusink/internal/cu/driver"
 
 // pool counts bytes, not blocks: it never fragments. Each reserved byte is
 // used, in a backlog, unobserved or spare.

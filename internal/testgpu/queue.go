@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // queueDepth is how many launches and transfers a stream holds before the

@@ -4,8 +4,8 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Hold makes all later work on a stream wait, as behind a running kernel, until
@@ -41,7 +41,7 @@ func (d *Driver) stream(op Op, h driver.Stream) (*stream, driver.Result) {
 	}
 	var key uint64
 	if h == driver.StreamPerThread {
-		key = whoami.Thread()
+		key = rt.Thread()
 	}
 	if dev.defaults[key] == nil {
 		dev.defaults[key] = dev.newStream()

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/driver"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 // Config describes a simulated driver. The zero value is usable.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/samples"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/test/samples"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/site"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Outcome is one run of the function that is being swept.
@@ -70,7 +70,7 @@ func UserLine() string {
 	for _, pc := range pcs[:runtime.Callers(2, pcs)] {
 		frame, _ := runtime.CallersFrames([]uintptr{pc}).Next()
 		if !slices.ContainsFunc(ours, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) }) {
-			return "from " + site.Line(pc)
+			return "from " + rt.Line(pc)
 		}
 	}
 	return "in the background"

@@ -6,7 +6,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/gpusink/gpusink/internal/bubble"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Cond is a condition variable. Its methods need the caller's mutex held. The
@@ -33,7 +33,7 @@ func (c *Cond) Wait(ctx context.Context, mu *sync.Mutex, on ...Target) error {
 		return err
 	}
 	// A channel belongs to the synctest bubble that made it, so none is kept from there.
-	reuse := !bubble.Inside()
+	reuse := !rt.InBubble()
 	w := c.spare
 	if reuse && w != nil {
 		c.spare = nil

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/whoami"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // Foreign code can call back in, on any device, and wait for something that is waiting
@@ -44,7 +44,7 @@ func (js *Jobs) Enter() (ticket uint64) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	js.entered++
-	js.add(job{js.entered, whoami.Goroutine()})
+	js.add(job{js.entered, rt.Goroutine()})
 	return js.entered
 }
 
@@ -91,7 +91,7 @@ func (js *Jobs) Stop(ticket uint64) {
 
 // Join counts the caller as running a job too, until it calls leave or the job stops.
 func (js *Jobs) Join(ticket uint64) (leave func()) {
-	mine := job{ticket, whoami.Goroutine()}
+	mine := job{ticket, rt.Goroutine()}
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	if place, found := js.find(ticket); !found || js.running[place] == mine || slices.Contains(js.joined, mine) {
@@ -157,14 +157,14 @@ func Commit(on ...Target) (done func(), err error) {
 func NeedsCaller(on ...Target) bool {
 	graph.Lock()
 	defer graph.Unlock()
-	return leadsTo(on, whoami.Goroutine())
+	return leadsTo(on, rt.Goroutine())
 }
 
 func (e *edge) begin(on []Target) error {
 	if len(on) == 0 {
 		return nil
 	}
-	me := whoami.Goroutine()
+	me := rt.Goroutine()
 	graph.Lock()
 	defer graph.Unlock()
 	if leadsTo(on, me) {

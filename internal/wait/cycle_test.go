@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/internal/whoami"
 )
 
 func refused(on ...wait.Target) bool {
@@ -115,7 +115,7 @@ func TestAGoroutineCanJoinOnlyAJobThatIsRunning(t *testing.T) {
 	js.Join(1)
 	assert.False(t, refused(js.All()))
 
-	js.Start(1, whoami.Goroutine()+1)
+	js.Start(1, rt.Goroutine()+1)
 	leave := js.Join(1)
 	js.Join(1)()
 	assert.True(t, refused(js.All()), "leaving an inner Join keeps the outer one")
@@ -141,7 +141,7 @@ func TestAJobCountsUntilItStopsHoweverManyRun(t *testing.T) {
 			var js wait.Jobs
 			for ticket := range n {
 				if ticket == mine {
-					js.Start(uint64(ticket), whoami.Goroutine())
+					js.Start(uint64(ticket), rt.Goroutine())
 				} else {
 					js.Start(uint64(ticket), 0)
 				}

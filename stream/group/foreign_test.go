@@ -10,12 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/stream"
 )
 
 func TestEveryMisdeedOfAStepFailsTheGroup(t *testing.T) {
-	for name, misdeed := range errtest.Misdeeds {
+	for name, misdeed := range expect.Misdeeds {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, []int{0, 1})
 			err := r.step(3, func(rank int) error {
@@ -26,7 +26,7 @@ func TestEveryMisdeedOfAStepFailsTheGroup(t *testing.T) {
 				return nil
 			})
 			assert.ErrorContains(t, failedAt(t, err, 1, 3), misdeed.Text)
-			errtest.Bounded(t, err)
+			expect.Bounded(t, err)
 			r.recovers()
 		})
 	}
@@ -34,7 +34,7 @@ func TestEveryMisdeedOfAStepFailsTheGroup(t *testing.T) {
 
 func TestTheMethodsOfAStepsErrorMayCallBackIn(t *testing.T) {
 	r := newRig(t, []int{0, 0})
-	meddler := &errtest.Meddler{Call: func() { _, _ = r.g.Err(), r.ranks[0].s.Device().Stats() }}
+	meddler := &expect.Meddler{Call: func() { _, _ = r.g.Err(), r.ranks[0].s.Device().Stats() }}
 	err := r.step(0, func(int) error { return meddler })
 	assert.ErrorIs(t, err, meddler)
 	assert.ErrorContains(t, err, "meddled")

@@ -18,8 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gpusink/gpusink/internal/bubble"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -70,7 +70,7 @@ func New[S Member](members ...S) (*Group[S], error) {
 		return nil, err
 	}
 	g.state.run.Store(r)
-	runtime.AddCleanup(g, bubble.Cleanup((*state).close), g.state)
+	runtime.AddCleanup(g, rt.Cleanup((*state).close), g.state)
 	return g, nil
 }
 

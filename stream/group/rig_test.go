@@ -12,10 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/driver"
-	"github.com/gpusink/gpusink/internal/kernels"
-	"github.com/gpusink/gpusink/internal/setup"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit/kernels"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/group"
 )

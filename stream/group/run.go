@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/steps"
 	"github.com/gpusink/gpusink/internal/wait"
 )
 
@@ -25,8 +25,8 @@ type run struct {
 	faulted atomic.Bool // A rank's device is poisoned, and the rank to blame is still to be chosen.
 
 	mu       sync.Mutex
-	ranks    []steps.Steps // This is fixed once start returns.
-	failure  *Error        // It is set once every rank is halted.
+	ranks    []door.Steps // This is fixed once start returns.
+	failure  *Error       // It is set once every rank is halted.
 	stopped  bool
 	watching bool
 	stepping bool
@@ -38,13 +38,13 @@ func start[S Member](members []S) (*run, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for rank, member := range members {
-		var followed steps.Steps
+		var followed door.Steps
 		err := report.Call(func() (err error) { // A nil interface panics.
-			s := steps.Open(member.Progress())
+			s := door.OpenStream(member.Progress())
 			if s == nil {
 				return report.New("the stream is nil or was not made by a device")
 			}
-			followed, err = s.Follow(r.failed, func(state steps.State) { r.rankFailed(rank, state) })
+			followed, err = s.Follow(r.failed, func(state door.State) { r.rankFailed(rank, state) })
 			return err
 		})
 		if err != nil {
@@ -73,7 +73,7 @@ func (r *run) stopLocked() {
 }
 
 // rankFailed runs under the lock of the rank's device, so it leaves the other ranks to a goroutine.
-func (r *run) rankFailed(rank int, state steps.State) {
+func (r *run) rankFailed(rank int, state door.State) {
 	if r.faulted.Load() || r.failed.Err() != nil {
 		return
 	}

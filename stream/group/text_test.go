@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/errtest"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/group"
@@ -41,7 +41,7 @@ var failures = map[string]func(r *rig, label string) error{
 
 func TestAGroupsErrorQuotesItsLabels(t *testing.T) {
 	for name, fail := range failures {
-		t.Run(name, func(t *testing.T) { errtest.Quoted(t, fail(newRig(t, []int{0, 0}), errtest.Forged)) })
+		t.Run(name, func(t *testing.T) { expect.Quoted(t, fail(newRig(t, []int{0, 0}), expect.Forged)) })
 	}
 }
 
@@ -50,10 +50,10 @@ func TestAGroupsErrorIsSmallWithManyRanks(t *testing.T) {
 	for name, fail := range failures {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, make([]int, ranks))
-			errtest.Bounded(t, fail(r, errtest.Huge))
-			errtest.Bounded(t, r.step(1, func(int) error { return nil }))
+			expect.Bounded(t, fail(r, expect.Huge))
+			expect.Bounded(t, r.step(1, func(int) error { return nil }))
 			if err := r.g.Reset(r.ctx); err != nil {
-				errtest.Bounded(t, err)
+				expect.Bounded(t, err)
 			}
 		})
 	}
@@ -61,7 +61,7 @@ func TestAGroupsErrorIsSmallWithManyRanks(t *testing.T) {
 		r := newRig(t, make([]int, ranks))
 		require.NoError(t, r.step(0, func(rank int) error { r.stall(rank); return nil }))
 		err := r.g.Sync(r.soon())
-		errtest.Bounded(t, err)
+		expect.Bounded(t, err)
 		assert.Len(t, as[*group.TimeoutError](t, err).Busy, ranks)
 		r.recovers() // It checks that Reset has nothing to add, since there was one cause.
 	})

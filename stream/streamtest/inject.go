@@ -7,9 +7,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gpusink/gpusink/internal/pick"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/testkit"
+	"github.com/gpusink/gpusink/internal/testkit/pick"
 )
 
 // ErrInjected is the error of a [Fault] that names no other.

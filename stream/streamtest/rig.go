@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/testkit"
-	"github.com/gpusink/gpusink/internal/unclosed"
 	"github.com/gpusink/gpusink/sink"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -73,10 +73,10 @@ func (r *Rig) watch(w watched) {
 		r.t.Fatalf("streamtest: cannot watch nil")
 	}
 	for _, q := range w.queues {
-		if q == nil || unclosed.Open(q) == nil {
+		if q == nil || door.OpenQueue(q) == nil {
 			r.t.Fatalf("streamtest: cannot watch a queue that is nil or was not made by NewQueue")
 		}
-		unclosed.Open(q).Start()
+		door.OpenQueue(q).Start()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -103,7 +103,7 @@ func (r *Rig) Collect() {
 		r.t.Fatalf("streamtest: collect: %v", err)
 	}
 	for _, q := range queues {
-		unclosed.Open(q).Forgive()
+		door.OpenQueue(q).Forgive()
 	}
 }
 
@@ -118,7 +118,7 @@ func queuesOf(all []watched) (queues []*finalizer.Queue) {
 func collect(ctx context.Context, queues []*finalizer.Queue) error {
 	count := func() (live, unclosedOnes int) {
 		for _, q := range queues {
-			live, unclosedOnes = live+q.Stats().Live, unclosedOnes+len(unclosed.Open(q).List())
+			live, unclosedOnes = live+q.Stats().Live, unclosedOnes+len(door.OpenQueue(q).List())
 		}
 		return live, unclosedOnes
 	}
@@ -161,7 +161,7 @@ func (r *Rig) end() *testkit.Ending {
 	for _, w := range all {
 		if !e.Stuck && (w.dev == nil || w.dev.Err() == nil) {
 			for _, q := range w.queues {
-				leaks = append(leaks, unclosed.Open(q).List()...)
+				leaks = append(leaks, door.OpenQueue(q).List()...)
 			}
 		}
 	}

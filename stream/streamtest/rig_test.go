@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/spy"
+	"github.com/gpusink/gpusink/internal/test/expect"
 	"github.com/gpusink/gpusink/sink"
 	"github.com/gpusink/gpusink/stream/streamtest"
 )
@@ -16,7 +16,7 @@ import (
 // onlyFailure runs a test that must fail for one thing.
 func onlyFailure(t *testing.T, test func(testing.TB)) string {
 	t.Helper()
-	all := spy.Failures(t, test)
+	all := expect.Failures(t, test)
 	require.Len(t, all, 1)
 	return all[0]
 }
@@ -76,7 +76,7 @@ type object struct{ held *finalizer.Resource }
 func TestFinalizersAloneAreChecked(t *testing.T) {
 	var plain, with string
 	var kept *object
-	got := spy.Failures(t, func(t testing.TB) {
+	got := expect.Failures(t, func(t testing.TB) {
 		errs := new(sink.Sink)
 		q := finalizer.NewQueue(errs, finalizer.QueueOptions{})
 		streamtest.New(t).WatchSink(errs, q)

@@ -3,8 +3,8 @@ package streamtest
 import (
 	"testing"
 
-	"github.com/gpusink/gpusink/internal/isolate"
 	"github.com/gpusink/gpusink/internal/testkit"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 	"github.com/gpusink/gpusink/stream"
 )
 

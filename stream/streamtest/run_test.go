@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/isolate"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 	"github.com/gpusink/gpusink/stream"
 	"github.com/gpusink/gpusink/stream/streamtest"
 )

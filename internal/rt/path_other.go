@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package rt
+
+func returnAddresses(*path, int) {}
+
+const readsPaths = false

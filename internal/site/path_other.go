@@ -1,7 +1,0 @@
-//go:build !amd64
-
-package site
-
-func returnAddresses(*path, int) {}
-
-const readsPaths = false

@@ -1,7 +1,0 @@
-//go:build amd64 || arm64
-
-package whoami
-
-// Goroutine tells the caller from every other goroutine that is alive, and is never 0.
-// It is the address of the runtime's record, so a later goroutine may have the same.
-func Goroutine() uint64

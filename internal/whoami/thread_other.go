@@ -1,7 +1,0 @@
-//go:build !linux
-
-package whoami
-
-// Thread identifies the OS thread of a caller that is locked to it, and is
-// never 0. The goroutine stands in for the thread here.
-func Thread() uint64 { return Goroutine() }
