@@ -24,7 +24,7 @@ const (
 	signalsVariable = "SERVICE_SIGNALS"
 
 	heldToken  = vocabulary - 1 // It makes a file named after the next token, and waits for one named "release".
-	trapToken  = vocabulary - 2 // It fails a fatal check, so blame is exact.
+	trapToken  = vocabulary - 2 // It fails a fatal check, which names its launch.
 	stuckToken = vocabulary - 3 // It is like heldToken, but is never released, and does nothing if its file exists.
 	racyToken  = vocabulary - 4 // It faults only while another request is held.
 	crashToken = vocabulary - 5 // It ends the process.

@@ -52,7 +52,7 @@ func (s *strikes) blame(cause error, running map[string]int) {
 				suspects[work.Label]++
 			}
 		}
-		// Without exact blame, the culprit is known if only one request had kernels in flight.
+		// The culprit is known if a fatal check names it, or only one request had kernels in flight.
 		if len(suspects) == 1 && (fault.Exact || fault.Suspects[0].Launch != 0) {
 			weight = guilty
 		}

@@ -110,8 +110,7 @@ func (s *supervisor) keepActive(ctx context.Context, first *process, spare <-cha
 	}
 }
 
-// watch returns once the worker is retired, and can cause no fault. With exact blame, two processes
-// that fault together can leave the GPU unusable.
+// watch returns once the worker is retired, and can cause no fault.
 func (s *supervisor) watch(ctx context.Context, p *process) {
 	for {
 		select {

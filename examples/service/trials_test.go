@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,48 +80,43 @@ func TestTrialOneBadTokenInAHundredRequests(t *testing.T) {
 
 func TestTrialAnIllegalAddress(t *testing.T) {
 	onBothDevices(t, func(t *testing.T, tr trial) {
-		for _, blame := range []string{"on", "exact"} {
-			t.Run(blame, func(t *testing.T) {
-				t.Setenv("GPUSINK_BLAME", blame)
-				s := start(t, tr.device, "-allow-faults")
-				s.awaitSpare()
-				var mu sync.Mutex
-				var times []time.Time // These are the fault's sending, and each answer after it.
-				var last atomic.Int64 // It is set once the culprit has been refused.
-				var newest atomic.Int64
-				load(func(n int) bool {
-					newest.Store(int64(n))
-					q, stopAt := tr.request(), int(last.Load())
-					if t.Failed() || stopAt != 0 && n > stopAt {
-						return false
-					}
-					if q.Fault = n == tr.requests/2; !q.Fault && !s.answers(q) {
-						return false
-					}
-					mu.Lock()
-					if q.Fault || len(times) > 0 {
-						times = append(times, time.Now())
-					}
-					mu.Unlock()
-					if q.Fault {
-						s.refuses(q, http.StatusUnprocessableEntity, "it has killed a worker")
-						last.Store(newest.Load() + int64(tr.requests/2))
-					}
-					return true
-				})
-				require.Greater(t, len(times), 2)
-				assert.Contains(t, []int{1, 2}, s.switches())
-				assert.Contains(t, s.file("log"), "CUDA_ERROR_ILLEGAL_ADDRESS")
-				var pauses []time.Duration
-				for i := range times[1:] {
-					pauses = append(pauses, times[i+1].Sub(times[i]))
-				}
-				slices.Sort(pauses)
-				slices.Reverse(pauses)
-				t.Logf("%s, exact blame in effect: %v; workers lost: %d; %d right answers followed, and the longest pauses in them were %v and %v (target: 500ms)",
-					s.device, strings.Contains(s.file("log"), "exact_blame=true"), s.switches(), len(pauses), pauses[0].Round(time.Millisecond), pauses[1].Round(time.Millisecond))
-			})
+		s := start(t, tr.device, "-allow-faults")
+		s.awaitSpare()
+		var mu sync.Mutex
+		var times []time.Time // These are the fault's sending, and each answer after it.
+		var last atomic.Int64 // It is set once the culprit has been refused.
+		var newest atomic.Int64
+		load(func(n int) bool {
+			newest.Store(int64(n))
+			q, stopAt := tr.request(), int(last.Load())
+			if t.Failed() || stopAt != 0 && n > stopAt {
+				return false
+			}
+			if q.Fault = n == tr.requests/2; !q.Fault && !s.answers(q) {
+				return false
+			}
+			mu.Lock()
+			if q.Fault || len(times) > 0 {
+				times = append(times, time.Now())
+			}
+			mu.Unlock()
+			if q.Fault {
+				s.refuses(q, http.StatusUnprocessableEntity, "it has killed a worker")
+				last.Store(newest.Load() + int64(tr.requests/2))
+			}
+			return true
+		})
+		require.Greater(t, len(times), 2)
+		assert.Contains(t, []int{1, 2}, s.switches())
+		assert.Contains(t, s.file("log"), "CUDA_ERROR_ILLEGAL_ADDRESS")
+		var pauses []time.Duration
+		for i := range times[1:] {
+			pauses = append(pauses, times[i+1].Sub(times[i]))
 		}
+		slices.Sort(pauses)
+		slices.Reverse(pauses)
+		t.Logf("%s: workers lost: %d; %d right answers followed, and the longest pauses in them were %v and %v (target: 500ms)",
+			s.device, s.switches(), len(pauses), pauses[0].Round(time.Millisecond), pauses[1].Round(time.Millisecond))
 	})
 }
 

@@ -74,7 +74,7 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 	if err := w.observe(w.dev); err != nil {
 		return err
 	}
-	slog.Info("a worker is ready", "pid", os.Getpid(), "exact_blame", w.dev.Exact() == nil)
+	slog.Info("a worker is ready", "pid", os.Getpid())
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /decode", w.decode)
 	routes.HandleFunc("POST /abandon", w.abandon)
