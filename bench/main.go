@@ -26,7 +26,6 @@ var (
 	rounds     = flag.Int("rounds", 9, "rounds to take the median of; slow cases do a third as many, and close ones five times")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile of the table's cases to this `file`")
 	earlier    = flag.String("baseline", "", "judge the shortest launches against an earlier build's table in this `file`, from the same host")
-	exact      = flag.Bool("exact", false, "measure with exact blame; -baseline is then a table with ordinary blame")
 	blame      = flag.Bool("blame", false, "run the trial of blame's accuracy instead of the table")
 	fatal      = flag.Bool("fatal", false, "run the trial of fatal checks among busy streams instead of the table")
 	seed       = flag.Uint64("seed", 1, "with -blame or -fatal: picks the places of the faults")
@@ -102,14 +101,7 @@ func table(chosen []benchmark) error {
 	if err != nil {
 		return err
 	}
-	var options []cuda.DeviceOption
-	if *exact { // It then holds for every device of the process.
-		options = append(options, cuda.ExactBlame(cuda.ExactOptions{}))
-	}
-	dev, err := cuda.Open(0, options...) // It comes first, because its errors explain a missing GPU.
-	if err == nil && *exact {
-		err = dev.Exact()
-	}
+	dev, err := cuda.Open(0) // It comes first, because its errors explain a missing GPU.
 	if err != nil {
 		return err
 	}

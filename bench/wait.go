@@ -37,11 +37,7 @@ func launchAndSync(t *trial) error {
 	if err != nil {
 		return err
 	}
-	allowed := 0.05
-	if *exact {
-		allowed = 0.20
-	}
-	t.report(versus{f[0], f[1], f[2]}.against(t.baseline, t.name, allowed))
+	t.report(versus{f[0], f[1], f[2]}.against(t.baseline, t.name, 0.05))
 	return nil
 }
 

@@ -19,9 +19,8 @@ type queue struct {
 	frees  cumem.Frees
 
 	// The queue lock guards these.
-	launch  driver.Launch // Each launch reuses it.
-	placed  uint32        // This counts the markers that have written the word.
-	records uint64
+	launch driver.Launch // Each launch reuses it.
+	placed uint32        // This counts the markers that have written the word.
 }
 
 var (
@@ -69,8 +68,8 @@ func (q *queue) captureStatus() (status driver.CaptureStatus, err error) {
 
 // marker is an event as a stream.Marker.
 //
-// With the driver's core dumps on, an event can be reached behind a fault: see package dumps. Each
-// marker then writes the progress word too, and nothing else is trusted.
+// With the driver's core dumps on, an event behind a kernel's last store can be reached before the dump
+// begins, and a written word cannot. Each marker then writes the progress word too, and nothing else is trusted.
 type marker struct {
 	queue  *queue
 	event  driver.Event
@@ -89,7 +88,7 @@ func (q *queue) NewMarker() (stream.Marker, error) {
 func (m *marker) Place() error {
 	q := m.queue
 	m.frees = q.frees.Queued()
-	if err := q.record(m.event); err != nil || q.dev.holds == nil || q.word == nil {
+	if err := q.record(m.event); err != nil || !q.dev.dumps || q.word == nil {
 		return err
 	}
 	q.placed++
@@ -101,16 +100,14 @@ func (m *marker) Reached() (bool, error) {
 	d := m.queue.dev
 	var r driver.Result
 	err := d.cu.OnEvent("cuEventQuery", func() driver.Result { r = d.drv.EventQuery(m.event); return r })
-	if err != nil || r != driver.Success || d.holds != nil && !m.confirmed() {
+	if err != nil || r != driver.Success || d.dumps && !m.confirmed() {
 		return false, err
 	}
 	return true, m.queue.frees.SyncEvent(m.frees, m.event)
 }
 
-// confirmed reads the word first. If it was written after a fault, the dump had begun by then.
 func (m *marker) confirmed() bool {
-	q := m.queue
-	return (q.word == nil || int32(atomic.LoadUint32(wordOf(q.word))-m.number) >= 0) && !q.dev.holds()
+	return m.queue.word == nil || int32(atomic.LoadUint32(wordOf(m.queue.word))-m.number) >= 0
 }
 
 func (m *marker) Close() error { return m.queue.dev.caches.Events.Put(m.event) }
@@ -118,7 +115,7 @@ func (m *marker) Close() error { return m.queue.dev.caches.Events.Put(m.event) }
 func (q *queue) After(m stream.Marker) error { return q.await(m.(*marker).event) }
 
 func (q *queue) Idle() (bool, error) {
-	if q.dev.holds != nil {
+	if q.dev.dumps {
 		return false, errors.ErrUnsupported
 	}
 	idle, err := q.dev.cu.Idle(q.handle)
@@ -129,7 +126,7 @@ func (q *queue) Idle() (bool, error) {
 }
 
 func (q *queue) Stamp(n uint32) error {
-	if q.word == nil || q.dev.holds != nil {
+	if q.word == nil || q.dev.dumps {
 		return errors.ErrUnsupported
 	}
 	return q.writeWord(q.word, n)
@@ -140,7 +137,7 @@ func (q *queue) writeWord(word *cumem.Block, n uint32) error {
 }
 
 func (q *queue) Stamped() uint32 {
-	if q.word == nil || q.dev.holds != nil {
+	if q.word == nil || q.dev.dumps {
 		return 0
 	}
 	return atomic.LoadUint32(wordOf(q.word))
@@ -166,7 +163,7 @@ func (q *queue) Notify(signal func()) error {
 
 // stamps reports whether the device writes progress words.
 func (d *device) stamps() bool {
-	return (d.blame || d.holds != nil) && d.drv.Supports(driver.WriteValue) && d.limits.unified != 0
+	return (d.blame || d.dumps) && d.drv.Supports(driver.WriteValue) && d.limits.unified != 0
 }
 
 // start takes a hold on the device, which the caller holds already.

@@ -251,7 +251,7 @@ func TestBlameCanBeTurnedOff(t *testing.T) {
 	t.Run("bad value", func(t *testing.T) {
 		t.Setenv("GPUSINK_BLAME", "of")
 		sim := testgpu.New(testgpu.Config{})
-		assert.ErrorContains(t, second(cuda.Open(0, using(sim))), `GPUSINK_BLAME is "of": want on, off or exact`)
+		assert.ErrorContains(t, second(cuda.Open(0, using(sim))), `GPUSINK_BLAME is "of": want on or off`)
 		assert.Zero(t, sim.Live())
 	})
 }

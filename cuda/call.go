@@ -71,7 +71,6 @@ func (d *device) newError(f cucall.Failure) error {
 	switch {
 	case f.Fatal:
 		err.fatalTo = d.id
-		d.addDump(err)
 	case f.Result == driver.OutOfMemory:
 		return &OutOfMemoryError{Device: d.ordinal, Err: err}
 	case f.Result == driver.NotSupported:

@@ -229,7 +229,7 @@ func (c *capture) finish() error {
 		g.mostUses += len(g.asBuffers[i])
 	}
 	g.lasting = slices.DeleteFunc(slices.Clone(g.uses), func(u stream.Use) bool { return fresh[u] })
-	g.mostUses += len(g.uses) + 2 // Two witnesses may be added.
+	g.mostUses += len(g.uses) + 1 // A check's slot may be added.
 	for v := range c.views {
 		if !v.closed.Load() { // The function may close a slice that it made, as it does eagerly.
 			g.views = append(g.views, v)
@@ -300,19 +300,15 @@ func (c *capture) add(w *stream.Work, issue func() error, uses []stream.Use, arg
 				return err
 			}
 		}
-		g.pieces, g.foreign = append(g.pieces, piece{work: *w}), g.foreign || w.Kind == stream.Call && k == nil
+		g.pieces = append(g.pieces, *w)
 		return issue()
 	})
 }
 
-// launching gives the launch that is being recorded its Check, which leads to each replay's own
-// slot. With exact blame it also gives a place to keep the launch in.
-func (c *capture) launching() (_ check.Param, kept *launched) {
+// launching gives the launch that is being recorded its Check, which leads to each replay's own slot.
+func (c *capture) launching() check.Param {
 	g := c.graph.held
-	if c.queue.dev.inexact == nil {
-		kept = &g.pieces[len(g.pieces)-1].launch
-	}
-	return check.Param{Claims: uint64(g.control), Piece: uint32(len(g.pieces)), Indirect: 1}, kept
+	return check.Param{Claims: uint64(g.control), Piece: uint32(len(g.pieces)), Indirect: 1}
 }
 
 // stamp has each replay write how many pieces have ended.
@@ -366,12 +362,9 @@ func (s *Stream) OnReplay(fn func(replaying *Stream, launching bool) error) (clo
 
 // submit is Submit, or a piece of the capture. args are what it names.
 func (s *Stream) submit(w *stream.Work, issue func() error, uses []stream.Use, args []Arg) {
-	switch c := s.capturing(); {
-	case c != nil:
+	if c := s.capturing(); c != nil {
 		c.add(w, issue, uses, args, nil)
-	case w.Kind == stream.Call && s.valid() && s.own.queue.dev.inexact == nil:
-		s.submitRecorded(w, issue, uses, nil, func(r *record) { r.foreign = true })
-	default:
+	} else {
 		s.inner().Submit(w, issue, uses...)
 	}
 	runtime.KeepAlive(args)

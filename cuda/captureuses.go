@@ -97,7 +97,7 @@ func (c *capture) borrow(held *releaser, name string) error {
 func (c *capture) closedMeanwhile() error {
 	for _, b := range c.borrowed {
 		if b.held.closed.Load() {
-			return c.fail(&c.graph.held.pieces[b.piece].work, &ClosedError{What: b.name})
+			return c.fail(&c.graph.held.pieces[b.piece], &ClosedError{What: b.name})
 		}
 	}
 	return nil

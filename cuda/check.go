@@ -220,15 +220,12 @@ func (slot *checkSlot) Failure() error {
 	return nil
 }
 
-func (slot *checkSlot) Examine(e *stream.Entry, fault error) stream.Finding {
-	if err := slot.read(check.Fatal); err != nil && fault != nil && !slot.dev.wentOnAfter(fault) {
+func (slot *checkSlot) Examine(e *stream.Entry, fault error) bool {
+	if err := slot.read(check.Fatal); err != nil && fault != nil {
 		if e.Evidence = err; err.Piece != nil {
 			e.Pieces = []stream.Entry{*err.Piece}
 		}
-		return stream.Fits
+		return true
 	}
-	if slot.graph != nil {
-		return slot.graph.Examine(e, fault)
-	}
-	return stream.Unknown
+	return slot.graph != nil && slot.graph.Examine(e, fault)
 }

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
-	"github.com/gpusink/gpusink/internal/coredump"
 	"github.com/gpusink/gpusink/internal/cu/cucall"
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
@@ -20,15 +19,14 @@ type Device struct{ d *device }
 
 // device is a Device without the user's handle, which releases must not keep alive.
 type device struct {
-	id      uint64
-	drv     driver.Driver
-	config  setup.Device
-	inner   *stream.Device
-	cu      *cucall.Context
-	caches  *cumem.Caches
-	peers   *peers
-	checks  checkSlots
-	records records
+	id     uint64
+	drv    driver.Driver
+	config setup.Device
+	inner  *stream.Device
+	cu     *cucall.Context
+	caches *cumem.Caches
+	peers  *peers
+	checks checkSlots
 
 	ordinal      int
 	handle       driver.Device
@@ -40,11 +38,7 @@ type device struct {
 	limits       limits
 	blame        bool
 	launchKind   stream.Kind
-
-	dumping  *dumping                   // It is set if we have turned on the driver's core dumps.
-	isInDump func(coredump.Device) bool // It is set if we catch this context's dumps, and picks out this GPU in one.
-	holds    func() bool                // It is set if a dump can make faulted work look good. It reports whether one has begun.
-	inexact  error                      // This is why the device has no exact blame.
+	dumps        bool // The driver writes a core dump at a fault, and then aborts the process.
 
 	// Every resource and every call in progress holds root, whose release ends the
 	// device. Users' release functions may block, so they have a queue to themselves.

@@ -76,8 +76,6 @@ type DriverError struct {
 
 	fatalTo uint64 // This is the id of the device that it killed, or 0.
 	reason  string // It comes from the driver's log.
-
-	dump *dumped // It is set for a fault that exact blame has caught.
 }
 
 // Name is the code's name in cuda.h, or "" if it is newer than this package.

@@ -45,22 +45,14 @@ type Graph struct {
 type graph struct {
 	releaser
 	exec    driver.GraphExec
-	pieces  []piece
-	foreign bool           // A piece is a Run.
+	pieces  []stream.Work  // Pieces are numbered from 1.
 	word    *cumem.Block   // A replay writes here how many pieces have ended. It is nil for a short graph.
 	control driver.Ptr     // Each replay's check.Param is copied here. It is 0 if no piece has a Check.
 	staged  []stream.Piece // Each replay uploads from these.
 	// A library's handle may be unable to end before the graph does, as NCCL's is.
 	retained []*finalizer.Resource
 
-	outsideWrites atomic.Int64  // This is the sum over its temporaries.
-	replays       atomic.Uint64 // Only exact blame counts them.
-}
-
-// piece is one step of a graph. Pieces are numbered from 1.
-type piece struct {
-	work   stream.Work
-	launch launched // Only exact blame fills it in.
+	outsideWrites atomic.Int64 // This is the sum over its temporaries.
 }
 
 // stampEvery bounds the suspects inside a graph. Each stamp costs as much as five empty kernels.
@@ -99,8 +91,7 @@ func (s *Stream) Replay(g *Graph) {
 		s.refuse(&w, err, g.toMark())
 		return
 	}
-	witness, exact := stream.Witness(g.held), g.dev.d.inexact == nil
-	if fed := g.held.outsideWrites.Load() > 0; fed || slot != nil || exact {
+	if fed := g.held.outsideWrites.Load() > 0; fed || slot != nil {
 		list := borrowList(g.mostUses)
 		defer returnList(list)
 		if fed {
@@ -111,7 +102,7 @@ func (s *Stream) Replay(g *Graph) {
 	}
 	if slot != nil {
 		defer slot.Release()
-		slot.graph, witness, uses = g.held, slot, append(uses, stream.Witnessed(slot))
+		slot.graph, uses = g.held, append(uses, stream.Witnessed(slot))
 	}
 	if w.Kind = g.dev.d.launchKind; len(g.onReplay) > 0 {
 		w.Kind = stream.Call // The libraries may call back in.
@@ -124,11 +115,7 @@ func (s *Stream) Replay(g *Graph) {
 		launched = err == nil
 		return err
 	}
-	if exact {
-		s.submitRecorded(&w, issue, uses, witness, func(r *record) { r.graph, r.foreign = g.held, g.held.foreign })
-	} else {
-		s.inner().Submit(&w, issue, uses...)
-	}
+	s.inner().Submit(&w, issue, uses...)
 }
 
 // appendTemporaries takes each one as new, unless other work writes it. It then carries values
@@ -250,16 +237,12 @@ func (g *graph) destroy() (err error) {
 func (g *graph) Failure() error { return nil }
 
 // Examine lists the pieces between the last stamp that was written and the next.
-func (g *graph) Examine(e *stream.Entry, fault error) stream.Finding {
-	wentOn := fault != nil && g.dev.holds != nil && g.word != nil // After a dump the GPU writes the later stamps too.
-	if !g.dev.blame || wentOn {
-		return stream.Unknown
-	}
+func (g *graph) Examine(e *stream.Entry, _ error) bool {
 	first, last := g.running()
-	for n := first; n <= last; n++ {
+	for n := first; n <= last && g.dev.blame; n++ {
 		e.Pieces = append(e.Pieces, *g.describe(n))
 	}
-	return stream.Unknown
+	return false
 }
 
 // running gives the numbers of the pieces that the latest replay may be in.
@@ -279,8 +262,8 @@ func (g *graph) describe(n int) *stream.Entry {
 	if n < 1 || n > len(g.pieces) {
 		return nil
 	}
-	e := g.dev.describeWork(&g.pieces[n-1].work)
-	if kind := g.pieces[n-1].work.Kind; kind == stream.Kernel || kind == stream.Call {
+	e := g.dev.describeWork(&g.pieces[n-1])
+	if kind := g.pieces[n-1].Kind; kind == stream.Kernel || kind == stream.Call {
 		e.Launch = uint64(n)
 	}
 	return &e

@@ -100,8 +100,8 @@ type Stats struct {
 
 	// Oldest describes the work that has been first in its stream for longest, and OldestAge says
 	// for how long. One slow kernel can stall other streams while Probe finds nothing wrong. With
-	// blame off, Oldest names only the stream. With blame off or exact, or with core dumps on, the
-	// age is that of up to 32 launches together. An idle device has neither.
+	// blame off, Oldest names only the stream. Its
+	// age is then that of up to 32 launches together. An idle device has neither.
 	Oldest    string
 	OldestAge time.Duration
 

@@ -30,8 +30,8 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	g.describe(&w)
 	var room [usualUses]stream.Use
 	uses := room[:0]
-	if len(args) > usualUses-3 { // The module and two witnesses may be added.
-		list := borrowList(len(args) + 3)
+	if len(args) > usualUses-2 { // The module and a witness may be added.
+		list := borrowList(len(args) + 2)
 		defer returnList(list)
 		uses = (*list)[:0]
 	}
@@ -46,7 +46,6 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	w.Name, w.Kind = k.name, k.dev.launchKind
 	q := s.own.queue
 	capture, param := s.capturing(), check.Param{}
-	var witness stream.Witness
 	if checked && capture == nil {
 		slot, err := s.takeCheckSlot()
 		if err != nil {
@@ -54,11 +53,8 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 			return
 		}
 		defer slot.Release()
-		uses, param, witness = append(uses, stream.Witnessed(slot)), slot.param, slot
+		uses, param = append(uses, stream.Witnessed(slot)), slot.param
 	}
-	// Exact blame keeps what the driver is given: in a graph's piece, or in a record.
-	var kept *launched
-	var recorded *record
 	issue := func() error {
 		if !g.fits(k) {
 			return g.mistake(k)
@@ -68,21 +64,13 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
-		if kept != nil {
-			kept.note(k, l, args)
-		} else if recorded != nil {
-			recorded.note(k, l, args)
-		}
 		d := q.dev
 		d.peers.awaitFree()
 		return d.cu.OnStream(q.handle, "cuLaunchKernel", func() driver.Result { return d.drv.LaunchKernel(l) })
 	}
-	switch uses = append(uses, stream.Hold(k.code)); {
-	case capture != nil:
-		capture.add(&w, func() error { param, kept = capture.launching(); return issue() }, uses, args, k)
-	case q.dev.inexact == nil:
-		s.submitRecorded(&w, issue, uses, witness, func(r *record) { recorded = r })
-	default:
+	if uses = append(uses, stream.Hold(k.code)); capture != nil {
+		capture.add(&w, func() error { param = capture.launching(); return issue() }, uses, args, k)
+	} else {
 		s.inner().Submit(&w, issue, uses...)
 	}
 	runtime.KeepAlive(args)

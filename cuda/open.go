@@ -16,6 +16,7 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/libcuda"
 	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -83,24 +84,24 @@ var deviceIDs atomic.Uint64
 
 func open(options []DeviceOption, borrowed bool, acquire func(*device) error) (*Device, error) {
 	c := configure(options)
-	if err := cmp.Or(c.Err, exactFromEnvironment(&c)); err != nil {
+	blame, err := rt.Blame()
+	if err := cmp.Or(c.Err, err); err != nil {
 		return nil, err
 	}
 	if err := loadDriver(&c); err != nil {
 		return nil, explainLoad(err)
 	}
-	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, stallLane: newLane(), askLane: newLane(), probeLane: newLane()}
+	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, blame: blame && !c.NoBlame, stallLane: newLane(), askLane: newLane(), probeLane: newLane()}
 	d.cu = cucall.New(d.drv, d.newError, func(err error) { d.inner.Record(err) })
 	d.caches = cumem.New(d.cu, cacheOwner{d})
-	d.joinDumping()
 	if err := acquire(d); err != nil {
-		return nil, report.Join(append(report.Split(err), report.Split(d.leaveDumping())...))
+		return nil, err
 	}
 	dev := &Device{d: d}
 	d.peers = holdPeers(peersKey{d.drv, d.cu.Handle})
 	if err := d.start(dev); err != nil {
 		d.peers.leave(d)
-		return nil, errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext(), d.leaveDumping())
+		return nil, errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext())
 	}
 	d.peers.add(d)
 	return dev, nil
@@ -140,13 +141,13 @@ func (d *device) borrow(context driver.Context) error {
 
 // start builds everything on top of the context.
 func (d *device) start(dev *Device) (err error) {
-	if err := d.cu.Bound(d.guardAgainstDumps); err != nil {
+	if err := d.cu.Bound(d.readDumpSettings); err != nil {
 		return err
 	}
 	d.inner, err = stream.NewDevice(stream.Config{
 		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
 		Fatal:   d.isFatal,
-		Remedy:  d.remedy(),
+		Remedy:  "CUDA cannot recover from this: restart the process; " + report.See("poisoned"),
 		Fate:    &d.peers.fate,
 		Probe:   d.cu.Probe,
 		Bind:    d.cu.Relax,
@@ -156,12 +157,10 @@ func (d *device) start(dev *Device) (err error) {
 
 		// A fault stops every stream of a context, and every later call returns it.
 		Sticky: true, FatalStops: true,
-		Inspect: d.inspect, CostlyMarkers: d.holds != nil,
 	})
 	if err != nil {
 		return err
 	}
-	d.blame = d.inner.Blames()
 	// There a launch returns its own fault, so one that fails is still a suspect.
 	if os.Getenv("CUDA_LAUNCH_BLOCKING") != "1" {
 		d.launchKind = stream.Kernel
@@ -185,6 +184,20 @@ func (d *device) start(dev *Device) (err error) {
 		finalizer.Options{Kind: fmt.Sprintf("device %d", d.ordinal), NoSite: true})
 	runtime.KeepAlive(dev)
 	return err
+}
+
+var errDumpsSkipAbort = report.New("core dumps are on and skip the abort, so the driver would report faulted work as a success" +
+	adviceLine("leave skip_abort out of CUDA_COREDUMP_GENERATION_FLAGS and unset CUDA_ENABLE_CPU_COREDUMP_ON_EXCEPTION, or turn dumps off", "core-dump-settings"))
+
+// readDumpSettings needs the context bound. A dump may go to a pipe or nowhere, so nothing could
+// tell that the GPU has gone on after one.
+func (d *device) readDumpSettings() error {
+	settings := d.drv.Dumps()
+	if settings.On && settings.Resumes {
+		return errDumpsSkipAbort
+	}
+	d.dumps = settings.On
+	return nil
 }
 
 func (d *device) describe() error {
@@ -217,7 +230,7 @@ func (d *device) release() (err error) {
 	defer d.peers.leave(d)
 	free := func() {
 		if err = d.endPrinting(); d.inner.Err() == nil { // On a dead device every free fails, and the context takes it all.
-			err = errors.Join(err, d.cu.Bound(d.freeChecks), d.freeRecords(), d.cu.Bound(d.caches.Stop))
+			err = errors.Join(err, d.cu.Bound(d.freeChecks), d.cu.Bound(d.caches.Stop))
 		}
 	}
 	if d.inner.Usable() != nil {
@@ -229,7 +242,6 @@ func (d *device) release() (err error) {
 	}
 	// This is reported apart, so that a fault found here does not hide the other.
 	d.inner.Record(d.releaseContext())
-	d.inner.Record(d.leaveDumping())
 	if d.returned != nil {
 		d.cu.AfterRelease(d.returned)
 	}
@@ -243,8 +255,7 @@ const mostPendingFrees = 1024
 const idleRetry = 10 * time.Millisecond
 
 func (d *device) releaseContext() error {
-	// After a dump to the user's own file, the driver can hang in the release. The context is dead anyway.
-	if d.borrowed || d.holds != nil && d.isInDump == nil && d.inner.Err() != nil {
+	if d.borrowed {
 		return nil
 	}
 	if err := d.cu.Check("cuDevicePrimaryCtxRelease", d.drv.PrimaryCtxRelease(d.handle)); err != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -120,11 +121,11 @@ func TestAPanicInStampedDoesNotStopThePoisoning(t *testing.T) {
 func TestBlameVariable(t *testing.T) {
 	for _, value := range []string{"", "on", " OFF ", "0"} {
 		t.Setenv("GPUSINK_BLAME", value)
-		dev, err := stream.NewDevice(stream.Config{})
+		dev, err := stream.NewDevice(stream.Config{Fatal: func(error) bool { return true }})
 		require.NoError(t, err)
-		assert.Equal(t, slices.Contains([]string{"", "on"}, value), dev.Blames(), value)
+		assert.Equal(t, slices.Contains([]string{"", "on"}, value), !strings.Contains(dev.Check(errFault).Error(), "blame is off"), value)
 	}
-	t.Setenv("GPUSINK_BLAME", "maybe")
+	t.Setenv("GPUSINK_BLAME", "exact")
 	_, err := stream.NewDevice(stream.Config{})
-	assert.ErrorContains(t, err, `GPUSINK_BLAME is "maybe"`)
+	assert.ErrorContains(t, err, `GPUSINK_BLAME is "exact"`)
 }

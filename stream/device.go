@@ -32,10 +32,6 @@ type Config struct {
 	FatalStops bool
 	// Remedy ends the text of a [PoisonedError].
 	Remedy string
-	// Inspect is asked about the fatal error, and must not wait. evidence is what else is known of
-	// the fault, such as its place in a kernel. advice is shown if no one piece of work is named, and
-	// says how to get that. Both may be empty.
-	Inspect func(fault error) (advice string, evidence error)
 	// Fate, if set, joins the device to others that die with it.
 	Fate *Fate
 	// Probe makes a harmless call that fails if the device is dead. With it, a
@@ -46,10 +42,6 @@ type Config struct {
 	// no later marker, no stamp and no Idle, in its queue or in one that waits for it. CUDA
 	// is like that. One answer then vouches for all earlier work, which saves most polls.
 	Sticky bool
-
-	// CostlyMarkers makes a sticky device place as few markers as when blame is off. Its suspects are
-	// then many, unless each has a [Witness].
-	CostlyMarkers bool
 
 	// Bind prepares the OS thread for the backend, say by making a context current, and
 	// returns a function that undoes it, or nil. The goroutine is locked to the
@@ -79,7 +71,7 @@ type Device struct {
 	fatal  sink.Latch // It repeats dead, for readers that take no lock.
 	errs   *sink.Sink // It holds the failures with no owner.
 
-	inquiry atomic.Pointer[inquiry] // It is set just before the device is poisoned.
+	inquiry atomic.Pointer[[]lineup] // It is set just before the device is poisoned.
 
 	mu         sync.Mutex
 	dead       *PoisonedError
@@ -110,15 +102,15 @@ type Device struct {
 }
 
 // NewDevice returns a device with no streams. It fails if GPUSINK_BLAME has a
-// value other than on, off or exact.
+// value other than on or off.
 func NewDevice(c Config) (*Device, error) {
-	mode, err := rt.AskedMode()
+	blame, err := rt.Blame()
 	if err != nil {
 		return nil, err
 	}
 	c.Name = cmp.Or(c.Name, "the device")
 	d := &Device{
-		config: c, blame: mode != rt.Off && !c.NoBlame, errs: sink.New(deviceSinkCapacity),
+		config: c, blame: blame && !c.NoBlame, errs: sink.New(deviceSinkCapacity),
 		streams: map[*streamState]struct{}{}, watching: map[*streamState]struct{}{},
 	}
 	d.tracer = newTracer(d)
@@ -131,9 +123,6 @@ func NewDevice(c Config) (*Device, error) {
 func (d *Device) valid() bool { return d != nil && d.errs != nil }
 
 func (d *Device) name() string { return report.Plain(d.config.Name) }
-
-// Blames reports whether call sites and suspects are kept.
-func (d *Device) Blames() bool { return d.valid() && d.blame }
 
 // Err returns the device's [*PoisonedError], or nil. It consumes nothing.
 func (d *Device) Err() error {
@@ -212,7 +201,7 @@ type Stats struct {
 
 	// Oldest describes the work that has been first in its stream for longest, and OldestAge
 	// says for how long. With blame off it names only the stream. An idle device has neither.
-	// With blame off or costly markers, the age is that of up to 32 pieces of work together.
+	// With blame off, the age is that of up to 32 pieces of work together.
 	Oldest    string
 	OldestAge time.Duration
 }

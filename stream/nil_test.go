@@ -39,7 +39,6 @@ func TestNilAndZeroDevices(t *testing.T) {
 		assert.Same(t, errBoom, d.Check(errBoom))
 		assert.Nil(t, d.NewData(stream.DataOptions{}))
 		assert.Nil(t, d.Poisoned())
-		assert.False(t, d.Blames())
 		assert.Zero(t, d.Stats())
 	}
 }

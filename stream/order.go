@@ -107,7 +107,7 @@ func (s *streamState) needsMarkerLocked(j *job) bool {
 		return true
 	case !s.exclusive || j.point != nil || j.work.Kind == Copy: // The host may wait for this work alone, and not for what comes after it.
 		return true
-	case s.dev.blame && !s.dev.config.CostlyMarkers && j.work.Kind != Bookkeeping:
+	case s.dev.blame && j.work.Kind != Bookkeeping:
 		return true
 	}
 	return s.issued+1-s.markers.upTo >= coarseEvery

@@ -39,7 +39,7 @@ type PoisonedError struct {
 
 	blame, fit, hidden bool
 	busy               int
-	advice, remedy     string
+	remedy             string
 	stored             string // This is the text of one that was read from JSON.
 }
 
@@ -54,9 +54,6 @@ func (e *PoisonedError) Error() string {
 	}
 	if e.Exact && len(e.Suspects) > 0 && len(e.Suspects[0].Arguments) > 0 {
 		last = append(last, "arguments: "+strings.Join(report.First(e.Suspects[0].Arguments, argumentBytes), ", "))
-	}
-	if e.advice != "" && !e.Exact && (len(e.Suspects) != 1 || len(e.Suspects[0].Pieces) > 1) {
-		last = append(last, e.advice)
 	}
 	if e.remedy != "" {
 		last = append(last, strings.Split(e.remedy, "\n")...)
@@ -74,8 +71,6 @@ func (e *PoisonedError) verdict(most int) []string {
 		return []string{"blame is off, so the launch is not known"}
 	case len(e.Suspects) == 0 && e.hidden:
 		return []string{"the only work in flight was on a device that has blame off"}
-	case len(e.Suspects) == 0 && e.Evidence != nil:
-		return []string{"none of our work fits what is known: the fault came from other code in this process"}
 	case len(e.Suspects) == 0:
 		return []string{"none of our work was in flight: the fault came from other code in this process"}
 	case e.Exact:

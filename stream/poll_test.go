@@ -51,7 +51,7 @@ func (l lane) launchAndHoldPoll(reply error) (finish func() error) {
 	return func() error { open(); return receive(l.rig, polled) }
 }
 
-// Under exact blame, a marker of package cuda writes to memory that the backend's Close gives back.
+// With core dumps on, a marker of package cuda writes to memory that the backend's Close gives back.
 func TestALateAnswerDoesNotEndWorkAheadOfTheMarkerThatReplacedIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, mode{exclusive: true, blame: true, sticky: true}, stream.Config{})

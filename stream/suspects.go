@@ -51,7 +51,6 @@ type lineup struct {
 	suspects []Entry // Launches come first, in order.
 	first    uint64  // This is the number of the first of them, or 0.
 	fit      bool    // Their witnesses have tied them to the fault.
-	best     []int   // These are the indexes of those that fit best.
 	likely   bool    // If the fault was on this stream, the first is its likely cause.
 	hidden   bool    // The stream had work in flight, and blame is off.
 }
@@ -66,13 +65,10 @@ func (s *streamState) lineupLocked(fault error) (l lineup) {
 		e := s.entryLocked(seq)
 		running := open && seq > from
 		if e.suspect && (running || e.witness != nil) {
-			switch described, finding := s.examineLocked(e, fault); {
-			case finding == FitsBest:
-				fitting.best = append(fitting.best, len(fitting.suspects))
-				fallthrough
-			case finding == Fits:
+			switch described, fits := s.examineLocked(e, fault); {
+			case fits:
 				fitting.add(described, seq)
-			case finding == Innocent || !running:
+			case !running:
 			case e.work.Kind.launches():
 				launches.add(described, seq)
 			default:
@@ -85,8 +81,7 @@ func (s *streamState) lineupLocked(fault error) (l lineup) {
 		return fitting
 	}
 	l.suspects, l.first = append(launches.suspects, copies.suspects...), cmp.Or(launches.first, copies.first)
-	l.likely = len(launches.suspects) == 1 ||
-		!s.dev.config.CostlyMarkers && s.polls.stall.ended == from && s.polls.stall.isFresh(&s.dev.poller)
+	l.likely = len(launches.suspects) == 1 || s.polls.stall.ended == from && s.polls.stall.isFresh(&s.dev.poller)
 	l.hidden = !s.dev.blame && s.ended < s.enteredLocked()
 	return l
 }
@@ -116,14 +111,10 @@ type verdict struct {
 func judge(lineups []lineup) *verdict {
 	v := &verdict{fit: slices.ContainsFunc(lineups, func(l lineup) bool { return l.fit })}
 	var copiesOnly []Entry
-	var best []int
 	for _, l := range lineups {
 		switch v.hidden = v.hidden || l.hidden; {
 		case l.fit != v.fit:
 		case l.fit || l.hasLaunches():
-			for _, i := range l.best {
-				best = append(best, len(v.suspects)+i)
-			}
 			v.suspects, v.likely = append(v.suspects, l.suspects...), l.likely
 			v.busy++
 		default:
@@ -132,11 +123,7 @@ func judge(lineups []lineup) *verdict {
 	}
 	v.suspects = append(v.suspects, copiesOnly...)
 	if v.likely = v.likely && v.busy == 1 && !v.hidden; v.fit {
-		v.likely = len(v.suspects) == 1 || len(best) == 1
-	}
-	if len(best) == 1 {
-		i := best[0]
-		v.suspects = slices.Concat(v.suspects[i:i+1], v.suspects[:i], v.suspects[i+1:])
+		v.likely = len(v.suspects) == 1
 	}
 	return v
 }
@@ -169,44 +156,31 @@ func (f *Fate) members(joining *Device) (devices []*Device) {
 	return devices
 }
 
-// inquiry is what has to be found out about a fault before the device's lock is taken.
-type inquiry struct {
-	others   []lineup // These are from the devices that share its fate.
-	evidence error
-	advice   string
-}
-
 // inquire runs with no device's lock held, when an error proves to be fatal.
 func (d *Device) inquire(fault error) {
 	if d.inquiry.Load() != nil {
 		return
 	}
-	var found inquiry
-	if d.config.Inspect != nil {
-		// If it panics, it has found nothing.
-		_ = report.Call(func() error { found.advice, found.evidence = d.config.Inspect(fault); return nil })
-		found.evidence = report.Safe(found.evidence)
-	}
+	var others []lineup
 	for _, other := range d.config.Fate.members(nil) {
 		if other != d {
 			other.mu.Lock()
-			found.others = append(found.others, lineupsLocked(other.sortedStreamsLocked(), fault)...)
+			others = append(others, lineupsLocked(other.sortedStreamsLocked(), fault)...)
 			other.mu.Unlock()
 		}
 	}
-	d.inquiry.CompareAndSwap(nil, &found)
+	d.inquiry.CompareAndSwap(nil, &others)
 }
 
 // fatalErrorLocked makes the device's fatal error. own is its streams' lineups.
 func (d *Device) fatalErrorLocked(cause error, own []lineup) *PoisonedError {
-	found := report.OrZero(d.inquiry.Load())
-	v := judge(slices.Concat(own, found.others))
+	v := judge(slices.Concat(own, *report.OrZero(d.inquiry.Load())))
 	if f := d.config.Fate; f != nil && !f.verdict.CompareAndSwap(nil, v) {
 		v = f.verdict.Load()
 	}
 	e := &PoisonedError{
-		Device: d.config.Name, Err: cause, Evidence: found.evidence,
-		blame: d.blame || v.fit, fit: v.fit, hidden: v.hidden, busy: v.busy, advice: found.advice, remedy: d.config.Remedy,
+		Device: d.config.Name, Err: cause,
+		blame: d.blame || v.fit, fit: v.fit, hidden: v.hidden, busy: v.busy, remedy: d.config.Remedy,
 	}
 	if e.blame {
 		e.Suspects, e.Likely, e.Exact = slices.Clone(v.suspects), v.likely, v.fit && len(v.suspects) == 1

@@ -12,23 +12,9 @@ type Witness interface {
 	Failure() error
 	// Examine is asked about unfinished work when the device dies of fault, and with a nil
 	// fault when a timeout names the work. It may fill in the entry's Pieces, Arguments and
-	// Evidence.
-	Examine(e *Entry, fault error) Finding
+	// Evidence. It reports whether the evidence points to this work; if it does for any, no other is a suspect.
+	Examine(e *Entry, fault error) (fits bool)
 }
-
-// Finding is what a [Witness] knows of its work's part in a fault.
-type Finding uint8
-
-const (
-	// Unknown work is a suspect if it may have been running.
-	Unknown Finding = iota
-	// Innocent work is no suspect.
-	Innocent
-	// Fits means that the evidence points to this work. If any work fits, no other is a suspect.
-	Fits
-	// FitsBest is Fits for work that the evidence favours, though other work fits too.
-	FitsBest
-)
 
 // Witnessed is [Hold] for a witness. A piece of work has one at most: the last that it names.
 func Witnessed(w Witness) Use { return Use{resource: w, mode: witnessed} }
@@ -60,12 +46,12 @@ func (s *streamState) concludeOldestLocked(e *entry) {
 func (e *entry) isMarkedLocked() bool { return e.failed && !e.spared }
 
 // examineLocked describes unfinished work, with whatever its witness adds.
-func (s *streamState) examineLocked(e *entry, fault error) (described Entry, finding Finding) {
+func (s *streamState) examineLocked(e *entry, fault error) (described Entry, fits bool) {
 	described = s.describeLocked(e)
 	if e.witness != nil {
 		// A witness that panics knows nothing.
-		_ = report.Call(func() error { finding = e.witness.Examine(&described, fault); return nil })
+		_ = report.Call(func() error { fits = e.witness.Examine(&described, fault); return nil })
 		described.Evidence = report.NotNil(described.Evidence)
 	}
-	return described, finding
+	return described, fits
 }

@@ -1,7 +1,6 @@
 package stream_test
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -18,20 +17,20 @@ import (
 type witness struct {
 	holds
 	failure func() error
-	finding stream.Finding
+	fits    bool
 }
 
 func (w *witness) Failure() error { return w.failure() }
 
-func (w *witness) Examine(e *stream.Entry, _ error) stream.Finding {
-	if w.finding == stream.Fits {
+func (w *witness) Examine(e *stream.Entry, _ error) bool {
+	if w.fits {
 		e.Evidence, e.Arguments = errOther, []string{"1", "2"}
 	}
-	return w.finding
+	return w.fits
 }
 
-func found(f stream.Finding) stream.Use {
-	return stream.Witnessed(&witness{failure: succeeds, finding: f})
+func found(fits bool) stream.Use {
+	return stream.Witnessed(&witness{failure: succeeds, fits: fits})
 }
 
 func TestAWitnessFailsItsWorkAlone(t *testing.T) {
@@ -41,7 +40,7 @@ func TestAWitnessFailsItsWorkAlone(t *testing.T) {
 		everyMode(t, func(t *testing.T, r *rig) {
 			s, x, y, w := r.lane("s"), r.cell("x"), r.cell("y"), &witness{failure: failure}
 			s.launch("checked", nothing, x.Out(), stream.Witnessed(w))
-			s.launch("independent", nothing, y.Out(), found(stream.Unknown))
+			s.launch("independent", nothing, y.Out(), found(false))
 			err := s.sync()
 			assert.Equal(t, "checked", as[*stream.WorkError](t, err).Work.Name)
 			assert.ErrorContains(t, err, want)
@@ -54,15 +53,15 @@ func TestAWitnessFailsItsWorkAlone(t *testing.T) {
 
 func TestWitnessesNarrowTheSuspects(t *testing.T) {
 	for _, c := range []struct {
-		findings []stream.Finding
+		findings []bool
 		suspects []string
 		text     string
 	}{
-		{[]stream.Finding{stream.Unknown, stream.Fits, stream.Innocent}, []string{"1"}, `on stream "1".*\n  other\n  arguments: 1, 2$`},
-		{[]stream.Finding{stream.Fits, stream.Unknown, stream.Fits}, []string{"0", "2"}, `(?s)2 launches fit.*other\n  look closer$`},
-		{[]stream.Finding{stream.Innocent, stream.Unknown, stream.Unknown}, []string{"1", "2"}, `(?s)several streams.*look closer$`},
+		{[]bool{false, true, false}, []string{"1"}, `on stream "1".*\n  other\n  arguments: 1, 2\n  look closer$`},
+		{[]bool{true, false, true}, []string{"0", "2"}, `(?s)2 launches fit.*other\n  look closer$`},
+		{[]bool{false, false, false}, []string{"0", "1", "2"}, `(?s)several streams.*look closer$`},
 	} {
-		r := newRig(t, complete, stream.Config{Inspect: func(error) (string, error) { return "look closer", nil }})
+		r := newRig(t, complete, stream.Config{Remedy: "look closer"})
 		for i, finding := range c.findings {
 			pass, _ := r.gate()
 			r.lane(fmt.Sprint(i)).launch(fmt.Sprint(i), pass, found(finding))
@@ -135,8 +134,7 @@ func TestDevicesThatShareAFateShareTheirSuspects(t *testing.T) {
 
 func TestAFatalErrorHasAtMostTwentyLines(t *testing.T) {
 	for _, c := range []struct{ streams, kernels int }{{1, 100}, {32, 1}, {32, 5}, {32, 100}, {300, 3}} {
-		inspect := func(error) (string, error) { return "look closer", errors.New(strings.Repeat("evidence\n", 50)) }
-		r := newRig(t, basic, stream.Config{Remedy: "restart", Inspect: inspect})
+		r := newRig(t, basic, stream.Config{Remedy: "look closer"})
 		for i := range c.streams {
 			s := r.lane(fmt.Sprint("request ", i))
 			s.block()

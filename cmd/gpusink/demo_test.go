@@ -3,7 +3,6 @@ package main
 import (
 	_ "embed"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -98,21 +97,4 @@ func TestDemoOnGPU(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestTheDemoRunsWithExactBlame(t *testing.T) {
-	exactly := func(t *testing.T, env ...string) {
-		out := gpusink(t, append(env, "GPUSINK_BLAME=exact"), "demo").exits(t, 0).stdout
-		t.Log("\n" + out)
-		showsEachError(t, out)
-		if runtime.GOOS == "linux" {
-			assert.Regexp(t, `\n +kernel "store", launch \d+ on stream "demo", from gpusink/scenes.go:\d+\n +at `, out)
-		}
-	}
-	t.Run("simulated", func(t *testing.T) { exactly(t, noDriver(t)...) })
-	t.Run("gpu", func(t *testing.T) {
-		hardware.Driver(t)
-		hardware.TakeTurn(t)
-		exactly(t)
-	})
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/gpusink/gpusink/cuda/nvrtc"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/libcuda"
-	"github.com/gpusink/gpusink/internal/cu/setup"
-	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
@@ -49,10 +46,6 @@ type deviceReport struct {
 	FreeBytes    int64  `json:"free_bytes"`
 	TotalBytes   int64  `json:"total_bytes"`
 	KernelOK     bool   `json:"kernel_ok"`
-	ExactBlame   bool   `json:"exact_blame"`
-	// NoExactBlame says why GPUSINK_BLAME=exact had no effect.
-	NoExactBlame string `json:"no_exact_blame,omitempty"`
-	Warning      string `json:"warning,omitempty"`
 	Problem      string `json:"problem,omitempty"`
 }
 
@@ -128,13 +121,10 @@ func describeDriver(countErr error) driverReport {
 // check fills in the report, and returns the open device if it works.
 func (r *deviceReport) check(ordinal int) *cuda.Device {
 	r.Ordinal = ordinal
-	dev, err := cuda.Open(ordinal, cuda.DeviceOption(setup.With(func(c *setup.Device) { c.Unguarded = r.warnOfDumps })))
+	dev, err := cuda.Open(ordinal)
 	if err != nil {
 		r.Problem = problem(err)
 		return nil
-	}
-	if r.ExactBlame = dev.Exact() == nil; !r.ExactBlame && rt.Exact.Asked() {
-		r.NoExactBlame = dev.Exact().Error()
 	}
 	major, minor := dev.ComputeCapability()
 	r.Name, r.Architecture = dev.Name(), fmt.Sprintf("sm_%d%d", major, minor)
@@ -148,11 +138,6 @@ func (r *deviceReport) check(ordinal int) *cuda.Device {
 	}
 	r.KernelOK = true
 	return dev
-}
-
-func (r *deviceReport) warnOfDumps(why error) {
-	r.Warning = fmt.Sprintf("core dumps are on with skip_abort, and gpusink cannot see them begin, because %v. "+
-		"Faulted work can then look like a success: send them to a file, or leave skip_abort out; %s", why, report.See("core-dump-settings"))
 }
 
 // runKernel leaves its module and its stream to the device's shutdown.

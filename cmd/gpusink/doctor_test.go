@@ -192,13 +192,10 @@ func TestDoctorOnGPU(t *testing.T) {
 	assert.Contains(t, d.Files[1].LoadedOn, 0)
 }
 
-func TestDoctorSaysWhatBecomesOfDumps(t *testing.T) {
-	library := "GPUSINK_LIBCUDA=" + fakecuda.Build(t, fakecuda.Options{})
-	out := gpusink(t, []string{library, "GPUSINK_BLAME=exact"}, "doctor").exits(t, 0).stdout
-	assert.Contains(t, out, "exact blame: not on, so blame is ordinary: ")
-
-	own := []string{library, "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1", "CUDA_COREDUMP_GENERATION_FLAGS=skip_abort"}
-	assert.NotContains(t, gpusink(t, own, "doctor").exits(t, 0).stdout, "WARNING")
-	out = gpusink(t, append(own, "CUDA_COREDUMP_FILE=|gzip"), "doctor").exits(t, 0).stdout
-	assert.Contains(t, out, "WARNING: core dumps are on with skip_abort")
+func TestDoctorFailsWhereDumpsSkipTheAbort(t *testing.T) {
+	on := []string{"GPUSINK_LIBCUDA=" + fakecuda.Build(t, fakecuda.Options{}), "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1"}
+	for _, skip := range []string{"CUDA_COREDUMP_GENERATION_FLAGS=gzip_compress,skip_abort", "CUDA_ENABLE_CPU_COREDUMP_ON_EXCEPTION=0"} {
+		assert.Contains(t, gpusink(t, append(on, skip), "doctor").exits(t, 1).stdout, "leave skip_abort out")
+	}
+	gpusink(t, on, "doctor").exits(t, 0)
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/coredump"
-	"github.com/gpusink/gpusink/internal/coredump/dumpfile"
-	"github.com/gpusink/gpusink/internal/coredump/realdumps"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump/dumpfile"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump/realdumps"
 )
 
 func saveDump(t *testing.T, data []byte) string {

@@ -83,14 +83,6 @@ func (r *deviceReport) print() {
 	if r.KernelOK {
 		fmt.Println("  test kernel: ran, and its result is right")
 	}
-	if r.ExactBlame {
-		fmt.Println("  exact blame: on")
-	} else if r.NoExactBlame != "" {
-		fmt.Println(indent("  ", "exact blame: not on, so blame is ordinary: "+r.NoExactBlame))
-	}
-	if r.Warning != "" {
-		fmt.Println(indent("  ", "WARNING: "+r.Warning))
-	}
 	printProblem(r.Problem)
 }
 

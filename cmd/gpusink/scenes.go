@@ -11,6 +11,7 @@ import (
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/testkit/kernels"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -147,7 +148,7 @@ func (d *demo) fault(ctx context.Context) error {
 		return err
 	}
 	// Only a device knows how it reads GPUSINK_BLAME.
-	settings, err := stream.NewDevice(stream.Config{})
+	blame, err := rt.Blame()
 	if err != nil {
 		return err
 	}
@@ -165,7 +166,7 @@ func (d *demo) fault(ctx context.Context) error {
 
 	var poisoned *cuda.PoisonedError
 	right := errors.As(err, &poisoned) && hasCode(err, driver.IllegalAddress)
-	if !settings.Blames() {
+	if !blame {
 		return expect(err, right, "an illegal address")
 	}
 	right = right && slices.ContainsFunc(poisoned.Suspects, func(e stream.Entry) bool {

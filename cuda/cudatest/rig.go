@@ -14,7 +14,6 @@ import (
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/setup"
-	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/internal/testkit"
 	"github.com/gpusink/gpusink/internal/testkit/hardware"
@@ -39,7 +38,7 @@ type Config struct {
 	// Kernels stand in for the kernels of these names, in every module. The simulated
 	// device reads a module's declarations and runs none of its code.
 	Kernels map[string]func(*Launch)
-	// Options are given to [cuda.Open]. [cuda.ExactBlame] works only on the simulated device.
+	// Options are given to [cuda.Open].
 	Options []cuda.DeviceOption
 }
 
@@ -113,21 +112,10 @@ func newRig(t testing.TB, c Config) *Rig {
 		r.base = r.sim
 	}
 	r.faults, r.callbacks, r.runs = testgpu.Inject(r.base), testgpu.Inject(callbackCounter{}), testgpu.Inject(callbackCounter{})
-	if r.sim == nil || !asksForExactBlame(c.Options) {
-		for range devices {
-			r.retainNext()
-		}
+	for range devices {
+		r.retainNext()
 	}
 	return r
-}
-
-// asksForExactBlame reports whether the first Open has to come before any context exists.
-func asksForExactBlame(options []cuda.DeviceOption) bool {
-	var c setup.Device
-	for _, o := range options {
-		setup.Option(o).Apply(&c)
-	}
-	return c.Exact || rt.Exact.Asked()
 }
 
 // retainNext holds the next device's context for good. On hardware a new context takes half a
@@ -163,9 +151,7 @@ func (r *Rig) open(c Config) error {
 		if err != nil {
 			return err
 		}
-		if r.Devices = append(r.Devices, dev); ordinal == len(r.contexts) {
-			r.retainNext()
-		}
+		r.Devices = append(r.Devices, dev)
 	}
 	r.Device = r.Devices[0]
 	return nil

@@ -1,12 +1,10 @@
 package cudatest
 
 import (
-	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
 
-	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/testgpu"
 	"github.com/gpusink/gpusink/internal/testkit"
@@ -54,7 +52,7 @@ func subjects() []subject {
 	// Nothing can recover from a failure to restore a thread, and the others cannot fail.
 	spared := []testgpu.Op{
 		testgpu.OpCtxPopCurrent, testgpu.OpExchangeCaptureMode, testgpu.OpInfo, testgpu.OpSupports,
-		testgpu.OpDumps, testgpu.OpSetDumps, testgpu.OpPrimaryCtxActive,
+		testgpu.OpDumps,
 	}
 	all := []subject{
 		{"a callback", testgpu.OpStreamAddCallback, func(r *Rig) *testgpu.Injector { return r.callbacks }},
@@ -97,7 +95,5 @@ func (r *Rig) run(c Config, fn func(*Rig) error) testkit.Outcome {
 		}
 		return fn(r)
 	}, r.end)
-	// A call that fails while exact blame is being turned on is reported as the reason that it is off.
-	told := slices.ContainsFunc(r.Devices, func(dev *cuda.Device) bool { return errors.Is(dev.Exact(), &cuda.DriverError{Code: int(sweepCode)}) })
-	return testkit.Outcome{Ending: e, Err: err, Handled: r.handled || told}
+	return testkit.Outcome{Ending: e, Err: err, Handled: r.handled}
 }

@@ -334,7 +334,7 @@ func TestAGroupsFailureEndsItsCollectives(t *testing.T) {
 			err := g.Reset(r.ctx) // one rank may have seen another's abort before its own
 			require.True(t, cuda.ResultOK(err), err)
 			require.NoError(t, run(-1))
-			assert.NoError(t, expect(r.ctx, streams[0], data[0], size*size))
+			assert.NoError(t, expectAll(r.ctx, streams[0], data[0], size*size))
 		})
 	}
 }

@@ -1,7 +1,6 @@
 package nccl
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,8 +16,7 @@ import (
 // different goroutines. If Join gives up, the attempt is aborted in the background.
 //
 // Join refuses NCCL's blocking mode, wherever that was set. With NCCL before 2.23, ranks
-// may share a process only if NCCL_P2P_DIRECT_DISABLE=1. A device with
-// [cuda.ExactBlame] can have no peers.
+// may share a process only if NCCL_P2P_DIRECT_DISABLE=1.
 func Join(ctx context.Context, dev *cuda.Device, id ID, rank, size int, options ...Option) (*Comm, error) {
 	op := fmt.Sprintf("join as rank %d of %d", rank, size)
 	limit, err := limitOf(options)
@@ -31,7 +29,7 @@ func Join(ctx context.Context, dev *cuda.Device, id ID, rank, size int, options 
 	case id == ID{}:
 		err = misuse("the ID is empty: get it from NewID")
 	default:
-		err = cmp.Or(ctx.Err(), checkFaultsStop(dev, size))
+		err = ctx.Err()
 	}
 	if err != nil {
 		return nil, &Error{Op: op, Err: err}
@@ -64,16 +62,6 @@ func Join(ctx context.Context, dev *cuda.Device, id ID, rank, size int, options 
 		return nil, err
 	}
 	return &Comm{c, attached}, nil
-}
-
-// checkFaultsStop refuses a device that runs on behind a fault. Its next collective would send
-// the faulted data, and nothing could keep the peers from reading that clean.
-func checkFaultsStop(dev *cuda.Device, size int) error {
-	if size == 1 || dev.Exact() != nil {
-		return nil
-	}
-	return misuse("with exact blame a faulted GPU goes on for a moment, so its peers could read bad results as good: " +
-		"run without GPUSINK_BLAME=exact and cuda.ExactBlame")
 }
 
 // join runs the attempt on a goroutine that holds the device, since neither NCCL's

@@ -3,14 +3,11 @@ package nccl
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/gpusink/gpusink/cuda"
 )
 
 func unset(t *testing.T, names ...string) {
@@ -99,28 +96,4 @@ func TestRanksShareAProcessOnlyWhereThatIsSafe(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestADeviceWithExactBlameCanHaveNoPeers(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("exact blame works only on Linux")
-	}
-	t.Setenv("GPUSINK_BLAME", "exact")
-	r := onSimulated(t)
-	require.NoError(t, r.dev.Exact())
-	_, err := Join(r.ctx, r.dev, must(NewID())(r), 0, 2)
-	assert.ErrorContains(t, err, "its peers could read bad results as good")
-
-	id, shared := must(NewID())(r), [2]uintptr{}
-	for rank := range shared {
-		require.NoError(t, r.device(rank).Do(func(cuda.Native) error {
-			shared[rank], _ = r.lib.join(id, rank, 2)
-			return nil
-		}))
-	}
-	_, err = Borrow(r.dev, shared[0], func() error { return nil }, nil)
-	assert.ErrorContains(t, err, "its peers could read bad results as good")
-
-	alone := must(Join(r.ctx, r.dev, must(NewID())(r), 0, 1))(r)
-	assert.NoError(t, alone.Close())
 }

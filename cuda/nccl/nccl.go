@@ -96,9 +96,6 @@ func Borrow(dev *cuda.Device, handle uintptr, abort func() error, done func(), o
 	if dev != nil && ordinal != dev.Ordinal() {
 		return nil, &Error{Op: op, Err: misuse("it is on device %d, not device %d", ordinal, dev.Ordinal())}
 	}
-	if err := checkFaultsStop(dev, size); err != nil {
-		return nil, &Error{Op: op, Err: err}
-	}
 	c := newComm(lib, dev, rank, size, limit)
 	c.handle, c.loan = handle, &loan{abort, done}
 	attached, err := dev.Attach(c.release, cuda.Label(c.name), cuda.CallerSkip(1))

@@ -144,7 +144,7 @@ func serve(ctx context.Context, s *cuda.Stream, commands <-chan string, reply fu
 			for range times {
 				AllReduce(c, s, out, in, Sum)
 			}
-			err = expect(ctx, s, out, 3)
+			err = expectAll(ctx, s, out, 3)
 		case "capture": // ELEMENTS
 			n, _ := strconv.Atoi(words[1])
 			in := cuda.Upload(s, filled(2, n))
@@ -156,12 +156,12 @@ func serve(ctx context.Context, s *cuda.Stream, commands <-chan string, reply fu
 			for range times {
 				s.Replay(graph)
 			}
-			err = expect(ctx, s, sum, float32(want))
+			err = expectAll(ctx, s, sum, float32(want))
 		case "broadcast": // ROOT
 			root, _ := strconv.Atoi(words[1])
 			b := cuda.Upload(s, filled(2, 4))
 			Broadcast(c, s, b, root)
-			err = expect(ctx, s, b, float32(root+1))
+			err = expectAll(ctx, s, b, float32(root+1))
 		case "close":
 			if err = c.Close(); err == nil && graph != nil {
 				err = graph.Close()
@@ -174,7 +174,7 @@ func serve(ctx context.Context, s *cuda.Stream, commands <-chan string, reply fu
 	}
 }
 
-func expect(ctx context.Context, s *cuda.Stream, b *cuda.Buffer[float32], want float32) error {
+func expectAll(ctx context.Context, s *cuda.Stream, b *cuda.Buffer[float32], want float32) error {
 	got := make([]float32, b.Len())
 	if err := b.Download(ctx, s, got); err != nil {
 		return err

@@ -119,30 +119,3 @@ func TestMissingLibraryIsNamed(t *testing.T) {
 	_, err := load(filepath.Join(t.TempDir(), "absent"))
 	assert.ErrorContains(t, err, "absent")
 }
-
-func TestExactBlameNamesTheLibrarysKernel(t *testing.T) {
-	hardware.Driver(t)
-	hardware.TakeTurn(t)
-	isolate.Run(t, func() {
-		lib, err := load(libraryNames...)
-		if err != nil {
-			hardware.Missing(t, err.Error())
-		}
-		dev, err := cuda.Open(0)
-		require.NoError(t, err)
-		require.NoError(t, dev.Exact())
-		h, err := newBLAS(lib, dev)
-		require.NoError(t, err)
-		s, err := dev.NewStream()
-		require.NoError(t, err)
-		a, b, c, _ := operands(s)
-		a.stride = 1 << 28 // Its later rows are far outside the buffer.
-		h.multiply(s, a, b, c)
-		err = s.Sync(t.Context())
-		t.Log(err)
-		var place *cuda.DumpError
-		require.ErrorAs(t, err, &place)
-		assert.Regexp(t, "gemm|gemv", place.Kernel)
-		assert.ErrorContains(t, err, "cublas/cublas_test.go:")
-	}, "GPUSINK_BLAME=exact")
-}

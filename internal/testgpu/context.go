@@ -83,9 +83,7 @@ func (d *Driver) PrimaryCtxRetain(h driver.Device) (driver.Context, driver.Resul
 	if dev.status != driver.Success {
 		return 0, dev.status
 	}
-	if dev.retains++; dev.retains == 1 {
-		dev.dumps = d.dumps
-	}
+	dev.retains++
 	return dev.context, driver.Success
 }
 
@@ -201,3 +199,6 @@ func (d *Driver) ExchangeCaptureMode(mode driver.CaptureMode) (driver.CaptureMod
 	d.saveThread(t)
 	return mode, driver.Success
 }
+
+// Dumps implements driver.Driver. No dump is ever written.
+func (d *Driver) Dumps() driver.DumpSettings { return d.config.Dumps }

@@ -64,10 +64,6 @@ type device struct {
 	// The report waits for the delay, for holds and for running transfers.
 	delay            *time.Timer
 	holds, transfers int
-
-	dumps driver.DumpSettings
-	// No command starts or ends while a dump is on its way. There is one dump at most.
-	dumping, dumped bool
 }
 
 func (d *Driver) newDevice(ordinal int) *device {
@@ -165,10 +161,6 @@ func (d *Driver) DeviceGetAttribute(h driver.Device, a driver.Attribute) (int, d
 	}
 	value, known := attributes[a]
 	switch {
-	case a == driver.PCIBus:
-		return int(placeOf(int(h)).PCIBus), driver.Success
-	case a == driver.PCIDevice:
-		return int(placeOf(int(h)).PCIDevice), driver.Success
 	case !known, a == driver.MemoryPoolsSupported && d.config.Version < driver.Pools.Since():
 		return 0, d.invalid("cuDeviceGetAttribute", "Unknown device attribute %d", a)
 	case a == driver.MemoryPoolsSupported && !d.has[driver.Pools]:

@@ -462,3 +462,11 @@ func (in *Injector) LaunchKernel(l *driver.Launch) driver.Result {
 	}
 	return in.inner.LaunchKernel(l)
 }
+
+// Dumps implements driver.Driver.
+func (in *Injector) Dumps() driver.DumpSettings {
+	if in.before(OpDumps) != driver.Success {
+		return driver.DumpSettings{}
+	}
+	return in.inner.Dumps()
+}

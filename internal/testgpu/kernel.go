@@ -28,20 +28,16 @@ type Call struct {
 	Grid, Block [3]uint32
 	Shared      uint32 // bytes of dynamic shared memory
 
-	stream    *stream
-	work      *work
-	params    []byte
-	lastAct   bool
-	successor []byte
+	stream *stream
+	work   *work
+	params []byte
 }
 
 // Fail faults the device with code, and does not return.
 func (c *Call) Fail(code driver.Result) {
 	dev := c.stream.dev
 	dev.d.mu.Lock()
-	if !c.dumpLocked(code) {
-		dev.fail(code)
-	}
+	dev.fail(code)
 	dev.d.mu.Unlock()
 	// Unlike a panic, this cannot be recovered by the kernel.
 	runtime.Goexit()

@@ -73,9 +73,7 @@ const (
 	OpGraphLaunch         Op = "GraphLaunch"
 	OpGraphExecDestroy    Op = "GraphExecDestroy"
 	OpGraphDestroy        Op = "GraphDestroy"
-	OpPrimaryCtxActive    Op = "PrimaryCtxActive"
 	OpDumps               Op = "Dumps"
-	OpSetDumps            Op = "SetDumps"
 
 	OpStreamCreateWithPriority Op = "StreamCreateWithPriority"
 	OpStreamGetPriority        Op = "StreamGetPriority"
@@ -95,7 +93,7 @@ var allOps = []Op{
 	OpModuleGetFunction, OpModuleGetGlobal, OpModuleFunctionNames, OpFuncGetParamInfo,
 	OpFuncGetAttribute, OpFuncSetAttribute, OpLaunchKernel, OpStreamBeginCapture,
 	OpStreamEndCapture, OpGraphInstantiate, OpGraphLaunch, OpGraphExecDestroy, OpGraphDestroy,
-	OpPrimaryCtxActive, OpDumps, OpSetDumps,
+	OpDumps,
 }
 
 // Ops lists every operation.
@@ -121,8 +119,7 @@ func (op Op) feature() (driver.Feature, bool) {
 
 // spared is true if only a rule that names op can fail it.
 func (op Op) spared() bool {
-	return op == OpInfo || op == OpSupports || op == OpTakeLog || op == OpCtxPopCurrent || op == OpExchangeCaptureMode ||
-		op == OpPrimaryCtxActive || op == OpDumps || op == OpSetDumps
+	return op == OpInfo || op == OpSupports || op == OpTakeLog || op == OpCtxPopCurrent || op == OpExchangeCaptureMode || op == OpDumps
 }
 
 // survivesFault is true if op still works on a poisoned device.

@@ -43,7 +43,6 @@ type work struct {
 	serial  uint64
 	places  int
 	started bool
-	dumped  bool          // Its fault goes through a core dump, so it ends as if it had succeeded.
 	status  driver.Result // what the callback is told
 	uses    map[*allocation]struct{}
 }
@@ -190,13 +189,9 @@ func (s *stream) serve(w *work) {
 		if w.callback != nil {
 			d.callBack(w)
 		} else {
-			d.mu.Lock()
-			s.dev.awaitDump()
-			d.mu.Unlock()
 			w.command.run(&Call{stream: s, work: w})
 		}
 		d.mu.Lock()
-		s.dev.awaitDump()
 		if s.finish(w) {
 			w = s.advance()
 		} else {
@@ -227,8 +222,6 @@ func (s *stream) crashed(w *work, cause any) {
 	switch {
 	case cause != nil:
 		s.dev.d.violate(driver.Success, op, "%s panicked: %v\n%s", what, cause, debug.Stack())
-	case w.dumped:
-		return
 	case w.callback != nil || s.dev.fault == driver.Success: // else it is how a fault ends a kernel
 		s.dev.d.violate(driver.Success, op, "%s called runtime.Goexit", what)
 	}

@@ -33,7 +33,7 @@ type Config struct {
 	// InvalidContext with no context current. Trying is the only way to find that
 	// out, so it is no violation.
 	NeedContext bool
-	// Dumps is what a user's environment would set. Its File is taken as it is.
+	// Dumps is what a user's environment would set.
 	Dumps driver.DumpSettings
 	// Stdout gets what kernels print. The default is os.Stdout.
 	Stdout io.Writer
@@ -72,8 +72,6 @@ type Driver struct {
 	graphs    map[driver.Graph]*graph
 	execs     map[driver.GraphExec]*graph
 
-	dumps driver.DumpSettings // A new context gets these.
-
 	pinnedBytes   int64
 	blockingCalls int
 	violations    []error
@@ -91,7 +89,6 @@ func New(config Config) *Driver {
 	}
 	d := &Driver{
 		config:    config,
-		dumps:     config.Dumps,
 		serial:    0x1000, // clear of the stream handles with a fixed meaning
 		kernels:   map[string]Kernel{},
 		threads:   map[uint64]*thread{},

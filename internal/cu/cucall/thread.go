@@ -71,23 +71,6 @@ func (c *Context) Bind() (restore func(), err error) {
 	return restore, err
 }
 
-// TryBind locks the thread and binds it, for a caller that must make no error of a failure.
-func (c *Context) TryBind() (restore func(), ok bool) {
-	runtime.LockOSThread()
-	if c.Driver.CtxPushCurrent(c.Handle) != driver.Success {
-		runtime.UnlockOSThread()
-		return nil, false
-	}
-	mode, r := c.Driver.ExchangeCaptureMode(driver.CaptureRelaxed)
-	return func() {
-		defer runtime.UnlockOSThread()
-		if r == driver.Success {
-			c.Driver.ExchangeCaptureMode(mode)
-		}
-		c.Driver.CtxPopCurrent()
-	}, true
-}
-
 func (c *Context) push(context driver.Context) error {
 	return c.threadFailure("cuCtxPushCurrent", c.Driver.CtxPushCurrent(context))
 }

@@ -70,8 +70,6 @@ const (
 	MaxSharedMemoryPerBlock      Attribute = 8
 	WarpSize                     Attribute = 10
 	MultiprocessorCount          Attribute = 16
-	PCIBus                       Attribute = 33
-	PCIDevice                    Attribute = 34
 	UnifiedAddressing            Attribute = 41
 	ComputeCapabilityMajor       Attribute = 75
 	ComputeCapabilityMinor       Attribute = 76

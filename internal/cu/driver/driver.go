@@ -76,7 +76,6 @@ type Driver interface {
 
 	PrimaryCtxRetain(Device) (Context, Result)
 	PrimaryCtxRelease(Device) Result
-	PrimaryCtxActive(Device) (bool, Result)
 	CtxPushCurrent(Context) Result
 	CtxPopCurrent() Result
 	CtxGetCurrent() (Context, Result)
@@ -146,10 +145,8 @@ type Driver interface {
 	FuncSetAttribute(f Function, a FuncAttribute, value int) Result
 	LaunchKernel(*Launch) Result
 
-	// Dumps says what a fault does in the current context, or else in one that is made now.
-	Dumps(ofContext bool) DumpSettings
-	// SetDumps has contexts that are made from now on write a small dump to a file at a fault, and go on.
-	SetDumps(file string) Result
+	// Dumps says what a fault does in the current context.
+	Dumps() DumpSettings
 
 	Graphs
 }
@@ -157,8 +154,7 @@ type Driver interface {
 // DumpSettings is the driver's settings for core dumps.
 type DumpSettings struct {
 	On      bool
-	Resumes bool   // The process is not aborted after a dump.
-	File    string // It is a template, and is empty for the default.
+	Resumes bool // The process is not aborted after a dump.
 }
 
 // CaptureStatus is a CUstreamCaptureStatus.

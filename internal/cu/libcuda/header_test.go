@@ -96,7 +96,7 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 			"EXTERNAL_DEVICE": driver.ExternalDevice, "INVALID_SOURCE": driver.InvalidSource, "UNKNOWN": driver.Unknown,
 		},
 		"CU_DEVICE_ATTRIBUTE_": {
-			"MAX_THREADS_PER_BLOCK": driver.MaxThreadsPerBlock, "WARP_SIZE": driver.WarpSize, "PCI_BUS_ID": driver.PCIBus, "PCI_DEVICE_ID": driver.PCIDevice,
+			"MAX_THREADS_PER_BLOCK": driver.MaxThreadsPerBlock, "WARP_SIZE": driver.WarpSize,
 			"MAX_BLOCK_DIM_X": driver.MaxBlockDimX, "MAX_BLOCK_DIM_Y": driver.MaxBlockDimY, "MAX_BLOCK_DIM_Z": driver.MaxBlockDimZ,
 			"MAX_GRID_DIM_X": driver.MaxGridDimX, "MAX_GRID_DIM_Y": driver.MaxGridDimY, "MAX_GRID_DIM_Z": driver.MaxGridDimZ,
 			"MULTIPROCESSOR_COUNT": driver.MultiprocessorCount, "UNIFIED_ADDRESSING": driver.UnifiedAddressing,
@@ -117,8 +117,8 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 		"(size_t)CU_LAUNCH_PARAM_": {"END": launchParamEnd, "BUFFER_POINTER": launchParamPointer, "BUFFER_SIZE": launchParamSize},
 		"CU_POINTER_ATTRIBUTE_":    {"DEVICE_ORDINAL": pointerDeviceOrdinal, "RANGE_START_ADDR": pointerRangeStart, "RANGE_SIZE": pointerRangeSize, "MAPPED": pointerMapped},
 		"CU_COREDUMP_": {
-			"ENABLE_ON_EXCEPTION": dumpOnException, "TRIGGER_HOST": dumpAborts, "FILE": dumpFile, "GENERATION_FLAGS": dumpFlags,
-			"SKIP_ABORT": dumpSkipsAbort, "LIGHTWEIGHT_FLAGS": dumpSkipsAll - dumpSkipsAbort,
+			"ENABLE_ON_EXCEPTION": dumpOnException, "TRIGGER_HOST": dumpAborts, "GENERATION_FLAGS": dumpFlags,
+			"SKIP_ABORT": dumpSkipsAbort,
 		},
 		"CU_LOG_LEVEL_":    {"ERROR": logLevelError},
 		"CU_MEMPOOL_ATTR_": {"RELEASE_THRESHOLD": poolReleaseThreshold, "RESERVED_MEM_CURRENT": poolReservedNow, "USED_MEM_CURRENT": poolUsedNow},

@@ -27,7 +27,7 @@ type procs struct {
 
 	streamAddCallback uintptr
 
-	devicePrimaryCtxGetState, coredumpGetAttribute, coredumpGetAttributeGlobal, coredumpSetAttributeGlobal uintptr
+	coredumpGetAttribute uintptr
 
 	logsRegisterCallback uintptr
 
@@ -126,10 +126,7 @@ func (p *procs) symbols() []symbol {
 		{"cuModuleEnumerateFunctions", &p.moduleEnumerateFunctions, driver.FunctionNames},
 		{"cuFuncGetName", &p.funcGetName, driver.FunctionNames},
 
-		{"cuDevicePrimaryCtxGetState", &p.devicePrimaryCtxGetState, coreDumps},
 		{"cuCoredumpGetAttribute", &p.coredumpGetAttribute, coreDumps},
-		{"cuCoredumpGetAttributeGlobal", &p.coredumpGetAttributeGlobal, coreDumps},
-		{"cuCoredumpSetAttributeGlobal", &p.coredumpSetAttributeGlobal, coreDumps},
 
 		{"cuStreamBeginCapture_v2", &p.streamBeginCapture, graphs},
 		{"cuStreamEndCapture", &p.streamEndCapture, graphs},

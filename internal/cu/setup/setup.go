@@ -13,22 +13,18 @@ import (
 
 // Device is the result of applying cuda's device options.
 type Device struct {
-	Handler           func(error)
-	Trace             stream.Trace
-	NoBlame           bool
-	Exact, HideValues bool
-	KeepDumps         string
-	KeepDevice        int64 // idle device memory to keep
-	KeepPinned        int64 // idle pinned memory to keep
-	RecoveryTime      time.Duration
-	Err               error // the first bad option
+	Handler      func(error)
+	Trace        stream.Trace
+	NoBlame      bool
+	KeepDevice   int64 // idle device memory to keep
+	KeepPinned   int64 // idle pinned memory to keep
+	RecoveryTime time.Duration
+	Err          error // the first bad option
 
 	// Driver replaces the real one.
 	Driver driver.Driver
 	// Callback wraps each function that is given to Stream.Callback.
 	Callback func(func(context.Context, error) error) func(context.Context, error) error
-	// Unguarded is told why a fault could read as a success, if the user's dump settings make it so.
-	Unguarded func(error)
 	// BeforeRun is called before the function of each Stream.Run. Its error fails the work instead.
 	BeforeRun func(name string) error
 	// Collected is told of each resource that is released because it was collected.

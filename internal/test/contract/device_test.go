@@ -45,18 +45,7 @@ var deviceCases = []testCase{
 		assert.Positive(g.t, free)
 		assert.LessOrEqual(g.t, free, total-1<<20)
 	}},
-	{name: "dumps are off, and cannot be turned on for a context that exists", run: func(g *rig) {
-		active, r := g.PrimaryCtxActive(g.dev)
-		g.ok(r)
-		assert.True(g.t, active)
-		assert.False(g.t, g.Dumps(true).On)
-		if !g.Info().Simulated { // The setting would outlive the test. Package cuda tries it in processes of their own.
-			return
-		}
-		g.ok(g.SetDumps("dump"))
-		assert.Equal(g.t, driver.DumpSettings{On: true, Resumes: true, File: "dump"}, g.Dumps(false))
-		assert.False(g.t, g.Dumps(true).On)
-	}},
+	{name: "dumps are off", run: func(g *rig) { assert.Equal(g.t, driver.DumpSettings{}, g.Dumps()) }},
 	{name: "the primary context is shared and counted", run: func(g *rig) {
 		again, r := g.PrimaryCtxRetain(g.dev)
 		g.ok(r)

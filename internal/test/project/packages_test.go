@@ -73,7 +73,7 @@ func allowed() map[string][]string {
 	stream := slices.Concat(generic, []string{"stream/internal/"})
 	kit := []string{"internal/testkit", "internal/testkit/"}
 	loader := []string{"github.com/ebitengine/purego", "github.com/ebitengine/purego/", "golang.org/x/sys/", "internal/cu/dl", "internal/report"}
-	cuda := slices.Concat(stream, loader, []string{"finalizer", "stream", "stream/group", "internal/cu/", "internal/coredump", "internal/dumps"})
+	cuda := slices.Concat(stream, loader, []string{"finalizer", "stream", "stream/group", "internal/cu/"})
 	return map[string][]string{
 		"sink":              sink,
 		"finalizer":         generic,
@@ -83,7 +83,7 @@ func allowed() map[string][]string {
 		"cuda":              cuda,
 		"cuda/nvrtc":        slices.Concat(loader, []string{"internal/cu/check", "internal/cu/raw"}),
 		"cuda/nccl":         slices.Concat(cuda, []string{"cuda"}),
-		"cuda/cudatest":     slices.Concat(cuda, kit, []string{"cuda", "internal/coredump/dumpfile", "internal/testgpu"}),
+		"cuda/cudatest":     slices.Concat(cuda, kit, []string{"cuda", "internal/testgpu"}),
 	}
 }
 

@@ -46,15 +46,6 @@ func TestTheSuiteStopsOnceTheGPUDoesNotWork(t *testing.T) {
 	assert.Contains(t, read(t, dir, "broken.log"), "no device\nthe state of the card\n")
 }
 
-func TestTheSuiteCountsTheTrialsOfExactBlame(t *testing.T) {
-	const two = "echo '--- FAIL: T (1s)\n    --- PASS: T/0/gpu (1s)\n    --- FAIL: T/1/gpu (1s)'; exit 1"
-	for command, want := range map[string]string{two: "1 of 2", "true": "0 of 0"} {
-		_, out, err := runSuite(t, map[string]string{"tests/cuda.test": command, "bin/gpusink": "true"}, "exact", "-only", "^8")
-		assert.Error(t, err)
-		assert.Regexp(t, `^FAIL 8-streams .* trials: `+want+" passed", out)
-	}
-}
-
 // A process that hung may still be on the GPU, though the doctor finds nothing wrong.
 func TestTheSuiteStopsOnceATestHasHung(t *testing.T) {
 	for _, said := range []string{"panic: test timed out after 4m0s", "    turn_linux.go:48: " + hardware.Hung} {

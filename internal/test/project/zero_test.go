@@ -39,7 +39,7 @@ var withMethods = []reflect.Type{
 	reflect.TypeFor[group.Error](), reflect.TypeFor[group.Group[*stream.Stream]](),
 	reflect.TypeFor[group.PlacementError](), reflect.TypeFor[group.TimeoutError](),
 
-	reflect.TypeFor[cuda.Buffer[int32]](), reflect.TypeFor[cuda.CheckError](), reflect.TypeFor[cuda.Device](), reflect.TypeFor[cuda.Dim](), reflect.TypeFor[cuda.DriverError](), reflect.TypeFor[cuda.DumpError](),
+	reflect.TypeFor[cuda.Buffer[int32]](), reflect.TypeFor[cuda.CheckError](), reflect.TypeFor[cuda.Device](), reflect.TypeFor[cuda.Dim](), reflect.TypeFor[cuda.DriverError](),
 	reflect.TypeFor[cuda.Error](), reflect.TypeFor[cuda.Event](), reflect.TypeFor[cuda.Graph](), reflect.TypeFor[cuda.Handle](), reflect.TypeFor[cuda.Kernel](),
 	reflect.TypeFor[cuda.LibraryNotFoundError](), reflect.TypeFor[cuda.MismatchError](), reflect.TypeFor[cuda.Module](),
 	reflect.TypeFor[cuda.ModuleError](), reflect.TypeFor[cuda.NoDeviceError](), reflect.TypeFor[cuda.NotLibraryError](),
@@ -59,14 +59,17 @@ func apiName(t reflect.Type) string {
 }
 
 func TestEveryStructWithMethodsIsListed(t *testing.T) {
-	api, listed := read(t, root(t), "docs", "api.txt"), map[string]bool{}
+	listed := map[string]bool{}
 	for _, typ := range withMethods {
 		listed[apiName(typ)] = true
 	}
-	for _, m := range regexp.MustCompile(`(?m)^(\S+): type (\w+)\S*(?: \w+\])? struct$`).FindAllStringSubmatch(api, -1) {
-		hasMethods := regexp.MustCompile(`(?m)^` + m[1] + `: method \(\*?` + m[2] + `\)`).MatchString(api)
-		if hasMethods && m[2] != "Rig" && m[2] != "Launch" {
-			assert.Contains(t, listed, m[1]+": "+m[2])
+	for _, p := range public(list(t, "./...")) {
+		api := string(goCommand(t, root(t), "doc", "-all", p.ImportPath))
+		for _, m := range regexp.MustCompile(`(?m)^type (\w+)(?:\[.*\])? struct`).FindAllStringSubmatch(api, -1) {
+			hasMethods := regexp.MustCompile(`(?m)^func \((\w+ )?\*?` + m[1] + `[\[)]`).MatchString(api)
+			if hasMethods && m[1] != "Rig" && m[1] != "Launch" {
+				assert.Contains(t, listed, strings.TrimPrefix(p.ImportPath, module)+": "+m[1])
+			}
 		}
 	}
 }

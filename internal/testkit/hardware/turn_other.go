@@ -4,5 +4,5 @@ package hardware
 
 import "testing"
 
-// TakeTurn does nothing here, where no test has the driver write a core dump.
+// TakeTurn does nothing here, where no hardware test has been run.
 func TakeTurn(testing.TB) {}

@@ -24,8 +24,8 @@ var twins = map[string]testgpu.Kernel{
 	"reverse":       reverse,
 	"gather":        gather,
 	"bump":          bump,
-	"step":          step,
-	"gate":          gate,
+
+	"gate": gate,
 }
 
 // Register gives d a Go twin of every kernel in PTX, ChecksPTX and StepPTX.
@@ -55,7 +55,6 @@ func saxpy(c *testgpu.Call) {
 
 // store is atomic, since it may set the flag that a gate is watching.
 func store(c *testgpu.Call) {
-	c.LastAct()
 	atomic.StoreInt32(&testgpu.Slice[int32](c, 0, 1)[0], 1)
 }
 

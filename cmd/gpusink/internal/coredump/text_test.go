@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump"
 )
 
 func oneShortLine(t *testing.T, text string) {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump"
 )
 
 var from = flag.String("cut", "", "remake the dumps from this folder, which scripts/make-dumps filled")

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/gpusink/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump"
 )
 
 func dim(t *rapid.T, least uint32, most coredump.Dim) coredump.Dim {

@@ -6,7 +6,7 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/gpusink/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump"
 )
 
 // A Fault is one launch, and how it faulted.

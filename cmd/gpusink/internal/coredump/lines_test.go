@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/coredump/realdumps"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump/realdumps"
 )
 
 func realLineTables(t testing.TB) (tables [][]byte) {

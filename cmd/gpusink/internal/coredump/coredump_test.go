@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/coredump"
-	"github.com/gpusink/gpusink/internal/coredump/dumpfile"
-	"github.com/gpusink/gpusink/internal/coredump/realdumps"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump/dumpfile"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump/realdumps"
 )
 
 func dim(x, y, z uint32) coredump.Dim { return coredump.Dim{X: x, Y: y, Z: z} }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpusink/gpusink/internal/coredump"
-	"github.com/gpusink/gpusink/internal/coredump/realdumps"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump"
+	"github.com/gpusink/gpusink/cmd/gpusink/internal/coredump/realdumps"
 )
 
 const (
