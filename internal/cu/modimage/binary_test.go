@@ -90,7 +90,7 @@ func TestLargeParameters(t *testing.T) {
 	require.NoError(t, err)
 	params, ok := ReadParams(info)
 	assert.True(t, ok)
-	assert.Equal(t, []Param{{0, 1, 0}, {8, 20000, 0}, {20008, 1, 0}}, params)
+	assert.Equal(t, []Param{{0, 1, 0, Bits}, {8, 20000, 0, Bits}, {20008, 1, 0, Bits}}, params)
 
 	_, ok = ReadParams(info[:32])
 	assert.False(t, ok, "the first parameter is missing")
@@ -135,7 +135,7 @@ func TestFatbinListing(t *testing.T) {
 	for _, data := range [][]byte{fatbinOf(cubin, packedPTX), fatbinOf(packedCubin, ptx), fatbinOf(cubin, cubin, ptx)} {
 		img := mustParse(t, data)
 		assert.True(t, img.Listed)
-		assert.ElementsMatch(t, nvccKernels, img.Kernels)
+		assert.ElementsMatch(t, nvccKernels, untyped(img.Kernels))
 		assert.Equal(t, []string{"sm_90", "compute_75"}, img.Targets)
 	}
 
@@ -179,8 +179,8 @@ func TestUnlinkedKernels(t *testing.T) {
 
 func TestEachDeviceGetsItsOwnEntry(t *testing.T) {
 	img := mustParse(t, samples.ByArchFatbin)
-	older := []Kernel{{"only_old", []Param{{0, 8, 0}}}, {"put_word", []Param{{0, 8, 0}, {8, 4, 0}}}}
-	newer := []Kernel{{"only_new", []Param{{0, 8, 0}}}, {"put_word", []Param{{0, 8, 0}, {8, 8, 0}}}}
+	older := []Kernel{{"only_old", []Param{{0, 8, 0, Bits}}}, {"put_word", []Param{{0, 8, 0, Bits}, {8, 4, 0, Bits}}}}
+	newer := []Kernel{{"only_new", []Param{{0, 8, 0, Bits}}}, {"put_word", []Param{{0, 8, 0, Bits}, {8, 8, 0, Bits}}}}
 	for arch, want := range map[int][]Kernel{75: nil, 80: older, 89: older, 90: newer, 100: nil} {
 		c, exact := img.For(arch)
 		assert.ElementsMatch(t, want, c.Kernels, arch)
@@ -210,9 +210,9 @@ func TestOrderOfPreference(t *testing.T) {
 }
 
 func TestAWidelyAlignedParameterMovesWithTheArchitecture(t *testing.T) {
-	assert.Equal(t, Param{64, 64, 64}, mustParse(t, samples.AlignedPTX).Kernels[0].Params[1])
+	assert.Equal(t, Param{64, 64, 64, Bits}, mustParse(t, samples.AlignedPTX).Kernels[0].Params[1])
 	for arch, offset := range map[int]int{80: 32, 90: 48} {
 		c, _ := mustParse(t, samples.AlignedFatbin).For(arch)
-		assert.Equal(t, Param{offset, 64, 0}, c.Kernels[0].Params[1])
+		assert.Equal(t, Param{offset, 64, 0, Bits}, c.Kernels[0].Params[1])
 	}
 }

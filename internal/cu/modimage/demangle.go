@@ -32,7 +32,7 @@ func Demangle(symbol string) string {
 // sourceName splits off a name that follows its length, or returns "".
 func sourceName(s string) (name, rest string) {
 	length, i := 0, 0
-	for ; i < len(s) && isDigit(s[i]) && length <= len(s); i++ {
+	for ; i < len(s) && s[i] >= '0' && s[i] <= '9' && length <= len(s); i++ {
 		length = 10*length + int(s[i]-'0')
 	}
 	if length > len(s)-i {

@@ -16,9 +16,11 @@ const (
 	entryCubin = 2
 	entryLTO   = 8
 
-	entryCompressed = 0x1000 | 0x2000 | 0x4000 | 0x8000 // one bit for each method
-	entryExact      = 0x100000                          // sm_90a
-	entryFamily     = 0x200000                          // sm_100f
+	entryLZ4        = 0x2000
+	entryZstd       = 0x8000
+	entryCompressed = 0x1000 | entryLZ4 | 0x4000 | entryZstd // one bit for each method
+	entryExact      = 0x100000                               // sm_90a
+	entryFamily     = 0x200000                               // sm_100f
 )
 
 // A fatbinEntry is the code for one target.
@@ -29,6 +31,8 @@ type fatbinEntry struct {
 	ptxVersion int
 	compressed bool
 	payload    []byte
+
+	packedSize, unpackedSize uint64
 }
 
 // describeFatbin checks a fatbin and lists what its entries define between
@@ -81,7 +85,10 @@ func cutEntry(data []byte) (entry fatbinEntry, rest []byte, ok bool) {
 	if _, ok := span(data, uint64(le.Uint32(data[32:])), uint64(le.Uint32(data[36:]))); !ok {
 		return entry, nil, false
 	}
-	entry = fatbinEntry{kind: le.Uint16(data), arch: le.Uint32(data[28:]), flags: le.Uint64(data[40:]), payload: payload}
+	entry = fatbinEntry{kind: le.Uint16(data), arch: le.Uint32(data[28:]), flags: le.Uint64(data[40:]), payload: payload, packedSize: packedSize}
+	if start >= entryHeaderSize+16 {
+		entry.unpackedSize = le.Uint64(data[56:])
+	}
 	entry.compressed = entry.flags&entryCompressed != 0 || packedSize != 0
 	if entry.kind == entryPTX {
 		entry.ptxVersion = 10*int(le.Uint16(data[26:])) + int(le.Uint16(data[24:]))

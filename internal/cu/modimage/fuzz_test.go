@@ -33,6 +33,9 @@ func checkInvariants(t *testing.T, data []byte) {
 	} else {
 		require.True(t, bytes.Equal(data, img.Bytes) || img.Kind == Cubin && bytes.Equal(append(before, 0), img.Bytes))
 	}
+	if text, err := img.PTX(0); err == nil {
+		require.NotContains(t, text, "\x00")
+	}
 	if img.Listed {
 		again, err := Parse(img.Bytes)
 		require.NoError(t, err)
@@ -60,6 +63,9 @@ func seeds(kind Kind) (all [][]byte) {
 	}
 	if kind == Cubin {
 		all = append(all, samples.UnlinkedCubin)
+	}
+	if kind == Fatbin {
+		all = append(all, samples.LZ4Fatbin)
 	}
 	if kind == PTX {
 		all = append(all,

@@ -63,7 +63,20 @@ type Param struct {
 	// Align is set only by PTX, and only if it is over 16. The offsets from there
 	// on are then nominal: the real ones depend on the architecture.
 	Align int
+	Type  Type
 }
+
+// Type is what PTX declares a parameter to be.
+type Type uint8
+
+// The types.
+const (
+	// Bits says nothing. Structs have it, as does all of machine code, and some compilers give it to every parameter.
+	Bits Type = iota
+	// Integer is also the type of a pointer, and of what only a library takes for a float, such as __half.
+	Integer
+	Float
+)
 
 // Global is a variable in global or constant memory.
 type Global struct {

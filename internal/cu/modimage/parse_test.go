@@ -18,13 +18,13 @@ import (
 
 var (
 	nvccKernels = []Kernel{
-		{"saxpy", []Param{{0, 4, 0}, {4, 4, 0}, {8, 8, 0}, {16, 8, 0}}},
-		{samples.MangledScale, []Param{{0, 4, 0}, {4, 4, 0}, {8, 8, 0}}},
-		{"affine", []Param{{0, 16, 0}, {16, 8, 0}}},
-		{"read_table", []Param{{0, 8, 0}}},
+		{"saxpy", []Param{{0, 4, 0, Bits}, {4, 4, 0, Bits}, {8, 8, 0, Bits}, {16, 8, 0, Bits}}},
+		{samples.MangledScale, []Param{{0, 4, 0, Bits}, {4, 4, 0, Bits}, {8, 8, 0, Bits}}},
+		{"affine", []Param{{0, 16, 0, Bits}, {16, 8, 0, Bits}}},
+		{"read_table", []Param{{0, 8, 0, Bits}}},
 	}
 	nvccGlobals   = []Global{{"table", 16}}
-	tritonKernels = []Kernel{{"add", []Param{{0, 8, 0}, {8, 8, 0}, {16, 8, 0}, {24, 4, 0}, {32, 8, 0}, {40, 8, 0}}}}
+	tritonKernels = []Kernel{{"add", []Param{{0, 8, 0, Bits}, {8, 8, 0, Bits}, {16, 8, 0, Bits}, {24, 4, 0, Bits}, {32, 8, 0, Bits}, {40, 8, 0, Bits}}}}
 
 	nvcc   = Contents{Kernels: nvccKernels, Globals: nvccGlobals, Listed: true}
 	triton = Contents{Kernels: tritonKernels, Listed: true}
@@ -40,6 +40,18 @@ var (
 		"Triton cubin":      {Cubin, samples.TritonCubin, 0, []string{"sm_90a"}, triton, nil},
 	}
 )
+
+// untyped drops what only PTX says of parameters.
+func untyped(kernels []Kernel) []Kernel {
+	kernels = slices.Clone(kernels)
+	for i := range kernels {
+		kernels[i].Params = slices.Clone(kernels[i].Params)
+		for j := range kernels[i].Params {
+			kernels[i].Params[j].Type = Bits
+		}
+	}
+	return kernels
+}
 
 func mustParse[T string | []byte](t *testing.T, data T) *Image {
 	t.Helper()
@@ -69,7 +81,7 @@ func TestCompilersOutput(t *testing.T) {
 			clear(input)
 
 			assert.Zero(t, reflect.ValueOf(got.Bytes).Pointer()%8)
-			assert.ElementsMatch(t, want.Kernels, got.Kernels)
+			assert.ElementsMatch(t, want.Kernels, untyped(got.Kernels))
 			want.Kernels, want.entries = got.Kernels, got.entries
 			if want.Kind == PTX {
 				want.Bytes = []byte(strings.TrimSpace(string(want.Bytes)) + "\n\x00")

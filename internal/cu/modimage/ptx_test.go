@@ -54,7 +54,7 @@ func TestDeclarations(t *testing.T) {
 	assert.Equal(t, []Kernel{
 		{"none", nil},
 		{"empty", nil},
-		{"mixed", []Param{{0, 1, 0}, {8, 8, 0}, {16, 2, 0}, {24, 8, 0}, {32, 2, 0}, {48, 48, 0}, {96, 1, 0}, {100, 4, 0}}},
+		{"mixed", []Param{{0, 1, 0, Integer}, {8, 8, 0, Integer}, {16, 2, 0, Float}, {24, 8, 0, Bits}, {32, 2, 0, Integer}, {48, 48, 0, Bits}, {96, 1, 0, Integer}, {100, 4, 0, Bits}}},
 	}, img.Kernels)
 	assert.Equal(t, []Global{{"managed", 8}, {"first", 16}, {"second", 16}, {"vectors", 48}, {"rows", 24}, {"pointers", 16}}, img.Globals)
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/gpusink/gpusink/internal/cu/ptx"
 )
 
 // sniffLength is how much of an image is looked at to guess its encoding.
@@ -105,36 +107,35 @@ func looksBinary(data []byte) bool {
 // faulty: the JIT explains a mistake better than a guess made here would. What is
 // not text at all is left for the driver to judge.
 func sniffLanguage(text, original []byte) (Kind, *Error) {
-	lex := lexer{text: text}
-	first := lex.next()
-	if first.is(".version") {
+	lex := ptx.NewLexer(string(text))
+	first := lex.Next()
+	if first.Text == ".version" {
 		return PTX, nil
 	}
 	if looksBinary(original) {
 		return Other, nil
 	}
-	ptx, c := false, false
-	for tok := first; tok.kind != endToken; tok = lex.next() {
-		switch string(tok.text) {
+	meant, c := false, false
+	for tok := first; tok.Kind != ptx.End; tok = lex.Next() {
+		switch tok.Text {
 		case "__global__", "__device__", "__constant__", "__shared__", "threadIdx", "blockIdx":
-			return 0, refuse(Source, "the image is CUDA C source (it uses %s), not PTX", tok.text)
+			return 0, refuse(Source, "the image is CUDA C source (it uses %s), not PTX", tok.Text)
 		case "#":
-			c = c || lex.peek().is("include")
+			c = c || lex.Peek().Text == "include"
 		case "extern":
-			c = c || lex.peek().is(`"C"`)
+			c = c || lex.Peek().Text == `"C"`
 		case ".version", ".target", ".address_size", ".entry", ".func":
 			// In C these are fields, joined to what precedes them.
-			start := lex.pos - len(tok.text)
-			ptx = ptx || start == 0 || isSpace(text[start-1])
+			meant = meant || tok.Offset == 0 || text[tok.Offset-1] <= ' '
 		}
 	}
 	head := original[:min(len(original), 24)]
 	switch {
-	case ptx:
+	case meant:
 		return PTX, nil
 	case c:
 		return 0, refuse(Source, "the image is C or CUDA C source, not PTX")
-	case first.kind == endToken:
+	case first.Kind == ptx.End:
 		return 0, refuse(Unrecognized, "the image has nothing but comments")
 	case len(original) < sniffLength && !bytes.ContainsAny(original, "\r\n") && hasModuleSuffix(original):
 		return 0, refuse(Unrecognized, "the image is the file name %q, not that file's contents", original)

@@ -1,6 +1,10 @@
 package modimage
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/gpusink/gpusink/internal/cu/ptx"
+)
 
 const (
 	utf8BOM = "\xef\xbb\xbf"
@@ -57,19 +61,19 @@ func normalize(text []byte) []byte {
 	}
 
 	inFile := false // within a .file directive
-	for lex := (lexer{text: out}); ; {
-		switch tok := lex.scan(); tok.kind {
-		case endToken:
+	for lex := ptx.NewLexer(string(out)); ; {
+		switch tok := lex.Scan(); tok.Kind {
+		case ptx.End:
 			// Blanking may have left new white space at the end.
 			return append(out[:len(bytes.TrimRight(out, blanks))], '\n')
-		case commentToken:
-			blank(tok.text)
-		case stringToken:
+		case ptx.Comment:
+			blank(out[tok.Offset:tok.End()])
+		case ptx.String:
 			if inFile {
-				blank(tok.text)
+				blank(out[tok.Offset:tok.End()])
 			}
-		case directiveToken:
-			inFile = tok.is(".file")
+		case ptx.Directive:
+			inFile = tok.Text == ".file"
 		}
 	}
 }

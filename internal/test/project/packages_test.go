@@ -73,7 +73,7 @@ func allowed() map[string][]string {
 	stream := slices.Concat(generic, []string{"stream/internal/"})
 	kit := []string{"internal/testkit", "internal/testkit/"}
 	loader := []string{"github.com/ebitengine/purego", "github.com/ebitengine/purego/", "golang.org/x/sys/", "internal/cu/dl", "internal/report"}
-	cuda := slices.Concat(stream, loader, []string{"finalizer", "stream", "stream/group", "internal/cu/"})
+	cuda := slices.Concat(stream, loader, []string{"finalizer", "stream", "stream/group", "internal/cu/", "github.com/klauspost/compress", "github.com/klauspost/compress/", "github.com/pierrec/lz4/"})
 	return map[string][]string{
 		"sink":              sink,
 		"finalizer":         generic,

@@ -35,6 +35,10 @@ var (
 	// CompressedFatbin is Fatbin with both entries compressed.
 	//go:embed data/kernels_compressed.fatbin
 	CompressedFatbin []byte
+
+	// LZ4Fatbin has only the PTX, compressed as it was by default before CUDA 13.
+	//go:embed data/kernels_lz4.fatbin
+	LZ4Fatbin []byte
 )
 
 // These are Triton 3.6's output, for sm_90a, for the kernel in src/triton_add.py:
