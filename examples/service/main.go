@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"net"
@@ -20,10 +19,12 @@ import (
 const (
 	// slots is how many requests a worker decodes at once.
 	slots = 32
-	// patience bounds a request, with all its retries, and a worker's start.
+	// patience bounds a request's wait for a worker, with all its retries, and a worker's start.
 	patience = 30 * time.Second
-	// grace is how long a worker has to answer a health check, and to exit.
-	grace = 3 * time.Second
+	// grace is how long a client has to send its request, and a worker to pass a health check or to exit.
+	grace = 5 * time.Second
+	// linger is how long a process that is stopping waits for its connections, and then for its device.
+	linger = time.Second
 )
 
 type config struct {
@@ -35,7 +36,7 @@ type config struct {
 func parseFlags(args []string) (c config) {
 	flags := flag.NewFlagSet("service", flag.ExitOnError)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:8080", "the address to serve; port 0 picks a free one")
-	flags.StringVar(&c.spans, "spans", "", "append each request's span to this `file`, as JSON")
+	flags.StringVar(&c.spans, "spans", "", "append spans to this `file`, as JSON")
 	flags.DurationVar(&c.stall, "stall", 5*time.Second, "replace a worker whose oldest work has run this long")
 	flags.BoolVar(&c.eager, "eager", false, "launch each kernel, instead of replaying a graph")
 	flags.BoolVar(&c.allowFaults, "allow-faults", false, `accept "fault": true, which causes a real illegal address`)
@@ -63,21 +64,22 @@ func main() {
 	}
 }
 
-// serve prints its address. Once ctx has ended, the requests in progress have so long to be answered.
-func serve(ctx context.Context, address, device string, routes http.Handler, linger time.Duration) error {
+// serve prints its address, and answers requests until ctx ends.
+func serve(ctx context.Context, address, device string, routes http.Handler) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
 	}
 	fmt.Printf("http://%s %s\n", listener.Addr(), device)
-	web := &http.Server{Handler: routes, ReadTimeout: patience, WriteTimeout: 2 * patience, MaxHeaderBytes: 16 << 10}
+	web := &http.Server{Handler: routes, ReadTimeout: grace, WriteTimeout: 2 * patience, IdleTimeout: patience, MaxHeaderBytes: mostBytes}
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
-		return errors.Join(within(linger, web.Shutdown), web.Close())
+		_ = within(linger, web.Shutdown) // A connection that outlasts this is stuck, and is cut off.
+		return web.Close()
 	}
 }
 

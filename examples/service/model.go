@@ -38,16 +38,16 @@ type model struct {
 
 	table *cuda.Buffer[uint32]
 	pool  *cuda.Buffer[uint32]
-	pages chan int32 // These are free. There are enough for every slot.
-	slots chan *slot // These are free.
+	slots chan *slot // The free slots.
 }
 
 // slot is what one request has to itself.
 type slot struct {
+	number   int // The slot's pages are interleaved with the others', starting at this one.
 	stream   *cuda.Stream
 	sequence *cuda.Buffer[sequence]
 	state    [2]*cuda.Buffer[uint32]
-	graph    *cuda.Graph // It is nil with -eager.
+	graph    *cuda.Graph // The graph is nil with -eager.
 }
 
 func weights() []uint32 {
@@ -63,7 +63,7 @@ func loadModel(ctx context.Context, dev *cuda.Device, eager bool) (*model, error
 	if err != nil {
 		return nil, err
 	}
-	m := &model{pages: make(chan int32, poolPages), slots: make(chan *slot, slots)}
+	m := &model{slots: make(chan *slot, slots)}
 	for name, k := range map[string]**cuda.Kernel{"embed": &m.embed, "attend": &m.attend, "mix": &m.mix, "pick": &m.pick} {
 		if *k, err = mod.Kernel(name); err != nil {
 			return nil, err
@@ -77,9 +77,6 @@ func loadModel(ctx context.Context, dev *cuda.Device, eager bool) (*model, error
 	m.pool = cuda.AllocOn[uint32](s, poolPages*pageTokens*width, cuda.Label("pages"))
 	if err := errors.Join(s.Sync(ctx), s.Close()); err != nil {
 		return nil, err
-	}
-	for page := range int32(poolPages) {
-		m.pages <- page
 	}
 	for i := range slots {
 		if err := m.addSlot(ctx, dev, i, eager); err != nil {
@@ -98,7 +95,7 @@ func (m *model) addSlot(ctx context.Context, dev *cuda.Device, i int, eager bool
 	if err != nil {
 		return err
 	}
-	sl := &slot{stream: s, sequence: cuda.AllocOn[sequence](s, 1, cuda.Label("sequence"))}
+	sl := &slot{number: i, stream: s, sequence: cuda.Upload(s, []sequence{{}}, cuda.Label("sequence"))}
 	for i := range sl.state {
 		sl.state[i] = cuda.AllocOn[uint32](s, width, cuda.Label("state"))
 	}
@@ -109,7 +106,8 @@ func (m *model) addSlot(ctx context.Context, dev *cuda.Device, i int, eager bool
 	return errors.Join(err, s.Sync(ctx))
 }
 
-// step queues the kernels of one token.
+// step queues the kernels of one token. Each scratch buffer is first named with Out, so it needs no
+// upload, and loses any mark that a failed request left on it.
 func (m *model) step(s *cuda.Stream, sl *slot) {
 	block, in, out := cuda.Grid1D(width, width), sl.state[0], sl.state[1]
 	s.Launch(m.embed, block, cuda.Check(), sl.sequence.In(), m.table.In(), in.Out())
@@ -124,25 +122,18 @@ func (m *model) step(s *cuda.Stream, sl *slot) {
 
 // decode takes a request that readRequest has accepted.
 func (m *model) decode(ctx context.Context, q request) ([]int32, error) {
-	var sl *slot
-	select {
-	case sl = <-m.slots:
-		defer func() { m.slots <- sl }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	sl := <-m.slots // The supervisor sends no more requests than there are slots.
+	defer func() { m.slots <- sl }()
 	host, total := []sequence{{Prompt: int32(len(q.Prompt))}}, len(q.Prompt)+q.Generate
 	copy(host[0].Tokens[:], q.Prompt)
-	for i := range (total + pageTokens - 1) / pageTokens {
-		page := <-m.pages
-		defer func() { m.pages <- page }()
-		host[0].Pages[i] = page
+	for i := range host[0].Pages {
+		host[0].Pages[i] = int32(i*slots + sl.number)
 	}
 	if q.Fault {
 		host[0].Pages[0] = wildPage
 	}
 
-	// If the client leaves, the rest of its work is skipped. If the device dies, the label says whose work was running.
+	// The context ties a failure to the request's span. If the device dies, the label says whose work was running.
 	s := sl.stream.WithContext(ctx).With(cuda.Label(q.id()))
 	sl.sequence.Upload(s, host) // This also clears any mark that the slot's last request left.
 	for range total - 1 {
@@ -152,7 +143,7 @@ func (m *model) decode(ctx context.Context, q request) ([]int32, error) {
 			m.step(s, sl)
 		}
 	}
-	// This wait must outlast the client, since the slot and the pages are in use until it ends.
+	// This wait must outlast ctx, since the slot is in use until it ends.
 	if err := sl.sequence.Download(context.WithoutCancel(ctx), s, host); err != nil {
 		return nil, err
 	}

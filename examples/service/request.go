@@ -1,15 +1,18 @@
 package main
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 )
 
-const mostBodyBytes = 16 << 10
+// mostBytes bounds a request's headers, and its body.
+const mostBytes = 16 << 10
 
 type request struct {
 	Prompt   []int32 `json:"prompt"`
@@ -29,30 +32,54 @@ func (q request) id() string {
 }
 
 // readRequest answers a bad request itself. The tokens' values are left for the kernel to check.
-func readRequest(w http.ResponseWriter, r *http.Request, allowFaults bool) (q request, body []byte, ok bool) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, mostBodyBytes))
+func readRequest(w http.ResponseWriter, r *http.Request, allowFaults bool) (q request, ok bool) {
+	var body []byte
+	var err error
+	if r.ContentLength <= mostBytes {
+		body, err = io.ReadAll(io.LimitReader(r.Body, mostBytes+1))
+	}
 	if err == nil {
-		err = json.Unmarshal(body, &q)
+		q, err = parseRequest(body)
 	}
 	switch {
-	case errors.As(err, new(*http.MaxBytesError)):
-		http.Error(w, fmt.Sprintf("the body is over %d bytes", mostBodyBytes), http.StatusRequestEntityTooLarge)
+	case r.ContentLength > mostBytes || len(body) > mostBytes:
+		w.Header().Set("Connection", "close") // The server would otherwise wait for the rest before it replied.
+		http.Error(w, fmt.Sprintf("the body is over %d bytes", mostBytes), http.StatusRequestEntityTooLarge)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		http.Error(w, fmt.Sprintf("the body did not arrive within %v", grace), http.StatusRequestTimeout)
 	case err != nil:
 		http.Error(w, "the body is not a request: "+err.Error(), http.StatusBadRequest)
-	case len(q.Prompt) == 0 || q.Generate < 1:
-		http.Error(w, `a request needs a "prompt", and a "generate" of 1 or more`, http.StatusBadRequest)
+	case len(q.Prompt) == 0:
+		http.Error(w, `"prompt" needs a token or more`, http.StatusBadRequest)
+	case q.Generate < 1:
+		http.Error(w, `"generate" must be 1 or more`, http.StatusBadRequest)
 	case q.Generate > mostTokens-len(q.Prompt):
-		http.Error(w, fmt.Sprintf("the prompt and the answer are over %d tokens", mostTokens), http.StatusRequestEntityTooLarge)
+		http.Error(w, fmt.Sprintf(`"prompt" and "generate" come to over %d tokens`, mostTokens), http.StatusRequestEntityTooLarge)
 	case q.Fault && !allowFaults:
 		http.Error(w, `"fault" needs the flag -allow-faults`, http.StatusForbidden)
 	default:
-		return q, body, true
+		return q, true
 	}
-	return q, nil, false
+	return q, false
 }
 
-func writeJSON[T any](w http.ResponseWriter, status int, value T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) // It fails only if the client has left.
+// parseRequest refuses what json.Unmarshal would let by: an unknown field, a repeated one, and a null token.
+func parseRequest(body []byte) (q request, err error) {
+	var fields map[string]json.RawMessage
+	body = bytes.TrimPrefix(body, []byte("\uFEFF")) // Some editors start a file with this mark.
+	if err := json.Unmarshal(body, &fields); err != nil {
+		return q, fmt.Errorf("want one JSON object, in UTF-8: %w", err)
+	}
+	for name, value := range fields {
+		switch {
+		case name != "prompt" && name != "generate" && name != "fault":
+			return q, fmt.Errorf("%q is not a field", name)
+		case bytes.Contains(value, []byte("null")):
+			return q, fmt.Errorf("%q has a null", name)
+		case bytes.Count(body, []byte(`"`+name+`"`)) > 1:
+			return q, fmt.Errorf("%q is given twice", name)
+		}
+	}
+	err = json.Unmarshal(body, &q)
+	return q, err
 }

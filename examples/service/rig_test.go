@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -58,32 +59,30 @@ type service struct {
 	url, device string
 	dir         string
 	client      *http.Client
+	terminate   func() // A second signal would end the service at once, so only the first call sends one.
 	stop        func()
-}
-
-func command(ctx context.Context, t *testing.T, device string, args ...string) *exec.Cmd {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.CommandContext(ctx, self, append([]string{"-listen", "127.0.0.1:0"}, args...)...)
-	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), deviceVariable+"="+device, "GORACE=atexit_sleep_ms=0")
-	return cmd
 }
 
 func start(t *testing.T, device string, args ...string) *service {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	t.Cleanup(cancel)
-	cmd := command(ctx, t, device, args...)
+	self, err := os.Executable()
+	require.NoError(t, err)
+	cmd := exec.CommandContext(ctx, self, append([]string{"-listen", "127.0.0.1:0"}, args...)...)
+	cmd.Dir = t.TempDir()
 	s := &service{T: t, ctx: ctx, dir: cmd.Dir, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 2 * slots}}}
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	require.NoError(t, err)
-	cmd.Env, cmd.Stderr = append(cmd.Env, signalsVariable+"="+s.dir), log
+	cmd.Env, cmd.Stderr = append(os.Environ(), deviceVariable+"="+device, signalsVariable+"="+s.dir, "GORACE=atexit_sleep_ms=0"), log
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(cmd.Start(), log.Close()))
+	s.terminate = sync.OnceFunc(func() { assert.NoError(t, cmd.Process.Signal(syscall.SIGTERM)) })
 	s.stop = sync.OnceFunc(func() {
 		s.release()
 		s.client.CloseIdleConnections()
-		assert.NoError(t, errors.Join(cmd.Process.Signal(os.Interrupt), cmd.Wait()))
+		s.terminate()
+		assert.NoError(t, cmd.Wait())
 		assert.NotRegexp(t, "(?m)^FAIL|DATA RACE|no owner", s.file("log"))
 		if t.Failed() {
 			t.Log(s.file("log"))
@@ -102,52 +101,49 @@ func (s *service) file(name string) string {
 	return string(data)
 }
 
-// call gives status 0 and the error's text if there is no response.
-func (s *service) call(ctx context.Context, method, path, body string) (status int, text string) {
-	req, err := http.NewRequestWithContext(ctx, method, s.url+path, strings.NewReader(body))
+// reply gives a response's status and body, or else the error.
+func reply(resp *http.Response, err error) string {
 	if err != nil {
-		return 0, err.Error()
+		return err.Error()
 	}
-	req.Header.Set("Traceparent", "00-"+traceID+"-00f067aa0ba902b7-01")
-	resp, err := s.client.Do(req)
-	if err != nil {
-		return 0, err.Error()
-	}
-	data, err := io.ReadAll(resp.Body)
+	body, err := io.ReadAll(resp.Body)
 	if err = errors.Join(err, resp.Body.Close()); err != nil {
-		return 0, err.Error()
+		return err.Error()
 	}
-	return resp.StatusCode, string(data)
+	return fmt.Sprintf("%d %s", resp.StatusCode, body)
 }
 
 const traceID = "4bf92f3577b34da6a3ce929d0e0e4736"
 
-func (s *service) post(ctx context.Context, q request) (status int, text string) {
-	body, err := json.Marshal(q)
-	assert.NoError(s, err)
+func (s *service) call(ctx context.Context, method, path, body string) string {
+	req, err := http.NewRequestWithContext(ctx, method, s.url+path, strings.NewReader(body))
+	require.NoError(s, err)
+	req.Header.Set("Accept", "application/openmetrics-text")
+	req.Header.Set("Traceparent", "00-"+traceID+"-00f067aa0ba902b7-01")
+	return reply(s.client.Do(req))
+}
+
+func (s *service) get(path string) string { return s.call(s.ctx, http.MethodGet, path, "") }
+
+func (s *service) post(ctx context.Context, q request) string {
+	body, _ := json.Marshal(q) // Numbers always marshal.
 	return s.call(ctx, http.MethodPost, "/decode", string(body))
 }
 
 // answers checks a request's answer against the CPU's.
 func (s *service) answers(q request) bool {
-	status, text := s.post(s.ctx, q)
-	var got answer
-	return assert.Equal(s, http.StatusOK, status, text) && assert.NoError(s, json.Unmarshal([]byte(text), &got)) &&
-		assert.Equal(s, expected(q), got.Tokens)
+	want, _ := json.Marshal(answer{expected(q)})
+	return assert.Equal(s, fmt.Sprintf("200 %s\n", want), s.post(s.ctx, q))
 }
 
-func (s *service) refuses(q request, wantStatus int, wantText string) bool {
-	status, text := s.post(s.ctx, q)
-	return assert.Equal(s, wantStatus, status, text) && assert.Contains(s, text, wantText)
+func (s *service) bans(q request) bool {
+	return assert.Regexp(s, "^422 .* it has killed a worker", s.post(s.ctx, q))
 }
 
-// metric scrapes one value. A counter that has not counted yet is 0.
+// metric scrapes one value, which must be there.
 func (s *service) metric(path, name string) float64 {
-	_, page := s.call(s.ctx, http.MethodGet, path, "")
-	m := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(name) + ` (\S+)$`).FindStringSubmatch(page)
-	if m == nil {
-		return 0
-	}
+	m := regexp.MustCompile(`(?m)^` + name + ` (\S+)`).FindStringSubmatch(s.get(path))
+	require.NotNil(s, m, "%s has no %s", path, name)
 	value, err := strconv.ParseFloat(m[1], 64)
 	assert.NoError(s, err)
 	return value
@@ -162,10 +158,19 @@ func (s *service) until(what string, done func() bool) {
 	}
 }
 
-func (s *service) awaitSpare() {
+// workers waits until the spares are warm, and gives the pids, oldest first.
+func (s *service) workers() (pids []int) {
 	s.until("the spares are warm", func() bool {
-		return int(s.metric("/metrics", "service_workers_started_total")) == s.switches()+1+spares
+		pids = nil
+		log := s.file("log")
+		for _, m := range regexp.MustCompile(`ready pid=(\d+)`).FindAllStringSubmatch(log, -1) {
+			if pid, err := strconv.Atoi(m[1]); err == nil && !strings.Contains(log, "exited pid="+m[1]+" ") {
+				pids = append(pids, pid)
+			}
+		}
+		return len(pids) == 1+spares
 	})
+	return pids
 }
 
 func held(i int32) request { return request{Prompt: []int32{heldToken, i}, Generate: 3} }

@@ -1,14 +1,19 @@
+//go:build unix
+
 package main
 
 import (
+	"bufio"
 	"context"
-	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,79 +27,140 @@ func TestItListensOnLoopbackByDefault(t *testing.T) {
 }
 
 func TestWithNoDriverItSaysSoAndExits(t *testing.T) {
-	cmd := command(t.Context(), t, "gpu")
-	cmd.Env = append(cmd.Env, "GPUSINK_LIBCUDA="+filepath.Join(t.TempDir(), "absent"))
+	self, err := os.Executable()
+	require.NoError(t, err)
+	cmd := exec.CommandContext(t.Context(), self, "-listen", "127.0.0.1:0")
+	cmd.Env = append(os.Environ(), deviceVariable+"=gpu", "GPUSINK_LIBCUDA="+filepath.Join(t.TempDir(), "absent"))
 	out, err := cmd.CombinedOutput()
 	assert.EqualError(t, err, "exit status 1")
 	assert.Contains(t, string(out), "cuda: open device 0")
 	assert.Contains(t, string(out), "the worker did not start")
 }
 
-func TestBadRequestsAreRefused(t *testing.T) {
+func TestBadRequestsAreRefusedByName(t *testing.T) {
 	s := start(t, "simulated")
-	assert.Contains(t, strings.ToLower(s.device), "simulated")
-	for body, want := range map[string]int{
-		`{"prompt": [1], "generate": 1`:                    http.StatusBadRequest,
-		`{"prompt": [1e12], "generate": 1}`:                http.StatusBadRequest,
-		`{"prompt": [], "generate": 1}`:                    http.StatusBadRequest,
-		`{"prompt": [1], "generate": -1}`:                  http.StatusBadRequest,
-		`{"prompt": [1], "generate": 256}`:                 http.StatusRequestEntityTooLarge,
-		`{"prompt": [1], "generate": 9223372036854775807}`: http.StatusRequestEntityTooLarge,
-		strings.Repeat(" ", mostBodyBytes+1):               http.StatusRequestEntityTooLarge,
-		`{"prompt": [1], "generate": 1, "fault": true}`:    http.StatusForbidden,
+	for body, want := range map[string]string{
+		`{"prompt": [1], "generate": 1} {}`:                `400 .* one JSON object`,
+		`{"prompt": [1e12], "generate": 1}`:                `400 .* 1e12 .*prompt`,
+		`{"prompt": [1, null], "generate": 1}`:             `400 .* "prompt" has a null`,
+		`{"prompt": [1], "generate": 1, "seed": 1}`:        `400 .* "seed" is not a field`,
+		`{"prompt": [1], "generate": 1, "generate": 2}`:    `400 .* "generate" is given twice`,
+		`{"prompt": [], "generate": 1}`:                    `400 "prompt" needs`,
+		`{"prompt": [1], "generate": -1}`:                  `400 "generate" must`,
+		`{"prompt": [1], "generate": 256}`:                 `413 .* over 256 tokens`,
+		`{"prompt": [1], "generate": 9223372036854775807}`: `413 .* over 256 tokens`,
+		`{"prompt": [1], "generate": 1, "fault": true}`:    `403 .* -allow-faults`,
+		"\uFEFF" + `{"prompt": [1], "generate": 1}`:        `200 {"tokens"`,
 	} {
-		status, text := s.call(s.ctx, http.MethodPost, "/decode", body)
-		assert.Equal(t, want, status, "%.60s: %s", body, text)
+		assert.Regexp(t, want, s.call(s.ctx, http.MethodPost, "/decode", body), body)
 	}
 	s.answers(request{Prompt: []int32{0}, Generate: mostTokens - 1})
 }
 
-func TestABadTokenFailsOneRequestAndIsRecordedOnItsSpan(t *testing.T) {
-	s, bad := start(t, "simulated", "-spans", "spans"), request{Prompt: []int32{1, -7}, Generate: 2}
-	s.refuses(bad, http.StatusBadRequest, "token -7 is outside a vocabulary of 50000")
+// begin sends the start of a request, and no more. The function that it returns reads the reply.
+func (s *service) begin(header, body string) func() string {
+	c, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
+	require.NoError(s, err)
+	s.Cleanup(func() { assert.NoError(s, c.Close()) })
+	_, err = fmt.Fprintf(c, "POST /decode HTTP/1.1\r\nHost: service\r\n%s\r\n\r\n%s", header, body)
+	require.NoError(s, err)
+	return func() string { return reply(http.ReadResponse(bufio.NewReader(c), nil)) }
+}
+
+func TestClientsThatNeverFinishShutNobodyOut(t *testing.T) {
+	s := start(t, "simulated")
+	var last func() string
+	for range mostAdmitted {
+		last = s.begin("Content-Length: 30", "{")
+	}
+	s.answers(good)
+	assert.Contains(t, s.begin("Content-Length: 20000", "{")(), "413 the body is over")
+	assert.Contains(t, s.begin("Transfer-Encoding: chunked", "ffff\r\n"+strings.Repeat(" ", 2*mostBytes))(), "413 the body is over")
+	assert.Contains(t, last(), "408 the body did not arrive")
+}
+
+func TestSIGTERMLetsRequestsFinishAndIsQuiet(t *testing.T) {
+	s := start(t, "simulated", "-stall", "1h")
+	workers := s.workers()
+	var client sync.WaitGroup
+	client.Go(func() { s.answers(held(0)) })
+	s.awaitHeld(0)
+	s.begin("Content-Length: 30", "{")
+	before := s.file("log")
+	for _, pid := range workers { // A service manager signals every process.
+		require.NoError(t, syscall.Kill(pid, syscall.SIGTERM))
+	}
+	s.terminate()
+	s.until("it turns requests away", func() bool { return s.post(s.ctx, good) == "503 the service is stopping\n" })
+	s.stop()
+	client.Wait()
+	assert.Equal(t, before, s.file("log"))
+}
+
+func TestABadTokenFailsOneRequestAndIsTraced(t *testing.T) {
+	s := start(t, "simulated", "-spans", "spans")
+	assert.Zero(t, s.metric("/worker/metrics", "service_failed_work_total"))
+	assert.Regexp(t, "^400 .*token -7 is outside a vocabulary of 50000", s.post(s.ctx, request{Prompt: []int32{1, -7}, Generate: 2}))
 	for range slots { // One of these gets the slot that failed.
 		s.answers(good)
 	}
-	status, _ := s.call(s.ctx, http.MethodGet, "/healthz", "")
-	assert.Equal(t, http.StatusOK, status)
+	assert.Equal(t, "200 ", s.get("/healthz"))
 	assert.Zero(t, s.switches())
 	assert.EqualValues(t, slots*good.Generate, s.metric("/worker/metrics", "service_tokens_total"))
 	assert.Greater(t, s.metric("/worker/metrics", "gpu_peak_memory_bytes"), float64(poolPages*pageTokens*width*4))
-	s.until("the failure is counted", func() bool { return s.metric("/worker/metrics", `service_failed_work_total{name="decode"}`) == 1 })
+	s.until("the failure is counted", func() bool { return s.metric("/worker/metrics", "service_failed_work_total") == 1 })
+	assert.Regexp(t, `service_failed_work_total \S+ # {.*trace_id="`+traceID, s.get("/worker/metrics"))
 
 	s.stop()
-	spans := strings.Split(strings.TrimSpace(s.file("spans")), "\n")
-	require.Len(t, spans, slots+1)
-	for _, line := range spans {
-		var span struct {
-			SpanContext struct{ TraceID string }
-			Status      struct{ Code string }
-		}
-		require.NoError(t, json.Unmarshal([]byte(line), &span))
-		isBad := strings.Contains(line, bad.id())
-		assert.Equal(t, traceID, span.SpanContext.TraceID)
-		assert.Equal(t, isBad, span.Status.Code == "Error", line)
-		assert.Equal(t, isBad, strings.Contains(line, "token -7 is outside"), line)
+	spans := s.file("spans")
+	assert.Equal(t, 3*(slots+1), strings.Count(spans, `"SpanContext":{"TraceID":"`+traceID), "two servers and a client for each request")
+	assert.Regexp(t, `"SpanKind":2.*token -7 is outside.*"Code":"Unset".*"decoder-worker"`, spans)
+	assert.NotRegexp(t, `"SpanKind":2.*"Code":"Error"`, spans)
+}
+
+// kill returns once the supervisor has seen the workers exit.
+func (s *service) kill(signal syscall.Signal, pids ...int) {
+	for _, pid := range pids {
+		require.NoError(s, syscall.Kill(pid, signal))
+	}
+	for _, pid := range pids {
+		s.until("a worker has exited", func() bool { return strings.Contains(s.file("log"), fmt.Sprintf("exited pid=%d ", pid)) })
 	}
 }
 
-func TestAClientThatLeavesHarmsNobody(t *testing.T) {
-	s := start(t, "simulated", "-eager", "-stall", "1h")
-	ctx, leave := context.WithCancel(s.ctx)
-	var client sync.WaitGroup
-	client.Go(func() { s.post(ctx, request{Prompt: held(0).Prompt, Generate: mostTokens - 2}) })
-	s.awaitHeld(0)
-	s.until("its stream is full", func() bool { return s.metric("/worker/metrics", "gpu_unfinished_work") >= 256 })
-	leave()
-	client.Wait()
-	s.answers(good)
-	s.until("the rest of its work is skipped", func() bool { return s.metric("/worker/metrics", "gpu_canceled_failures") == 1 })
-	s.release()
-	s.until("it has ended", func() bool { return s.metric("/worker/metrics", "service_abandoned_total") == 1 })
-	for range slots {
-		s.answers(request{Prompt: []int32{5}, Generate: 2})
-	}
+func TestDeadAndFrozenSparesAreReplaced(t *testing.T) {
+	t.Parallel() // A frozen worker takes ten seconds to be found and killed.
+	s := start(t, "simulated")
+	s.kill(syscall.SIGKILL, s.workers()[1:]...)
+	s.kill(syscall.SIGSTOP, s.workers()[1:]...)
+	s.workers()
 	assert.Zero(t, s.switches())
+}
+
+func TestNoRequestIsBlamedForAWorkerThatNeverSawIt(t *testing.T) {
+	t.Parallel() // A frozen worker takes ten seconds to be found and killed.
+	s := start(t, "simulated")
+	s.kill(syscall.SIGKILL, s.workers()...)
+	s.answers(good)
+	for _, pid := range s.workers() { // A frozen worker's socket still takes the request.
+		require.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
+	}
+	s.answers(good)
+	assert.Zero(t, s.metric("/metrics", "service_tried_alone_total"))
+}
+
+func TestASuspectRunsAloneUntilACulpritIsFound(t *testing.T) {
+	s := start(t, "simulated", "-stall", "1h")
+	var client sync.WaitGroup
+	client.Go(func() { s.answers(held(0)) })
+	s.awaitHeld(0)
+	s.kill(syscall.SIGKILL, s.workers()[0])
+	s.release()
+	client.Wait()
+	s.answers(held(0))
+	s.bans(request{Prompt: []int32{trapToken}, Generate: 1})
+	s.answers(held(0))
+	assert.EqualValues(t, 2, s.metric("/metrics", "service_tried_alone_total"))
 }
 
 func TestBystandersAreRetriedAndTheCulpritIsRefused(t *testing.T) {
@@ -120,69 +186,31 @@ func TestBystandersAreRetriedAndTheCulpritIsRefused(t *testing.T) {
 				s.awaitHeld(i)
 			}
 			for range 3 { // Copies of the culprit kill no more workers than one does.
-				clients.Go(func() { s.refuses(c.culprit, http.StatusUnprocessableEntity, "it has killed a worker") })
+				clients.Go(func() { s.bans(c.culprit) })
 			}
 			s.until("the worker is replaced", func() bool { return s.switches() > 0 })
 			s.release()
 			clients.Wait()
 
-			s.refuses(c.culprit, http.StatusUnprocessableEntity, "it has killed a worker")
+			s.bans(c.culprit)
 			s.answers(good)
 			assert.Equal(t, c.deaths, s.switches())
-			s.awaitSpare()
 		})
 	}
-}
-
-func TestARequestThatFaultsOnlyBesideOthersKillsOneWorker(t *testing.T) {
-	s, racy := start(t, "simulated", "-stall", "1h"), request{Prompt: []int32{racyToken}, Generate: 1}
-	for i := range int32(3) {
-		var clients sync.WaitGroup
-		clients.Go(func() { s.answers(held(i)) })
-		s.awaitHeld(i)
-		alone := s.metric("/metrics", "service_tried_alone_total")
-		clients.Go(func() { s.answers(racy) })
-		s.until("a suspect waits for its turn", func() bool { return s.metric("/metrics", "service_tried_alone_total") > alone })
-		s.release()
-		clients.Wait()
-		require.NoError(t, os.Remove(filepath.Join(s.dir, "release")))
-	}
-	assert.Equal(t, 1, s.switches())
-}
-
-func TestAStalledWorkerIsGoneBeforeTheNextGetsARequest(t *testing.T) {
-	s, stuck := start(t, "simulated", "-stall", "1s", "-spans", "spans"), request{Prompt: []int32{stuckToken, 0}, Generate: 3}
-	s.awaitSpare()
-	s.answers(good)
-	var client sync.WaitGroup
-	client.Go(func() { s.answers(stuck) })
-	s.until("the worker is retired", func() bool { return s.switches() > 0 })
-	s.answers(request{Prompt: []int32{5}, Generate: 1})
-	assert.Contains(t, s.file("log"), "a worker has exited pid="+s.file("0")+" ")
-	assert.Regexp(t, `stalled for .*: graph .*decode.*`+stuck.id(), s.file("log"))
-
-	client.Wait()
-	assert.Contains(t, s.file("spans"), good.id(), "the stalled worker's other spans are saved too")
-	assert.Regexp(t, stuck.id()+`.*stopped with requests still running; the oldest work is graph .*"Code":"Error"`, s.file("spans"))
-}
-
-// leaveWhileHeld posts a request that holds its kernel, and leaves once that is running.
-func (s *service) leaveWhileHeld(q request) {
-	ctx, leave := context.WithCancel(s.ctx)
-	var client sync.WaitGroup
-	client.Go(func() { s.post(ctx, q) })
-	s.awaitHeld(q.Prompt[1])
-	leave()
-	client.Wait()
-	require.NoError(s, os.Remove(filepath.Join(s.dir, fmt.Sprint(q.Prompt[1]))))
 }
 
 func TestAStallCountsAgainstARequestWhoseClientHasLeft(t *testing.T) {
 	s := start(t, "simulated", "-stall", "1s")
 	for deaths := 1; deaths <= 2; deaths++ {
-		s.leaveWhileHeld(held(0))
-		s.until("the worker is replaced", func() bool { return s.switches() >= deaths })
+		ctx, leave := context.WithCancel(s.ctx)
+		go s.post(ctx, held(0))
+		s.awaitHeld(0)
+		leave()
+		require.NoError(t, os.Remove(filepath.Join(s.dir, "0")))
+		s.until("the worker is retired", func() bool { return s.switches() == deaths })
+		s.answers(good)
+		assert.Equal(t, deaths, strings.Count(s.file("log"), "exited pid="), "it is gone before the next gets a request")
 	}
-	s.refuses(held(0), http.StatusUnprocessableEntity, "it has killed a worker")
-	assert.Equal(t, 2, s.switches())
+	assert.Regexp(t, `cause="stalled for .*: graph .*decode.*`+held(0).id(), s.file("log"))
+	s.bans(held(0))
 }

@@ -1,16 +1,12 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/cuda/cudatest"
@@ -25,9 +21,7 @@ const (
 
 	heldToken  = vocabulary - 1 // It makes a file named after the next token, and waits for one named "release".
 	trapToken  = vocabulary - 2 // It fails a fatal check, which names its launch.
-	stuckToken = vocabulary - 3 // It is like heldToken, but is never released, and does nothing if its file exists.
-	racyToken  = vocabulary - 4 // It faults only while another request is held.
-	crashToken = vocabulary - 5 // It ends the process.
+	crashToken = vocabulary - 3 // It ends the process.
 )
 
 var workerArgs []string
@@ -51,18 +45,17 @@ func TestSimulatedWorker(t *testing.T) {
 	if workerArgs == nil {
 		t.Skip("the supervisor runs this in a process of its own")
 	}
-	var r *cudatest.Rig
-	err := runWorker(parseFlags(workerArgs), func(options ...cuda.DeviceOption) (*cuda.Device, error) {
-		r = cudatest.New(t, cudatest.Config{Kernels: twins, Options: options})
-		return r.Device, nil
+	t.Cleanup(func() { // This follows the rig's checks, and keeps PASS out of the service's log.
+		if !t.Failed() {
+			os.Exit(0)
+		}
 	})
-	if errors.Is(err, errCutOff) { // The rig would wait for the stalled kernel.
+	err := runWorker(parseFlags(workerArgs), func(options ...cuda.DeviceOption) (*cuda.Device, error) {
+		return cudatest.New(t, cudatest.Config{Kernels: twins, Options: options}).Device, nil
+	})
+	if err != nil { // The rig would wait for a stalled kernel.
+		fmt.Fprintln(os.Stderr, "service:", err)
 		os.Exit(1)
-	}
-	if errors.As(err, new(*cuda.PoisonedError)) {
-		require.ErrorIs(t, err, r.AwaitFault(r.Device))
-	} else {
-		require.NoError(t, err)
 	}
 }
 
@@ -119,30 +112,13 @@ func misbehave(l *cudatest.Launch, s *sequence) {
 		l.CheckFatal(0, false, "the trap token")
 	case crashToken:
 		os.Exit(3)
-	case racyToken:
-		if holding.Load() > 0 {
-			l.Fail(700)
-		}
 	case heldToken:
-		hold(dir, s.Tokens[1], "release")
-	case stuckToken:
-		if !exists(filepath.Join(dir, fmt.Sprint(s.Tokens[1]))) {
-			hold(dir, s.Tokens[1], "never")
+		if err := os.WriteFile(filepath.Join(dir, fmt.Sprint(s.Tokens[1])), nil, 0o600); err != nil {
+			panic(err)
 		}
-	}
-}
-
-var holding atomic.Int32
-
-// hold also notes its process, so that a test can tell whether that still exists.
-func hold(dir string, id int32, until string) {
-	holding.Add(1)
-	defer holding.Add(-1)
-	if err := os.WriteFile(filepath.Join(dir, fmt.Sprint(id)), fmt.Append(nil, os.Getpid()), 0o600); err != nil {
-		panic(err)
-	}
-	for start := time.Now(); !exists(filepath.Join(dir, until)) && time.Since(start) < time.Minute; {
-		time.Sleep(2 * time.Millisecond)
+		for start := time.Now(); !exists(filepath.Join(dir, "release")) && time.Since(start) < time.Minute; {
+			time.Sleep(2 * time.Millisecond)
+		}
 	}
 }
 

@@ -2,267 +2,239 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"net/textproto"
+	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/gpusink/gpusink/cuda"
 )
 
 const (
-	healthEvery = 500 * time.Millisecond
-	mostWaiting = 1024
-	spares      = 2 // One request can kill two workers in a row, and a new one takes over a second to start.
+	mostAdmitted = 1024
+	spares       = 2 // One request can kill two workers in a row, and a new one takes over a second to start.
+)
+
+var (
+	errAgain    = errors.New("try again")
+	errCulprit  = errors.New("this request is refused, because it has killed a worker")
+	errFull     = errors.New("too many requests are in progress")
+	errStopping = errors.New("the service is stopping")
+	errNoWorker = errors.New("no worker was free in time")
 )
 
 // supervisor takes the requests. It never opens the GPU, so no fault can reach it.
 type supervisor struct {
 	config
-	*telemetry
-	admitted *semaphore.Weighted // Each request in progress holds one.
-	turns    *semaphore.Weighted // Each request at the worker holds one, and a suspect holds all.
+	verdicts
+	admitted *semaphore.Weighted // Each request holds one, from the end of its body to the start of its reply.
+	stopping context.Context     // The end of stopping turns new requests away.
+	life     context.Context     // The end of life stops the workers.
+	lead     *semaphore.Weighted // The active worker holds the lead, and the spares wait for it.
+	active   chan *process       // Receiving gives the active worker, once there is one.
 
-	mu       sync.Mutex
-	active   *process      // It is nil between workers.
-	promoted chan struct{} // It is closed when there is an active worker again.
-	strikes  strikes
+	switches, retries, triedAlone metric.Int64Counter
 }
 
 func runSupervisor(ctx context.Context, c config) (err error) {
-	s := &supervisor{config: c, admitted: semaphore.NewWeighted(mostWaiting), turns: semaphore.NewWeighted(slots)}
-	if s.telemetry, err = newTelemetry(""); err != nil {
-		return err
-	}
-	// The workers outlive ctx, since requests in progress still need them.
-	life, stopWorkers := context.WithCancel(context.Background())
-	var background sync.WaitGroup
-	defer background.Wait()
-	defer stopWorkers()
-	start := func() (*process, error) {
-		p, err := startWorker(life)
-		if err == nil {
-			s.count(life, "workers_started", 1)
-			background.Go(func() { <-p.exited })
-		}
-		return p, err
-	}
-	first, err := start()
+	flush, err := startTelemetry(ctx, "decoder", c.spans)
 	if err != nil {
 		return err
 	}
-	s.active = first
-	spare := make(chan *process)
+	defer func() { err = errors.Join(err, within(linger, flush)) }()
+	life, stop := context.WithCancel(context.Background())
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer stop()
+	s := &supervisor{
+		config: c, verdicts: newVerdicts(), stopping: ctx, life: life,
+		admitted: semaphore.NewWeighted(mostAdmitted), lead: semaphore.NewWeighted(1), active: make(chan *process),
+		switches:   newCounter(life, "service.switches", "Active workers lost."),
+		retries:    newCounter(life, "service.retries", "Requests whose worker was lost."),
+		triedAlone: newCounter(life, "service.tried_alone", "Runs of a suspect by itself."),
+	}
+	context.AfterFunc(ctx, func() {
+		// Requests that were admitted may finish. Those that take too long are refused.
+		_ = within(grace, func(ctx context.Context) error { return s.admitted.Acquire(ctx, mostAdmitted) })
+		stop()
+	})
+	first, err := startWorker(life)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	workers.Go(func() { s.employ(first); s.keepWorker() })
 	for range spares {
-		background.Go(func() { keepSpare(life, start, spare) })
+		workers.Go(s.keepWorker)
 	}
-	background.Go(func() { s.keepActive(life, first, spare) })
-
 	routes := http.NewServeMux()
-	routes.HandleFunc("POST /decode", s.decode)
-	routes.HandleFunc("GET /healthz", s.relay("/healthz"))
-	routes.HandleFunc("GET /worker/metrics", s.relay("/metrics"))
-	routes.Handle("GET /metrics", s.metrics)
-	return serve(ctx, c.listen, first.device, routes, patience)
+	routes.Handle("POST /decode", otelhttp.NewHandler(http.HandlerFunc(s.decode), "decode"))
+	routes.HandleFunc("GET /healthz", s.workerPage)
+	routes.Handle("GET /worker/metrics", http.StripPrefix("/worker", http.HandlerFunc(s.workerPage)))
+	routes.Handle("GET /metrics", metricsPage)
+	return serve(life, c.listen, first.device, routes)
 }
 
-// keepSpare always has one warm worker on offer.
-func keepSpare(ctx context.Context, start func() (*process, error), spare chan<- *process) {
-	for ctx.Err() == nil {
-		p, err := start()
+// keepWorker starts a worker each time that its last one has exited.
+func (s *supervisor) keepWorker() {
+	for s.stopping.Err() == nil {
+		p, err := startWorker(s.life)
 		if err == nil {
-			select {
-			case spare <- p:
-			case <-ctx.Done():
-			}
-		} else if ctx.Err() == nil {
+			s.employ(p)
+		} else if s.stopping.Err() == nil {
 			slog.Error("no spare worker", "error", err)
-			select {
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-			}
+			time.Sleep(time.Second)
 		}
 	}
 }
 
-// keepActive puts the spare in the place of each worker that is retired.
-func (s *supervisor) keepActive(ctx context.Context, first *process, spare <-chan *process) {
-	s.watch(ctx, first)
-	for {
-		var p *process
-		select {
-		case p = <-spare:
-		case <-ctx.Done():
-			return
-		}
-		if err := p.checkHealth(ctx); err != nil { // No request is to be blamed for a spare that died waiting.
-			p.stop()
-			continue
-		}
-		s.mu.Lock()
-		s.active = p
-		close(s.promoted)
-		s.mu.Unlock()
-		s.watch(ctx, p)
-	}
-}
-
-// watch returns once the worker is retired, and can cause no fault.
-func (s *supervisor) watch(ctx context.Context, p *process) {
-	for {
-		select {
-		case cause := <-p.retired:
-			if !errors.As(cause, new(*cuda.PoisonedError)) { // Its kernels may still be running.
-				<-p.exited
-			}
-			return
-		case <-ctx.Done():
-			return
-		case <-time.After(healthEvery):
-		}
-		go func() { // A check that hangs must not hold up the switch.
-			if err := p.checkHealth(ctx); err != nil && ctx.Err() == nil {
-				s.retire(ctx, p, err)
-			}
-		}()
-	}
-}
-
-// retire blames a worker's death on its suspects, before any request can reach the next worker.
-func (s *supervisor) retire(ctx context.Context, p *process, cause error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.active != p {
+// employ keeps a worker as a spare, then as the active one, and returns once it has exited.
+func (s *supervisor) employ(p *process) {
+	defer func() { <-p.exited }()
+	if s.lead.Acquire(p.life, 1) != nil {
 		return
 	}
-	slog.Error("switching workers", "cause", cause.Error())
-	s.count(ctx, "switches", 1)
-	s.strikes.blame(cause, p.running)
-	s.active, s.promoted = nil, make(chan struct{})
-	p.retired <- cause
-	p.stop()
+	defer s.lead.Release(1)
+	for p.life.Err() == nil {
+		select {
+		case s.active <- p:
+		case <-p.life.Done():
+		}
+	}
+	s.switches.Add(s.life, 1)
+	if !errors.As(context.Cause(p.life), new(*cuda.PoisonedError)) { // Its kernels may still be running.
+		<-p.exited
+	}
+	// Each of its requests is judged before the next worker gets any.
+	if p.turns.Acquire(s.life, slots) == nil {
+		p.turns.Release(slots)
+	}
 }
 
-var (
-	errAgain   = errors.New("try again")
-	errCulprit = errors.New("this request is refused, because it has killed a worker")
-)
+func (s *supervisor) awaitWorker(ctx context.Context) (*process, error) {
+	select {
+	case p := <-s.active:
+		return p, nil
+	case <-s.life.Done():
+		return nil, errStopping
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// workerPage serves a page of the active worker's.
+func (s *supervisor) workerPage(out http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeoutCause(r.Context(), grace, errNoWorker)
+	defer cancel()
+	p, err := s.awaitWorker(ctx)
+	if err != nil {
+		refuse(out, r, err)
+		return
+	}
+	rewrite := func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: p.address}) }
+	proxy := httputil.ReverseProxy{Rewrite: rewrite, Transport: p.transport, ErrorHandler: refuse}
+	proxy.ServeHTTP(out, r.WithContext(ctx))
+}
 
 func (s *supervisor) decode(out http.ResponseWriter, r *http.Request) {
-	if !s.admitted.TryAcquire(1) {
-		http.Error(out, "too many requests are waiting", http.StatusTooManyRequests)
-		return
+	if q, ok := readRequest(out, r, s.allowFaults); ok {
+		proxy := httputil.ReverseProxy{Rewrite: func(*httputil.ProxyRequest) {}, Transport: failover{s, q}, ErrorHandler: refuse}
+		proxy.ServeHTTP(out, r)
 	}
-	defer s.admitted.Release(1)
-	q, body, ok := readRequest(out, r, s.allowFaults)
-	if !ok {
-		return
+}
+
+// failover sends one request to each worker in turn, until one replies. It sends only what was parsed,
+// so nothing else that a client writes can make a sound worker look dead.
+type failover struct {
+	*supervisor
+	request request
+}
+
+func (f failover) RoundTrip(r *http.Request) (*http.Response, error) {
+	if f.stopping.Err() != nil {
+		return nil, errStopping
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	if !f.admitted.TryAcquire(1) {
+		return nil, errFull
+	}
+	defer f.admitted.Release(1)
+	ctx, cancel := context.WithTimeoutCause(r.Context(), patience, errNoWorker)
 	defer cancel()
-	answer, err := s.attempt(ctx, q.id(), r.Header, body)
-	for errors.Is(err, errAgain) {
-		answer, err = s.attempt(ctx, q.id(), r.Header, body)
+	for {
+		resp, err := f.attempt(ctx, f.request)
+		if !errors.Is(err, errAgain) {
+			return resp, err
+		}
 	}
-	if errors.Is(err, errCulprit) {
-		s.count(ctx, "refused", 1)
-		http.Error(out, err.Error(), http.StatusUnprocessableEntity)
-		return
-	}
-	pass(out, answer, err)
 }
 
 // attempt gives a request to the active worker.
-func (s *supervisor) attempt(ctx context.Context, id string, header http.Header, body []byte) (reply, error) {
-	s.mu.Lock()
-	strikes := s.strikes.count(id)
-	s.mu.Unlock()
-	turns := int64(1)
-	switch strikes {
-	case guilty:
-		return reply{}, errCulprit
-	case suspected: // It runs alone, so that a second death can be nobody else's doing.
+func (s *supervisor) attempt(ctx context.Context, q request) (*http.Response, error) {
+	p, err := s.awaitWorker(ctx)
+	if err != nil {
+		return nil, err
+	}
+	id, turns := q.id(), int64(1)
+	if _, guilty := s.culprits.Peek(id); guilty {
+		return nil, errCulprit
+	}
+	_, alone := s.suspects.Peek(id)
+	if alone { // A second death can then be no other request's doing.
 		turns = slots
-		s.count(ctx, "tried_alone", 1)
 	}
-	if err := s.turns.Acquire(ctx, turns); err != nil {
-		return reply{}, err
+	if p.turns.Acquire(ctx, turns) != nil {
+		return nil, context.Cause(ctx)
 	}
-	defer s.turns.Release(turns)
-	p, err := s.enter(ctx, id, strikes)
-	if err != nil {
-		return reply{}, err
-	}
-	if strikes == suspected { // Its trial goes on even if its client leaves.
-		ctx = context.WithoutCancel(ctx)
-	}
-	answer, err := p.decode(ctx, header, body)
-	if err != nil {
-		s.retire(ctx, p, err)
-		s.count(ctx, "retries", 1)
-		err = errAgain
-	} else {
-		err = ctx.Err() // A request that was abandoned has no answer.
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p.running[id]--; p.running[id] == 0 {
-		delete(p.running, id)
-	}
-	if err == nil && strikes == suspected && s.active == p {
-		s.strikes.pass(id)
-	}
-	return answer, err
-}
-
-// enter counts a request as running on the active worker, unless its strikes have changed.
-func (s *supervisor) enter(ctx context.Context, id string, strikes int) (*process, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for s.active == nil && ctx.Err() == nil {
-		promoted := s.promoted
-		s.mu.Unlock()
-		select {
-		case <-promoted:
-		case <-ctx.Done():
-		}
-		s.mu.Lock()
-	}
-	switch {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case s.strikes.count(id) != strikes:
+	defer p.turns.Release(turns)
+	if p.life.Err() != nil {
 		return nil, errAgain
 	}
-	s.active.running[id]++
-	return s.active, nil
+	if alone {
+		s.triedAlone.Add(ctx, 1)
+	}
+	// The call outlasts a client that leaves, since its kernels can still kill or stall the worker.
+	var begun atomic.Bool
+	ctx = trace.ContextWithSpan(context.Background(), trace.SpanFromContext(ctx))
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(int, textproto.MIMEHeader) error {
+		begun.Store(true)
+		return nil
+	}})
+	body, _ := json.Marshal(q) // Numbers always marshal.
+	resp, err := p.call(ctx, http.MethodPost, "/decode", body)
+	if err == nil {
+		return resp, nil
+	}
+	p.retire(err)
+	if begun.Load() {
+		s.blame(id, alone, err)
+	}
+	s.retries.Add(ctx, 1)
+	return nil, errAgain
 }
 
-// relay serves a page of the active worker's.
-func (s *supervisor) relay(path string) http.HandlerFunc {
-	return func(out http.ResponseWriter, r *http.Request) {
-		s.mu.Lock()
-		p := s.active
-		s.mu.Unlock()
-		if p == nil {
-			pass(out, reply{}, errors.New("no worker is ready"))
-			return
-		}
-		answer, err := p.call(r.Context(), http.MethodGet, path, nil, nil)
-		pass(out, answer, err)
+func refuse(out http.ResponseWriter, _ *http.Request, err error) {
+	status := http.StatusServiceUnavailable
+	switch {
+	case errors.Is(err, errCulprit):
+		status = http.StatusUnprocessableEntity
+	case errors.Is(err, errFull):
+		status = http.StatusTooManyRequests
+	case errors.Is(err, context.Canceled):
+		status = 499 // By custom, the client has left. That is no error of the server's.
 	}
-}
-
-func pass(out http.ResponseWriter, r reply, err error) {
-	if err != nil {
-		http.Error(out, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	out.Header().Set("Content-Type", r.contentType)
-	out.Header().Set("X-Content-Type-Options", "nosniff")
-	out.WriteHeader(r.status)
-	_, _ = out.Write(r.body) // It fails only if the client has left.
+	http.Error(out, err.Error(), status)
 }

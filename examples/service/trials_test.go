@@ -3,9 +3,9 @@ package main
 import (
 	"errors"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -37,113 +37,79 @@ func onBothDevices(t *testing.T, test func(*testing.T, trial)) {
 	})
 }
 
-func (tr trial) request() request {
-	return request{Prompt: []int32{rand.Int32N(crashToken), rand.Int32N(vocabulary)}, Generate: tr.generate}
-}
-
-// load has each client call send until that returns false. n counts all their calls from 1.
-func load(send func(n int) bool) {
+// load sends the trial's requests from all the clients. Those that bad picks, it must send itself.
+// The others are checked, and load gives the times of their answers.
+func (s *service) load(tr trial, bad func(n int, q request) bool) (times []time.Time) {
+	var mu sync.Mutex
 	var sent atomic.Int64
-	var wg sync.WaitGroup
+	var running sync.WaitGroup
 	for range clients {
-		wg.Go(func() {
-			for more := true; more; {
-				more = send(int(sent.Add(1)))
+		running.Go(func() {
+			for n := int(sent.Add(1)); n <= tr.requests && !s.Failed(); n = int(sent.Add(1)) {
+				q := request{Prompt: []int32{rand.Int32N(crashToken), rand.Int32N(vocabulary)}, Generate: tr.generate}
+				if !bad(n, q) && s.answers(q) {
+					mu.Lock()
+					times = append(times, time.Now())
+					mu.Unlock()
+				}
 			}
 		})
 	}
-	wg.Wait()
+	running.Wait()
+	require.False(s, s.Failed())
+	return times
 }
 
 func TestTrialOneBadTokenInAHundredRequests(t *testing.T) {
 	onBothDevices(t, func(t *testing.T, tr trial) {
 		s := start(t, tr.device)
-		var answered, refused atomic.Int64
-		load(func(n int) bool {
-			switch q := tr.request(); {
-			case n > tr.requests || t.Failed():
+		answered := len(s.load(tr, func(n int, q request) bool {
+			if n%100 != 50 {
 				return false
-			case n%100 == 50:
-				if q.Prompt[1] = vocabulary + int32(n); s.refuses(q, http.StatusBadRequest, "is outside a vocabulary") {
-					refused.Add(1)
-				}
-			case s.answers(q):
-				answered.Add(1)
 			}
-			return true
-		})
+			q.Prompt[1] = vocabulary + int32(n)
+			return assert.Regexp(t, "^400 .*is outside a vocabulary", s.post(s.ctx, q))
+		}))
 		assert.Zero(t, s.switches())
 		t.Logf("%s: of %d requests, %d were answered right and %d refused for a bad token, with %d restarts (target: 0)",
-			s.device, tr.requests, answered.Load(), refused.Load(), s.switches())
+			s.device, tr.requests, answered, tr.requests-answered, s.switches())
 	})
 }
 
 func TestTrialAnIllegalAddress(t *testing.T) {
 	onBothDevices(t, func(t *testing.T, tr trial) {
 		s := start(t, tr.device, "-allow-faults")
-		s.awaitSpare()
-		var mu sync.Mutex
-		var times []time.Time // These are the fault's sending, and each answer after it.
-		var last atomic.Int64 // It is set once the culprit has been refused.
-		var newest atomic.Int64
-		load(func(n int) bool {
-			newest.Store(int64(n))
-			q, stopAt := tr.request(), int(last.Load())
-			if t.Failed() || stopAt != 0 && n > stopAt {
-				return false
-			}
-			if q.Fault = n == tr.requests/2; !q.Fault && !s.answers(q) {
-				return false
-			}
-			mu.Lock()
-			if q.Fault || len(times) > 0 {
-				times = append(times, time.Now())
-			}
-			mu.Unlock()
-			if q.Fault {
-				s.refuses(q, http.StatusUnprocessableEntity, "it has killed a worker")
-				last.Store(newest.Load() + int64(tr.requests/2))
-			}
-			return true
+		s.workers()
+		times := s.load(tr, func(n int, q request) bool {
+			q.Fault = n == tr.requests/3
+			return q.Fault && s.bans(q)
 		})
-		require.Greater(t, len(times), 2)
 		assert.Contains(t, []int{1, 2}, s.switches())
-		assert.Contains(t, s.file("log"), "CUDA_ERROR_ILLEGAL_ADDRESS")
+		s.until("the cause is logged", func() bool { return strings.Contains(s.file("log"), "CUDA_ERROR_ILLEGAL_ADDRESS") })
 		var pauses []time.Duration
 		for i := range times[1:] {
-			pauses = append(pauses, times[i+1].Sub(times[i]))
+			pauses = append(pauses, times[i+1].Sub(times[i]).Round(time.Millisecond))
 		}
 		slices.Sort(pauses)
-		slices.Reverse(pauses)
-		t.Logf("%s: workers lost: %d; %d right answers followed, and the longest pauses in them were %v and %v (target: 500ms)",
-			s.device, s.switches(), len(pauses), pauses[0].Round(time.Millisecond), pauses[1].Round(time.Millisecond))
+		t.Logf("%s: workers lost: %d; the other %d requests were answered right, and the two longest pauses were %v (target: 500ms)",
+			s.device, s.switches(), len(times), pauses[len(pauses)-2:])
 	})
 }
 
 func TestTrialGraphAgainstEagerLoop(t *testing.T) {
 	onBothDevices(t, func(t *testing.T, tr trial) {
-		duration := 200 * time.Millisecond
-		if tr.device == "gpu" {
-			duration, tr.generate = 2*time.Second, 128
-		}
-		var device string
+		tr.requests, tr.generate = tr.requests/2, tr.generate*4
 		rate := func(args ...string) float64 {
 			s := start(t, tr.device, args...)
 			defer s.stop()
-			s.awaitSpare()
-			var tokens atomic.Int64
+			s.workers()
 			began := time.Now()
-			load(func(int) bool {
-				tokens.Add(int64(tr.generate))
-				return s.answers(tr.request()) && time.Since(began) < duration
-			})
-			took := time.Since(began)
-			device = s.device
+			times := s.load(tr, func(int, request) bool { return false })
+			rate := float64(len(times)*tr.generate) / time.Since(began).Seconds()
 			assert.Zero(t, s.switches())
-			return float64(tokens.Load()) / took.Seconds()
+			t.Logf("%s, with the flags %v: %.0f tokens a second, at %d kernels a token", s.device, args, rate, layers+3)
+			return rate
 		}
-		eager, graph := rate("-eager"), rate()
-		t.Logf("%s: at %d kernels a token, the eager loop gave %.0f tokens a second and the graph %.0f, which is %.1f times as many (target: 3)",
-			device, layers+3, eager, graph, graph/eager)
+		t.Logf("the graph is %.1f times as fast as the eager loop (target: 3)", rate()/rate("-eager"))
 	})
 }
