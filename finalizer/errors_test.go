@@ -38,11 +38,12 @@ func TestALabelIsQuotedAndShortenedButTheCauseIsNot(t *testing.T) {
 
 func TestAStuckErrorIsBoundedButKeepsEverything(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(t, finalizer.QueueOptions{Workers: 200})
+		f := plain(t)
 		opened := make(chan struct{})
 		defer close(opened)
 		for range 200 {
-			f.queue(f.attach("a", nil, func() error { <-opened; return nil }))
+			r := f.attach("a", nil, func() error { <-opened; return nil })
+			go func() { assert.NoError(t, r.Close()) }()
 		}
 		synctest.Wait()
 		var stuck *finalizer.StuckError

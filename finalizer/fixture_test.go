@@ -17,7 +17,7 @@ import (
 	"github.com/gpusink/gpusink/sink"
 )
 
-// An empty queue has no workers.
+// An empty queue has no worker.
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var errBusy = errors.New("busy")
@@ -101,7 +101,7 @@ func (f *fixture) collected() []string {
 	return f.released()
 }
 
-// queue hands a release to the workers.
+// queue hands a release to the worker.
 func (f *fixture) queue(r *finalizer.Resource) {
 	require.True(f.t, r.Retain())
 	require.NoError(f.t, r.Close())

@@ -1,6 +1,7 @@
 package finalizer_test
 
 import (
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -33,7 +34,7 @@ func TestMakersCannotOutrunTheWorker(t *testing.T) {
 		})
 		return most
 	}
-	assert.Equal(t, makers*each, longest(finalizer.QueueOptions{}))
+	assert.Equal(t, makers*each, longest(finalizer.QueueOptions{Backlog: -1}))
 	assert.LessOrEqual(t, longest(finalizer.QueueOptions{Backlog: backlog}), backlog+2*makers)
 }
 
@@ -72,6 +73,45 @@ func TestAReleaseThatMakesAResourceDoesNotWaitForItself(t *testing.T) {
 		}
 		assert.NoError(t, f.Shutdown(f.ctx))
 		assert.Zero(t, time.Since(start), "on the bubble's clock")
+		assert.Len(t, f.released(), 200)
+	})
+}
+
+func TestEveryFormWaitsForALongBacklogByDefault(t *testing.T) {
+	for form, set := range forms {
+		t.Run(form, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f, start := plain(t), time.Now()
+				for range 4097 {
+					f.queue(f.attach("a", nil, func() error { time.Sleep(time.Millisecond); return nil }))
+				}
+				assert.Zero(t, time.Since(start), "on the bubble's clock")
+				l := &legacy{f: f}
+				l.res = set(f, l, "late")
+				assert.Equal(t, time.Millisecond, time.Since(start))
+				l.res.Disown()
+				runtime.KeepAlive(l)
+			})
+		})
+	}
+}
+
+func TestAMakerThatHoldsTheReleasesLockSeldomWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, lock, start := newFixture(t, finalizer.QueueOptions{Backlog: 10}), make(chan struct{}, 1), time.Now()
+		lock <- struct{}{}
+		drop := func() { f.queue(f.attach("a", nil, func() error { lock <- struct{}{}; <-lock; return nil })) }
+		for range 100 {
+			drop()
+		}
+		for range 100 {
+			drop()
+			<-lock // The worker gets one turn between the maker's.
+			lock <- struct{}{}
+			synctest.Wait()
+		}
+		assert.LessOrEqual(t, time.Since(start), 100*time.Millisecond, "on the bubble's clock")
+		<-lock
 		assert.Len(t, f.released(), 200)
 	})
 }

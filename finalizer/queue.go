@@ -1,6 +1,7 @@
 package finalizer
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"sync"
@@ -15,26 +16,22 @@ import (
 
 // QueueOptions configures a [Queue]. The zero value will do.
 type QueueOptions struct {
-	// Workers is the most releases that run at once in the background; default 1.
-	// With one worker they run in the order queued.
-	Workers int
-
-	// Backlog slows down goroutines that drop resources faster than the workers release them.
-	// While more releases than this are pending, calls of [Attach] and [SetFinalizerWith] wait in
-	// line, and one goes on for every two releases. None waits for over 20 ms, so slow releases
-	// can still pile up. With 0, the default, they never wait.
+	// Backlog slows down goroutines that drop resources faster than they are released. While more
+	// releases than this are pending, calls that register a resource wait in line, and one goes on
+	// for every two releases. None waits for over 20 ms, so slower releases can still pile up.
+	// The default is 4,096. If it is negative, they never wait.
 	Backlog int
 
 	// Bind prepares the OS thread for a release, say by making a context current,
 	// and returns a function that undoes it, or nil. The goroutine is locked to
-	// the thread meanwhile. It applies to Close as well as to the workers. If it
+	// the thread meanwhile. It applies to Close as well as to the worker. If it
 	// fails, the release does not run, and the error says that the resource leaked.
 	Bind func() (unbind func(), err error)
 }
 
-// Queue runs releases that have no caller. It has no limit, since a release
-// must never be dropped, and no goroutines while it is empty. A release that
-// blocks holds up only its own queue.
+// Queue runs releases that have no caller, one at a time and in the order queued. It has no
+// limit, since a release must never be dropped, and no goroutine while it is empty. A release
+// that blocks holds up only its own queue.
 type Queue struct {
 	releases // Each running release is a job there, under its ticket.
 	entrance
@@ -45,12 +42,14 @@ type Queue struct {
 	closed  atomic.Bool  // It is set under mu.
 	ledger  ledger
 
+	smallOwners sync.Map // The keys are the types that reportTiny has judged.
+
 	mu          sync.Mutex
 	live        *Resource   // This starts the list of resources, newest first.
 	first, last *Resource   // These end the line of releases that wait for a worker.
 	running     []*Resource // They are in the order that they started.
 	reports     []uint64    // These are the tickets of errors on their way to the recorder, in order.
-	workers     int
+	working     bool        // The worker is running.
 	tickets     uint64
 	stats       Stats
 	pace        pace
@@ -77,7 +76,7 @@ func NewQueue(errs sink.Recorder, o QueueOptions) *Queue {
 	if s, ok := errs.(*sink.Sink); ok && s == nil { // it would swallow every error
 		errs = nil
 	}
-	o.Workers = max(o.Workers, 1)
+	o.Backlog = cmp.Or(o.Backlog, defaultBacklog)
 	q := &Queue{errs: errs, options: o}
 	q.ledger.queue, q.entrance = q, door.ToQueue(&q.ledger)
 	return q
@@ -169,8 +168,8 @@ func (q *Queue) enqueue(r *Resource) {
 		q.first = r
 	}
 	q.last = r
-	if q.workers < q.options.Workers {
-		q.workers++
+	if !q.working {
+		q.working = true
 		go q.work()
 	}
 }
@@ -186,7 +185,7 @@ func (q *Queue) work() {
 		q.mu.Lock()
 		r := q.first
 		if r == nil {
-			q.workers, ended = q.workers-1, true
+			q.working, ended = false, true
 			q.mu.Unlock()
 			return
 		}

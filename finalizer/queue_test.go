@@ -51,9 +51,9 @@ func TestABlockedReleaseHoldsUpOnlyItsQueue(t *testing.T) {
 	assert.ErrorIs(t, stuck.attach("by hand", nil, fails).Close(), errBusy)
 }
 
-func TestWorkersAreBoundedAndFlushNamesWhatIsStuck(t *testing.T) {
+func TestFlushNamesWhatIsStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(t, finalizer.QueueOptions{Workers: 2})
+		f := plain(t)
 		opened := make(chan struct{})
 		for _, label := range []string{"a", "b", "c"} {
 			f.queue(f.attach(label, nil, func() error { <-opened; return nil }))
@@ -62,8 +62,8 @@ func TestWorkersAreBoundedAndFlushNamesWhatIsStuck(t *testing.T) {
 		err := f.Flush(ended())
 		assert.ErrorIs(t, err, context.Canceled)
 		assert.EqualError(t, err, "wait for releases: context canceled\n"+
-			"  still releasing thing \"a\" (10 bytes)\n  still releasing thing \"b\" (10 bytes)\n  1 more queued")
-		assert.Contains(t, slog.AnyValue(err).Resolve().String(), "running=2 queued=1")
+			"  still releasing thing \"a\" (10 bytes)\n  2 more queued")
+		assert.Contains(t, slog.AnyValue(err).Resolve().String(), "running=1 queued=2")
 		assert.Equal(t, finalizer.Stats{Live: 3, Bytes: 30, Pending: 3}, f.Stats())
 		close(opened)
 		assert.Len(t, f.released(), 3)

@@ -84,9 +84,11 @@ func (t *handleTarget[H]) release() error { return t.fn(t.handle) }
 // becomes an error. If Attach fails, the caller still owns the handle. If q has
 // shut down already, the release is queued at once.
 //
-// Neither handle nor release may refer to owner, or it is never collected. As
-// with [runtime.AddCleanup], an owner of a few bytes and no pointers may never
-// be collected either; one that holds the Resource is safe from that.
+// The runtime may never collect an owner of under 16 bytes with no pointers. Such an owner is
+// attached all the same, and the first of each type is reported to q's sink as a mistake.
+// One that holds its Resource is safe.
+//
+// Neither handle nor release may refer to owner, or it is never collected.
 // GODEBUG=checkfinalizers=1 also objects while q's sink, or another of its
 // handles, refers to owner, though that only delays the release.
 func Attach[T, H any](q *Queue, owner *T, handle H, release func(H) error, o Options) (*Resource, error) {
@@ -100,6 +102,7 @@ func Attach[T, H any](q *Queue, owner *T, handle H, release func(H) error, o Opt
 	}
 	r.target = &handleTarget[H]{handle, release}
 	r.cleanup = runtime.AddCleanup(owner, rt.Cleanup((*Resource).abandon), r)
+	reportTiny[T](r)
 	q.enlist(r)
 	runtime.KeepAlive(owner)
 	return r, nil

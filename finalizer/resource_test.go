@@ -135,7 +135,7 @@ func TestAStrayReleaseIsReportedAndFreesNoParent(t *testing.T) {
 }
 
 func TestChildrenGoBeforeParents(t *testing.T) {
-	f := newFixture(t, finalizer.QueueOptions{Workers: 4})
+	f := plain(t)
 	var parent *finalizer.Resource
 	var want []string
 	for i := range 50 {
@@ -207,7 +207,7 @@ func TestErrorsAndReleasedResourcesKeepNothingAlive(t *testing.T) {
 
 func TestRacingEndsReleaseExactlyOnce(t *testing.T) {
 	for range 20 {
-		f := newFixture(t, finalizer.QueueOptions{Workers: 3})
+		f := plain(t)
 		parent := f.attach("parent", nil, nil)
 		var wg sync.WaitGroup
 		start := make(chan struct{})

@@ -15,6 +15,7 @@ import (
 // fn still gets the object, but on a worker of q, and its error or panic goes to q's
 // sink. The runtime's other rules still apply. A finalizer that obj already has is
 // replaced, and its Resource then releases nothing; a nil fn only removes it.
+// An object that is too small to be collected is reported, as under [Attach].
 //
 // The result may be ignored. Keep it in obj to Close, Retain or Disown.
 // runtime.SetFinalizer(obj, nil) cancels the release after collection, but Close on
@@ -36,6 +37,8 @@ func SetFinalizer[T any, F func(*T) | func(*T) error](q *Queue, obj *T, fn F) *R
 	}
 	f := newFinalized[T](fn)
 	describe[T](&f.Resource, q, &Options{})
+	reportTiny[T](&f.Resource)
+	q.awaitTurn()
 	f.install(obj, rt.Cleanup(f.finalize), nil).Disown()
 	runtime.KeepAlive(obj)
 	return &f.Resource
@@ -63,7 +66,7 @@ func SetFinalizerWith[T any, F func(*T) | func(*T) error](q *Queue, obj *T, fn F
 	// A cleanup runs once obj is gone for good, which ends a Resource that was cancelled.
 	r.cleanup = runtime.AddCleanup(obj, rt.Cleanup(disown), r)
 	if r.cleanup == (runtime.Cleanup{}) {
-		return nil, r.withdraw("the owner has no size or is a global variable, so it is never collected; use Attach")
+		return nil, r.withdraw("the owner has no size or is a global variable, so it is never collected")
 	}
 	h := &hook[T]{finalized: f}
 	f.hook = weak.Make(h)
@@ -73,6 +76,7 @@ func SetFinalizerWith[T any, F func(*T) | func(*T) error](q *Queue, obj *T, fn F
 		return nil, r.withdraw("the queue has been shut down")
 	}
 	replaced.Disown()
+	reportTiny[T](r)
 	return r, nil
 }
 

@@ -47,6 +47,10 @@ func run(t *testing.T, dir string, command ...string) (output string, status int
 
 func TestCaptured(t *testing.T) { analysistest.Run(t, fixtures(t), captured, "./captured") }
 
+func TestTiny(t *testing.T) { analysistest.Run(t, fixtures(t), tiny, "./tiny") }
+
+func TestTwice(t *testing.T) { analysistest.Run(t, fixtures(t), twice, "./twice") }
+
 func TestDropped(t *testing.T) { analysistest.Run(t, fixtures(t), dropped, "./dropped") }
 
 func TestUnsynced(t *testing.T) { analysistest.Run(t, fixtures(t), unsynced, "./unsynced") }

@@ -9,5 +9,5 @@ package main
 import "golang.org/x/tools/go/analysis/multichecker"
 
 func main() {
-	multichecker.Main(captured, dropped, unsynced)
+	multichecker.Main(captured, tiny, twice, dropped, unsynced)
 }

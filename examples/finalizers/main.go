@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"runtime"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/sink"
@@ -21,17 +20,23 @@ var (
 	releases = finalizer.NewQueue(&deferred, finalizer.QueueOptions{})
 )
 
-type buffer struct{ name string }
+type buffer struct {
+	name string
+	held *finalizer.Resource // Without a pointer, a small object may never be collected.
+}
 
-func newBuffer(name string) (*buffer, error) {
-	b := &buffer{name}
+func newBuffer(name string) (_ *buffer, err error) {
+	b := &buffer{name: name}
 	// 2. This was runtime.SetFinalizer(b, (*buffer).free), which ignores the result.
-	_, err := finalizer.SetFinalizerWith(releases, b, (*buffer).free, finalizer.Options{Label: name, CallerSkip: 1})
+	b.held, err = finalizer.SetFinalizerWith(releases, b, (*buffer).free, finalizer.Options{Label: name, CallerSkip: 1})
 	if err != nil {
 		return nil, errors.Join(err, b.free())
 	}
 	return b, nil
 }
+
+// Close frees the buffer now, unless it has been freed.
+func (b *buffer) Close() error { return b.held.Close() }
 
 // free stands for the library's call to its driver.
 func (b *buffer) free() error {
@@ -64,7 +69,7 @@ func main() {
 	fmt.Println("first sync:", synchronize(ctx))
 	fmt.Println("second sync:", synchronize(ctx))
 	fmt.Println("shutdown:", shutdown(ctx))
-	runtime.KeepAlive(kept)
+	fmt.Println("a late Close:", kept.Close())
 }
 
 func must(b *buffer, err error) *buffer {

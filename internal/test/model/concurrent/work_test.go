@@ -110,7 +110,7 @@ func (a *actor) callback(l *lane) {
 // hold closes a resource under the work that holds it. Some are left for Shutdown instead,
 // and their release gives it one more callback to wait for.
 func (a *actor) hold(l *lane) {
-	o, owner := a.begin(&op{kind: release, device: l.device}), new(int)
+	o, owner := a.begin(&op{kind: release, device: l.device}), new(*int)
 	a.do(func() { a.owners = append(a.owners, owner) })
 	inside, leftOpen := a.child(o), a.oneIn(3)
 	r, err := finalizer.Attach(l.device.releases, owner, 0, func(int) error {

@@ -28,9 +28,9 @@ type world struct {
 	mu      sync.Mutex
 	clock   moment
 	history []*op
-	owners  []*int // These keep the collector from releasing anything.
-	nested  int    // Foreign code may make this many more moves.
-	inside  int    // This counts the foreign code that is making them.
+	owners  []**int // These keep the collector from releasing anything.
+	nested  int     // Foreign code may make this many more moves.
+	inside  int     // This counts the foreign code that is making them.
 	outside *sync.Cond
 }
 
