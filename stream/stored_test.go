@@ -3,6 +3,9 @@ package stream_test
 import (
 	_ "embed"
 	"encoding/json"
+	"reflect"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,9 +54,11 @@ func TestBadJSONForAPoisonedErrorIsRefused(t *testing.T) {
 		{`[1]`, "cannot unmarshal array"},
 		{`{"cause": 7, "version": 2}`, "it has version 2, and this gpusink reads up to 1"},
 		{`{"version": 1}`, "it lacks its cause or its text"},
-		{head + `, "suspects": 3}`, "cannot unmarshal number"},
+		{head + `, "suspects": 3}`, "are not a list"},
+		{head + `, "suspects": [null]}`, "is not an object"},
+		{head + `, "suspects": [{"pieces": [{}]}]}`, "is empty"},
+		{head + `, "suspects": [{"op": 3}]}`, "cannot unmarshal number"},
 		{head + `, "exact": true}`, "it claims to know the guilty work, but has 0 suspects"},
-		{head + strings.Repeat(" ", 17<<20) + `}`, "the limit is 16 MiB"},
 	} {
 		e := stream.PoisonedError{Device: "as it was"}
 		err := e.UnmarshalJSON([]byte(c.input))
@@ -65,6 +70,62 @@ func TestBadJSONForAPoisonedErrorIsRefused(t *testing.T) {
 
 func TestStoredTextStaysTextAndNewFieldsAreIgnored(t *testing.T) {
 	e := new(stream.PoisonedError)
-	require.NoError(t, e.UnmarshalJSON([]byte(`{"version": 1, "text": "\u001b[2J\nINFO fine", "cause": {"text": "c"}, "later": 1}`)))
+	require.NoError(t, e.UnmarshalJSON([]byte(`{"version": 1, "text": "\u001b[2J\nINFO fine", "cause": {"text": "c"}, "later": 1,
+		"suspects": [{"later": {"pieces": [1]}, "op": "kernel"}]}`)))
 	assert.EqualError(t, e, `"\x1b[2J"`+"\n  INFO fine")
+	assert.Equal(t, []stream.Entry{{Op: "kernel"}}, e.Suspects)
+}
+
+func nested(depth int) (entries []stream.Entry) {
+	for range depth {
+		entries = []stream.Entry{{Pieces: entries}}
+	}
+	return entries
+}
+
+func TestWhateverIsWrittenCanBeRead(t *testing.T) {
+	busy := stream.Entry{Op: "graph", Buffers: slices.Repeat([]string{strings.Repeat("w", 1<<10)}, 1<<10)}
+	for name, e := range map[string]*stream.PoisonedError{
+		"zero":           {},
+		"claims":         {Likely: true, Exact: true},
+		"large":          {Suspects: slices.Repeat([]stream.Entry{busy}, 17)},
+		"empty suspects": {Suspects: make([]stream.Entry, 1000)},
+		"deep":           {Suspects: nested(4000)},
+	} {
+		written, err := json.Marshal(e)
+		require.NoError(t, err, name)
+		read := new(stream.PoisonedError)
+		require.NoError(t, json.Unmarshal(written, read), name)
+		assert.True(t, reflect.DeepEqual(e.Suspects, read.Suspects), name)
+	}
+	_, err := (&stream.PoisonedError{Suspects: nested(6000)}).MarshalJSON()
+	assert.ErrorContains(t, err, "nested too deeply")
+}
+
+func TestReadingTakesMemoryInProportion(t *testing.T) {
+	const many = 100_000
+	list := func(element string) string { return strings.Repeat(element+",", many) + element }
+	deep := func(depth int, inner string) string {
+		return strings.Repeat(`{"pieces":[`, depth) + inner + strings.Repeat(`]}`, depth)
+	}
+	for name, c := range map[string]struct {
+		suspects string
+		good     bool
+		times    int
+	}{
+		"empty":         {list(`{}`), false, 2},
+		"numbers":       {list(`0`), false, 2},
+		"shortest":      {list(`{"op":""}`), true, 80},
+		"empty buffers": {`{"buffers":[` + list(`""`) + `]}`, true, 80},
+		"deep and long": {deep(4000, `{"op":"`+strings.Repeat("x", 1<<20)+`"}`), true, 10},
+		"too deep":      {deep(many, ""), false, 2},
+	} {
+		data := []byte(`{"version":1,"text":"t","cause":{"text":"c"},"suspects":[` + c.suspects + `]}`)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		err := new(stream.PoisonedError).UnmarshalJSON(data)
+		runtime.ReadMemStats(&after)
+		assert.Equal(t, c.good, err == nil, "%s: %v", name, err)
+		assert.Less(t, int(after.TotalAlloc-before.TotalAlloc), c.times*len(data)+1<<20, name)
+	}
 }
