@@ -8,7 +8,9 @@ import (
 	"encoding/binary"
 	"log/slog"
 	"math"
+	"strings"
 	"sync/atomic"
+	"unicode/utf8"
 
 	"github.com/gpusink/gpusink/internal/cu/raw"
 )
@@ -94,11 +96,11 @@ func Read(slot []byte, form Form) Record {
 	r := Record{Version: l.Version, Piece: l.Piece, Later: l.Later, Line: l.Line, Block: l.Block, Thread: l.Thread}
 	file, _, whole := bytes.Cut(l.File[:], []byte{0})
 	if r.File = string(file); !whole {
-		r.File = "..." + r.File
+		r.File = "..." + strings.TrimLeftFunc(r.File, isBroken)
 	}
 	format, _, whole := bytes.Cut(l.Format[:], []byte{0})
 	if r.Format = string(format); !whole {
-		r.Format += "..."
+		r.Format = strings.TrimRightFunc(r.Format, isBroken) + "..."
 	}
 	for i, kind := range l.Kinds {
 		switch bits := l.Values[i]; kind {
@@ -114,6 +116,9 @@ func Read(slot []byte, form Form) Record {
 	}
 	return r
 }
+
+// isBroken matches what is left of a character that the end of a field has cut.
+func isBroken(r rune) bool { return r == utf8.RuneError }
 
 // MostValues is how many values a record holds.
 const MostValues = len(layout{}.Values)

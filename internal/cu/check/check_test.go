@@ -37,6 +37,10 @@ func TestMessage(t *testing.T) {
 		{"%p is 100%% %s", values(uint(0x7f00), 5), "0x7f00 is 100% 5"},
 		{"%d and %f", values(0.5, 3), "0.5 and 3"},
 		{"%d and %d", values(1), "1 and %d"},
+		{"width %*d, limit %d", values(4, 7, 9), "width    7, limit 9"},
+		{"%*d", values(4), "%*d 4"},
+		{"%*d", values(math.MaxInt64, 1), strings.Repeat(" ", 149) + "1"},
+		{"%d %u %d %lc", values(1<<40, -1<<40, uint64(math.MaxUint64), 'é'), "1099511627776 -1099511627776 18446744073709551615 é"},
 		{"none", values(1, 2.5), "none 1 2.5"},
 		{"%999999999d %n %", values(1), "%999999999d %n % 1"},
 	} {
@@ -56,6 +60,17 @@ func TestTheFirstFailureOfEachLaunchAndFormIsKept(t *testing.T) {
 
 	write(Param{Tag: 8}, Ordinary, strings.Repeat("x", 300))
 	assert.Equal(t, Record{Version: 1, Format: strings.Repeat("x", 256) + "..."}, Read(slot, Ordinary))
+}
+
+func TestLongTextIsCutBetweenCharacters(t *testing.T) {
+	for extra := range 4 {
+		slot, ascii := make([]byte, SlotRecordBytes), strings.Repeat("x", extra)
+		long := strings.Repeat("😀", 100)
+		Write(Param{Tag: 1}, make([]uint64, 3), slot, Ordinary, Record{File: long + ascii, Format: ascii + long})
+		r := Read(slot, Ordinary)
+		assert.Equal(t, "..."+strings.Repeat("😀", (136-extra)/4)+ascii, r.File)
+		assert.Equal(t, ascii+strings.Repeat("😀", (256-extra)/4)+"...", r.Format)
+	}
 }
 
 func FuzzRead(f *testing.F) {

@@ -11,7 +11,7 @@
 
 // GPUSINK_CHECK(check, condition, format, values...) is the condition's truth. If that is false, the
 // launch fails at its next synchronization point, and the kernel goes on. The format is printf's, and
-// takes up to eight integers, floats or pointers, which are evaluated only on failure.
+// takes up to eight integers, floats or pointers, which are evaluated only on failure. It takes no strings.
 #define GPUSINK_CHECK(check, condition, ...) \
   ((condition) ? true : (::gpusink::detail::fail<false>((check), __FILE__, __LINE__, __VA_ARGS__), false))
 
@@ -46,6 +46,11 @@ typedef char gpusink_reads_these_layouts[sizeof(Check) == 32 && sizeof(Record) =
 
 enum { kVersion = 1, kSigned = 1, kUnsigned = 2, kFloat = 3 };
 
+// The host could print only a string's address, so a pointer to characters does not compile.
+template <class T> struct Pointee { enum { a_check_takes_no_strings_so_cast_to_void_for_the_address = kUnsigned }; };
+template <> struct Pointee<char> {};
+template <> struct Pointee<wchar_t> {};
+
 // Narrower types are promoted to one of these, as they are for printf.
 struct Value {
   Word kind, bits;
@@ -58,6 +63,8 @@ struct Value {
   __device__ Value(unsigned long long v) : kind(kUnsigned), bits(v) {}
   __device__ Value(double v) : kind(kFloat), bits(__double_as_longlong(v)) {}
   __device__ Value(const volatile void *v) : kind(kUnsigned), bits((Word)v) {}
+  template <class T>
+  __device__ Value(const volatile T *v) : kind(Pointee<T>::a_check_takes_no_strings_so_cast_to_void_for_the_address), bits((Word)v) {}
 };
 
 // A Failure is passed by address, so that the path of a failure costs a kernel few registers.
