@@ -175,10 +175,11 @@ func (l *symbols) join(id ID, rank, size int) (uintptr, result) {
 	const unset = math.MinInt32
 	c := &config{magic: 0xcafebeef, version: 21700, blocking: 0, cgaClusterSize: unset, minCTAs: unset, maxCTAs: unset, netName: 0}
 	c.size = uint64(binary.Size(c))
-	f := dl.NewFrame()
-	defer f.Release()
-	r := callWithID(f, l.initRankConfig, f.Out(0), uintptr(size), id, uintptr(rank), dl.Ref(f, c))
-	return uintptr(f.Word(0)), r
+	var initRank func(comm *uintptr, size int32, id struct{ ID }, rank int32, c *config) result
+	dl.Bind(&initRank, l.initRankConfig)
+	comm := new(uintptr)
+	r := initRank(comm, int32(size), struct{ ID }{id}, int32(rank), c)
+	return *comm, r
 }
 
 func (l *symbols) shape(comm uintptr) (rank, size, ordinal int, r result) {

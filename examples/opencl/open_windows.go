@@ -2,15 +2,22 @@ package main
 
 import (
 	"fmt"
-	"syscall"
+	"path/filepath"
+
+	"golang.org/x/sys/windows"
 )
 
 func loaderName() string { return "OpenCL.dll" }
 
+// openLibrary never searches the working directory or PATH, where anyone could plant a library.
 func openLibrary(name string) (symbol func(string) (uintptr, error), err error) {
-	lib, err := syscall.LoadLibrary(name)
+	flags := uintptr(windows.LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
+	if filepath.IsAbs(name) {
+		flags |= windows.LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR // What it needs may lie beside it.
+	}
+	lib, err := windows.LoadLibraryEx(name, 0, flags)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return func(name string) (uintptr, error) { return syscall.GetProcAddress(lib, name) }, nil
+	return func(name string) (uintptr, error) { return windows.GetProcAddress(lib, name) }, nil
 }

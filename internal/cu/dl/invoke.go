@@ -14,6 +14,9 @@ func CallWith(fn uintptr, args []uintptr) uintptr {
 	return r
 }
 
+// Bind makes *fn call the C function at addr. It is slower than a Frame, but can pass a struct by value.
+func Bind[F any](fn *F, addr uintptr) { purego.RegisterFunc(fn, addr) }
+
 func newCallback(fn any) (addr uintptr, err error) {
 	defer func() {
 		if p := recover(); p != nil {

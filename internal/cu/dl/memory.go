@@ -14,13 +14,7 @@ func Bytes(addr uintptr, n int) []byte {
 }
 
 // String copies the C string at addr. It gives "" for NULL.
-func String(addr uintptr) string {
-	n := 0
-	for addr != 0 && *(*byte)(unsafe.Add(pointer(addr), n)) != 0 {
-		n++
-	}
-	return string(Bytes(addr, n))
-}
+func String(addr uintptr) string { return cString((*byte)(pointer(addr))) }
 
 // StringIn copies the C string that was written into b, or all of b if it has
 // no end.

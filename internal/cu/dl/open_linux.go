@@ -3,16 +3,23 @@
 package dl
 
 import (
+	"bytes"
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
 	"os"
 	"runtime"
 	"strings"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
+
+func cString(p *byte) string { return unix.BytePtrToString(p) }
 
 func open(name string) (handle uintptr, path string, err error) {
 	if strings.Contains(name, "/") {
@@ -115,23 +122,21 @@ func unfit(path string) string {
 	return ""
 }
 
-// mappedSize is where the last loaded segment of a 64-bit ELF file ends. It is
-// zero for anything else, which the loader refuses by itself.
+// mappedSize is where the last loaded segment of a 64-bit ELF file ends. It is zero for anything
+// else, which the loader refuses by itself.
 func mappedSize(file *os.File) (end uint64) {
-	const loadable = 1 // PT_LOAD
-	le := binary.LittleEndian
-	var header [64]byte
-	if _, err := file.ReadAt(header[:], 0); err != nil || string(header[:6]) != "\x7fELF\x02\x01" {
+	// elf.NewFile would fail on the section table, which a cut file loses first and the loader never reads.
+	var header elf.Header64
+	if binary.Read(file, binary.NativeEndian, &header) != nil || !bytes.HasPrefix(header.Ident[:], []byte(elf.ELFMAG+"\x02")) {
 		return 0
 	}
-	table, count := int64(le.Uint64(header[32:])), int64(le.Uint16(header[56:]))
-	var segment [56]byte
-	for i := range count {
-		if _, err := file.ReadAt(segment[:], table+i*int64(len(segment))); err != nil {
-			return 0
-		}
-		if le.Uint32(segment[:]) == loadable {
-			end = max(end, le.Uint64(segment[8:])+le.Uint64(segment[32:]))
+	segments := make([]elf.Prog64, header.Phnum)
+	if binary.Read(io.NewSectionReader(file, int64(header.Phoff), math.MaxInt32), binary.NativeEndian, segments) != nil {
+		return 0
+	}
+	for _, s := range segments {
+		if elf.ProgType(s.Type) == elf.PT_LOAD {
+			end = max(end, s.Off+s.Filesz)
 		}
 	}
 	return end

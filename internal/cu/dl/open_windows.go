@@ -41,6 +41,8 @@ func open(name string) (handle uintptr, path string, err error) {
 	return uintptr(module), path, nil
 }
 
+func cString(p *byte) string { return windows.BytePtrToString(p) }
+
 func search(name string) []string { return []string{name} }
 
 func hazard(string) (path, reason string) { return "", "" }

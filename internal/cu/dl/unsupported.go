@@ -9,9 +9,13 @@ func search(name string) []string          { return []string{name} }
 func hazard(string) (path, reason string)  { return "", "" }
 
 func lookup(uintptr, string) uintptr { return 0 }
+func cString(*byte) string           { return "" }
 func unload(uintptr)                 {}
 
 // CallWith is CallWord for a caller that has heap memory of its own for the arguments.
 func CallWith(uintptr, []uintptr) uintptr { return ^uintptr(0) }
 
 func newCallback(any) (uintptr, error) { return 0, ErrUnsupported }
+
+// Bind makes *fn call the C function at addr.
+func Bind[F any](*F, uintptr) {}
