@@ -3,15 +3,19 @@ package main
 import (
 	"errors"
 
+	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/stream"
 )
 
 // backend is an in-order command queue. Package stream never lets two calls touch it at once.
 type backend struct {
-	queue uintptr
-	last  uintptr // This is the event of the newest command, until a marker takes it.
-	order *order
-	call  commandCall
+	queue   uintptr
+	last    uintptr              // This is the event of the newest command, until a marker takes it.
+	awaited map[*backend]awaited // Each command waits for this much of other queues' work.
+	placed  uint64               // This counts the markers that were placed.
+	order   *order
+	gates   *gates
+	call    commandCall
 }
 
 func (b *backend) NewMarker() (stream.Marker, error) { return &marker{backend: b}, nil }
@@ -21,16 +25,24 @@ func (b *backend) After(other stream.Marker) error {
 	if err := clFlush.call(m.backend.queue); err != nil { // A queue may wait only for flushed work.
 		return err
 	}
+	if err := b.await(m); err != nil {
+		return err
+	}
 	return b.enqueue(clEnqueueBarrierWithWaitList, m.event)
 }
 
 func (b *backend) Close() error {
-	return errors.Join(replace(&b.last, 0), clReleaseCommandQueue.call(b.queue))
+	err := replace(&b.last, 0)
+	for _, a := range b.awaited {
+		err = errors.Join(err, clReleaseEvent.call(a.event))
+	}
+	return errors.Join(err, b.gates.releaseWith(clReleaseCommandQueue)(b.queue, finalizer.Info{Kind: "queue"}))
 }
 
 type marker struct {
 	backend *backend
 	event   uintptr
+	number  uint64 // A queue's later markers have higher numbers.
 }
 
 // Place takes the newest command's own event. A marker command would cost as much as
@@ -43,12 +55,13 @@ func (m *marker) Place() error {
 		}
 	}
 	event := b.last
-	b.last = 0
+	b.placed++
+	b.last, m.number = 0, b.placed
 	return replace(&m.event, event)
 }
 
 func (m *marker) Reached() (bool, error) {
-	status, err := commandStatus(m.event)
+	status, err := settledStatus(m.event)
 	switch {
 	case err != nil:
 		return false, err

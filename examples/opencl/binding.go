@@ -73,6 +73,8 @@ var (
 	clCreateUserEvent            = declare("clCreateUserEvent")
 	clSetUserEventStatus         = declare("clSetUserEventStatus")
 	clGetEventInfo               = declare("clGetEventInfo")
+	clWaitForEvents              = declare("clWaitForEvents")
+	clRetainEvent                = declare("clRetainEvent")
 	clReleaseEvent               = declare("clReleaseEvent")
 )
 
@@ -121,8 +123,6 @@ func (f *function) check(status int32) error {
 	return &Error{Call: f.name, Code: status}
 }
 
-func (f *function) release(handle uintptr) error { return f.call(handle) }
-
 // text is for a query whose answer is a string.
 func (f *function) text(args ...uintptr) (string, error) {
 	var size uintptr
@@ -158,6 +158,17 @@ func commandStatus(event uintptr) (int32, error) {
 	return status, err
 }
 
+// settledStatus is commandStatus for a caller that will rely on what the command wrote. To see
+// that it is complete is no synchronization point, but the wait, which then returns at once, is one.
+func settledStatus(event uintptr) (int32, error) {
+	status, err := commandStatus(event)
+	if err == nil && status == complete {
+		list := [1]uintptr{event}
+		err = clWaitForEvents.call(1, uintptr(unsafe.Pointer(&list)))
+	}
+	return status, err
+}
+
 // notes holds what drivers say on their own threads, where nothing may wait. A note
 // explains a failure that a status reports too, so it is kept apart from the errors.
 var notes sink.Sink
@@ -165,11 +176,7 @@ var notes sink.Sink
 // A process can make few callbacks and frees none, so all contexts share this one.
 var noteCallback = sync.OnceValue(func() uintptr {
 	return purego.NewCallback(func(text *byte, _, _, _ uintptr) uintptr {
-		n := 0
-		for text != nil && *(*byte)(unsafe.Add(unsafe.Pointer(text), n)) != 0 {
-			n++
-		}
-		notes.Record(errors.New(string(unsafe.Slice(text, n))))
+		notes.Record(errors.New(goString(text)))
 		return 0
 	})
 })

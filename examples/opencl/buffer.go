@@ -24,7 +24,7 @@ type Buffer struct {
 func (d *Device) NewBuffer(label string, n int) (_ *Buffer, err error) {
 	b := &Buffer{bytes: int64(n) * floatBytes}
 	create := func() (uintptr, error) { return clCreateBuffer.create(d.context, readWrite, uintptr(b.bytes), 0) }
-	if b.handle, b.held, err = own(d, b, b.options(label), create, clReleaseMemObject); err != nil {
+	if b.handle, b.held, err = own(d, b, b.options(label), create, d.gates.releaseWith(clReleaseMemObject)); err != nil {
 		return nil, err
 	}
 	return b.track(d, label), nil
@@ -33,7 +33,7 @@ func (d *Device) NewBuffer(label string, n int) (_ *Buffer, err error) {
 // Adopt takes over a cl_mem of n values that other code made in this context.
 func (d *Device) Adopt(label string, handle uintptr, n int) (_ *Buffer, err error) {
 	b := &Buffer{bytes: int64(n) * floatBytes}
-	if b.handle, b.held, err = own(d, b, b.options(label), func() (uintptr, error) { return handle, nil }, clReleaseMemObject); err != nil {
+	if b.handle, b.held, err = own(d, b, b.options(label), func() (uintptr, error) { return handle, nil }, d.gates.releaseWith(clReleaseMemObject)); err != nil {
 		return nil, err
 	}
 	return b.track(d, label), nil

@@ -25,7 +25,14 @@ func (b *backend) enqueue(f *function, after uintptr, args ...uintptr) error {
 	if err := o.forgetEndedLocked(); err != nil {
 		return err
 	}
-	waits := slices.Clone(o.ahead[:o.overtakable])
+	var waits []uintptr
+	for _, event := range o.ahead[:o.overtakable] {
+		if status, err := settledStatus(event); err != nil {
+			return err
+		} else if status > complete { // One that has failed could fail this command too.
+			waits = append(waits, event)
+		}
+	}
 	if after != 0 {
 		waits = append(waits, after)
 	}
@@ -38,6 +45,43 @@ func (b *backend) enqueue(f *function, after uintptr, args ...uintptr) error {
 	return b.issue(f, waits, args)
 }
 
+// awaited is the newest event of another queue that a queue must follow.
+type awaited struct {
+	event  uintptr
+	number uint64
+}
+
+// await has every later command name m's event until that has ended. A barrier alone would
+// not do: it fails with a command ahead of it, and then holds nothing back.
+func (b *backend) await(m *marker) error {
+	a := b.awaited[m.backend]
+	if a.number >= m.number {
+		return nil
+	}
+	if err := clRetainEvent.call(m.event); err != nil {
+		return err
+	}
+	b.awaited[m.backend] = awaited{m.event, m.number}
+	return replace(&a.event, 0)
+}
+
+// withAwaited adds the events that have yet to end to a wait list, and forgets the others.
+func (b *backend) withAwaited(waits []uintptr) ([]uintptr, error) {
+	for other, a := range b.awaited {
+		status, err := settledStatus(a.event)
+		if err == nil && status <= complete {
+			delete(b.awaited, other)
+			err = clReleaseEvent.call(a.event)
+		} else if !slices.Contains(waits, a.event) {
+			waits = append(waits, a.event)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return waits, nil
+}
+
 // commandCall is the memory of one enqueue, which the driver is given addresses in.
 type commandCall struct {
 	args  [9]uintptr
@@ -46,6 +90,10 @@ type commandCall struct {
 }
 
 func (b *backend) issue(f *function, waits, args []uintptr) error {
+	waits, err := b.withAwaited(waits)
+	if err != nil {
+		return err
+	}
 	c := &b.call
 	list, event := uintptr(0), uintptr(unsafe.Pointer(&c.event))
 	if c.waits = waits; len(waits) > 0 {
@@ -77,7 +125,7 @@ func (o *order) fail(fn func() error) error {
 func (o *order) forgetEndedLocked() error {
 	for len(o.ahead) > 0 {
 		event := o.ahead[0]
-		if status, err := commandStatus(event); err != nil || status > complete {
+		if status, err := settledStatus(event); err != nil || status > complete {
 			return err
 		}
 		o.ahead, o.overtakable = o.ahead[1:], max(o.overtakable-1, 0)

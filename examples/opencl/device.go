@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gpusink/gpusink/finalizer"
@@ -17,6 +18,7 @@ type Device struct {
 	name        string
 	id, context uintptr
 	order       *order
+	gates       *gates
 	core        *stream.Device
 	releases    *finalizer.Queue    // Their failures go to core.
 	root        *finalizer.Resource // This is the context, and the parent of all else.
@@ -33,6 +35,7 @@ func Open() (*Device, error) {
 	if d.core, err = stream.NewDevice(config()); err != nil {
 		return nil, err
 	}
+	d.gates = &gates{order: o, record: d.core.Record, shut: map[uintptr]bool{}}
 	if d.context, err = clCreateContext.create(0, 1, uintptr(unsafe.Pointer(&id)), noteCallback(), 0); err != nil {
 		return nil, err
 	}
@@ -101,15 +104,20 @@ func (d *Device) use(fn func() error) error {
 
 // own makes a handle, and has it released by Close or once owner is collected. Its errors
 // name the line that called own's caller.
-func own[T any](d *Device, owner *T, o finalizer.Options, create func() (uintptr, error), release *function) (handle uintptr, held *finalizer.Resource, err error) {
+func own[T any](d *Device, owner *T, o finalizer.Options, create func() (uintptr, error), release func(uintptr, finalizer.Info) error) (handle uintptr, held *finalizer.Resource, err error) {
 	o.Parent, o.CallerSkip = d.root, 4
 	err = d.use(func() (err error) {
 		if handle, err = create(); err != nil {
 			return fmt.Errorf("make %s %q: %w", o.Kind, o.Label, err)
 		}
-		if held, err = finalizer.Attach(d.releases, owner, handle, release.release, o); err != nil {
-			return errors.Join(err, release.call(handle))
+		what := new(atomic.Pointer[finalizer.Info]) // A Shutdown can run the release before Attach returns.
+		what.Store(&finalizer.Info{Kind: o.Kind, Label: o.Label})
+		free := func(handle uintptr) error { return release(handle, *what.Load()) }
+		if held, err = finalizer.Attach(d.releases, owner, handle, free, o); err != nil {
+			return errors.Join(err, free(handle))
 		}
+		info := held.Info()
+		what.Store(&info)
 		return nil
 	})
 	return handle, held, err

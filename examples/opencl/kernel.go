@@ -29,7 +29,7 @@ type Kernel struct {
 func (d *Device) Build(source, name string) (_ *Kernel, err error) {
 	k := &Kernel{name: name}
 	create := func() (uintptr, error) { return d.compile(source, name) }
-	if k.handle, k.held, err = own(d, k, finalizer.Options{Kind: "kernel", Label: name}, create, clReleaseKernel); err != nil {
+	if k.handle, k.held, err = own(d, k, finalizer.Options{Kind: "kernel", Label: name}, create, d.gates.releaseWith(clReleaseKernel)); err != nil {
 		return nil, err
 	}
 	if err := clGetKernelInfo.call(k.handle, kernelArgCount, 4, uintptr(unsafe.Pointer(&k.params)), 0); err != nil {
@@ -44,7 +44,9 @@ func (d *Device) compile(source, name string) (kernel uintptr, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer func() { d.core.Record(clReleaseProgram.call(program)) }() // A kernel keeps its program.
+	defer func() { // A kernel keeps its program.
+		d.core.Record(d.gates.releaseWith(clReleaseProgram)(program, finalizer.Info{Kind: "program", Label: name}))
+	}()
 	if err := clBuildProgram.call(program, 0, 0, 0, 0, 0); err != nil {
 		log, noLog := clGetProgramBuildInfo.text(program, d.id, buildLog)
 		return 0, errors.Join(fmt.Errorf("%w\n%s", err, log), noLog)
@@ -117,6 +119,9 @@ func (k *Kernel) enqueue(b *backend, items, group int, args []Arg) error {
 	}
 	if k.items, k.group = uintptr(items), uintptr(group); group > 0 {
 		groupSize = uintptr(unsafe.Pointer(&k.group))
+	}
+	if gate != 0 {
+		b.gates.await(gate)
 	}
 	return b.enqueue(clEnqueueNDRangeKernel, gate, k.handle, 1, 0, uintptr(unsafe.Pointer(&k.items)), groupSize)
 }

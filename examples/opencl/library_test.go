@@ -135,6 +135,30 @@ func TestWorkStaysInOrderAcrossAFailure(t *testing.T) {
 	}
 }
 
+func TestAWaitForAnotherQueueOutlivesAFailure(t *testing.T) {
+	r := newRig(t)
+	reader, slow, lost := r.queue("reader"), r.gate(), r.gate()
+	x, y, spare, spoiled, out := r.buffer("x", 1), r.buffer("y", 1), r.buffer("spare", 0), r.buffer("spoiled", 0), r.buffer("out", 0)
+	r.q.Launch(r.scale, 1, 0, x.In(), y.Out(), Float(1)) // The first launch compiles the kernel.
+	require.NoError(t, r.q.Sync(r.ctx))
+
+	r.q.Launch(r.scale, 1, 0, x.In(), y.Out(), Float(7), slow.Wait())
+	reader.Launch(r.scale, 1, 0, x.In(), spare.Out(), Float(1), lost.Wait())
+	reader.Launch(r.scale, 1, 0, y.In(), spoiled.Out(), Float(1)) // The queue's wait for y fails with the gate.
+	require.NoError(t, lost.Fail())
+	reader.Launch(r.scale, 1, 0, y.In(), out.Out(), Float(1))
+	_ = reader.Sync(r.soon()) // This gives the launch time to overtake.
+	require.NoError(t, slow.Open())
+	_ = r.dev.Sync(r.ctx) // The gate's failure comes here or above.
+
+	got := []float32{0}
+	if err := reader.Read(r.ctx, out, got); err != nil { // A driver may fail all that is behind a failure.
+		assert.ErrorAs(t, err, new(*stream.MarkedError))
+	} else {
+		assert.Equal(t, []float32{7}, got)
+	}
+}
+
 func TestAReleaseFollowsTheWorkThatUsesTheBuffer(t *testing.T) {
 	r := newRig(t)
 	x, y, gate := r.buffer("x", 4), r.buffer("y", 0), r.gate()

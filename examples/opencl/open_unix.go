@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
 func loaderName() string {
@@ -14,6 +15,8 @@ func loaderName() string {
 	}
 	return "libOpenCL.so.1"
 }
+
+func goString(text *byte) string { return unix.BytePtrToString(text) }
 
 func openLibrary(name string) (symbol func(string) (uintptr, error), err error) {
 	lib, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)

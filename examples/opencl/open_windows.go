@@ -9,6 +9,8 @@ import (
 
 func loaderName() string { return "OpenCL.dll" }
 
+func goString(text *byte) string { return windows.BytePtrToString(text) }
+
 // openLibrary never searches the working directory or PATH, where anyone could plant a library.
 func openLibrary(name string) (symbol func(string) (uintptr, error), err error) {
 	flags := uintptr(windows.LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)

@@ -28,7 +28,7 @@ func (d *Device) NewQueue(label string) (*Queue, error) {
 }
 
 func (d *Device) newBackend() (*backend, error) {
-	b := &backend{order: d.order}
+	b := &backend{order: d.order, gates: d.gates, awaited: map[*backend]awaited{}}
 	return b, d.use(func() (err error) {
 		b.queue, err = clCreateCommandQueue.create(d.context, d.id, 0)
 		return err

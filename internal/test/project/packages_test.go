@@ -110,7 +110,8 @@ func TestImportGraph(t *testing.T) {
 
 func TestTheOpenCLExampleNeedsOnlyThePackagesForAnyVendor(t *testing.T) {
 	imports := slices.DeleteFunc(list(t, "./examples/opencl")[0].Imports, func(path string) bool { return !strings.Contains(path, ".") })
-	assert.ElementsMatch(t, []string{module + "sink", module + "finalizer", module + "stream", "github.com/ebitengine/purego"}, imports)
+	assert.ElementsMatch(t, []string{module + "sink", module + "finalizer", module + "stream", "github.com/ebitengine/purego"},
+		slices.DeleteFunc(imports, func(path string) bool { return strings.HasPrefix(path, "golang.org/x/sys/") }))
 }
 
 func TestTheModuleCanBeInstalledAnywhere(t *testing.T) {
