@@ -57,6 +57,9 @@ func (e *CompileError) details() []string {
 	if more := len(lines) - maxLogLines; more > 1 {
 		lines = append(lines[:maxLogLines], fmt.Sprintf("(%d more lines are in the error's Log)", more))
 	}
+	if strings.Contains(e.Log, "  \uFEFF") {
+		lines = slices.Insert(lines, 0, "a header starts with a byte-order mark: save it without one, or #include it by its name and not through a macro or an option")
+	}
 	if len(e.Options) > 0 {
 		lines = append(lines, fmt.Sprint("options: ", firstOptions(e.Options, quoted)))
 	}

@@ -128,7 +128,7 @@ func (r *request) run(ctx context.Context) (output, error) {
 		options = append(options, "--include-path="+dir)
 	}
 
-	out := lib.compile(ctx, r.Program, options, arch.virtual, r.expressions...)
+	out := lib.compile(ctx, r.withTidyFiles(), options, arch.virtual, r.expressions...)
 	switch {
 	case out.status == statusNoBuiltins:
 		return output{}, &LibraryError{Tried: []string{lib.path}, reasons: []string{
