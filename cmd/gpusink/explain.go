@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -61,7 +62,7 @@ func explain(dump *coredump.Dump, values bool) (lines []string) {
 	if len(dump.Faults) == 0 {
 		lines = append(lines, "the dump records no fault")
 	}
-	if len(dump.Guilty()) == 0 {
+	if !slices.ContainsFunc(dump.Faults, func(f coredump.Fault) bool { return f.Launch != nil }) {
 		for _, l := range dump.Running {
 			lines = append(lines, fmt.Sprintf("running on %s, and not known to have faulted", deviceName(l.Device)),
 				"  "+kernelName(l.Kernel)+", "+l.Shape(), "  arguments: "+l.Arguments(values))

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,6 +55,14 @@ func TestExplainRealDumps(t *testing.T) {
 `, explained(t, realdumps.Bytes(t, "no-lines"), "--no-values"))
 
 	assert.Contains(t, explained(t, realdumps.Bytes(t, "template")), `kernel "scale" (_ZN5model5scaleILi4EEEvPKfxPf), 2x3x2 blocks of 32x4 threads`)
+}
+
+func TestExplainReadsACompressedDump(t *testing.T) {
+	var packed bytes.Buffer
+	z := gzip.NewWriter(&packed)
+	_, err := z.Write(realdumps.Bytes(t, "load"))
+	require.NoError(t, errors.Join(err, z.Close()))
+	assert.Equal(t, explained(t, realdumps.Bytes(t, "load")), explained(t, packed.Bytes()))
 }
 
 func TestExplainListsWhatRanWhenNoLaunchIsGuilty(t *testing.T) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -69,20 +68,42 @@ func readImage(path string, limit time.Duration) ([]byte, error) {
 		return nil, err
 	}
 	if info.Size() > modimage.MaxSize {
-		return nil, &cuda.ModuleError{Problem: cuda.ErrImageTooLarge,
-			Detail: fmt.Sprintf("it has %s, and the limit is %s", report.Exact(info.Size()), report.Size(modimage.MaxSize))}
+		return nil, tooLarge(report.Exact(info.Size()))
 	}
 	_ = f.SetReadDeadline(time.Now().Add(limit)) // a regular file takes none, and needs none
-	// A pipe has no size, so one byte over the limit is left for the parser to refuse.
-	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
-	_, err = data.ReadFrom(io.LimitReader(f, modimage.MaxSize+1))
+	data, err := readAll(f, int(info.Size()))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, fmt.Errorf("its writer did not finish within %v: save the module to a file first", limit)
-	case err == nil && data.Len() == 0 && info.Mode()&os.ModeNamedPipe != 0:
+	case err == nil && len(data) == 0 && info.Mode()&os.ModeNamedPipe != 0:
 		return nil, errors.New("it is an empty pipe, and nothing has it open for writing")
 	}
-	return data.Bytes(), err
+	return data, err
+}
+
+// readAll expects so many bytes, but a pipe or a device has no size. Its pieces are joined
+// only at its end, so that an endless one is refused with no more memory than the limit.
+func readAll(r io.Reader, expected int) ([]byte, error) {
+	const pieceSize = 1 << 20
+	var pieces [][]byte
+	for total, size := 0, expected+1; total <= modimage.MaxSize; size = min(pieceSize, modimage.MaxSize+1-total) {
+		piece := make([]byte, size)
+		n, err := io.ReadFull(r, piece)
+		pieces, total = append(pieces, piece[:n]), total+n
+		switch ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); {
+		case ended && len(pieces) == 1:
+			return pieces[0], nil
+		case ended:
+			return slices.Concat(pieces...), nil
+		case err != nil:
+			return nil, err
+		}
+	}
+	return nil, tooLarge("over " + report.Exact(modimage.MaxSize))
+}
+
+func tooLarge(size string) error {
+	return &cuda.ModuleError{Problem: cuda.ErrImageTooLarge, Detail: fmt.Sprintf("it has %s, and the limit is %s", size, report.Size(modimage.MaxSize))}
 }
 
 var problems = map[modimage.Cause]cuda.ModuleProblem{

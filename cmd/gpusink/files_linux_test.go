@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -10,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 	"github.com/gpusink/gpusink/internal/test/fakecuda"
 )
 
@@ -47,4 +50,15 @@ func TestAPipeIsReadToItsEndOrGivenUp(t *testing.T) {
 	got, err := readImage(path, pipeTime)
 	require.NoError(t, err)
 	assert.Len(t, got, len(sent))
+}
+
+func TestEndlessInputIsRefusedWithinTheLimit(t *testing.T) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := readImage("/dev/zero", pipeTime)
+	runtime.ReadMemStats(&after)
+	require.ErrorIs(t, err, cuda.ErrImageTooLarge)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(modimage.MaxSize+16<<20))
+
+	assert.Contains(t, gpusink(t, noDriver(t), "explain", "/dev/zero").exits(t, 1).stderr, "save the dump to a file first")
 }

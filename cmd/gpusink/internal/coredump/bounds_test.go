@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,7 +33,6 @@ func TestWhatIsNoDumpIsRefusedWithItsCause(t *testing.T) {
 		"not a GPU core dump: it is empty":      nil,
 		"not a GPU core dump: it is text":       []byte("Segmentation fault\r\n"),
 		"it is not an ELF file":                 make([]byte, 100),
-		"it is compressed with gzip":            {0x1f, 0x8b, 8},
 		"it is a cubin":                         parse(t, whole).all(modules)[0].data,
 		"it is a CPU core dump":                 patched(func(b []byte) { b[18] = byte(elf.EM_X86_64) }),
 		"it is a program":                       patched(func(b []byte) { b[16], b[18] = byte(elf.ET_DYN), byte(elf.EM_X86_64) }),
@@ -53,6 +53,9 @@ func TestWhatIsNoDumpIsRefusedWithItsCause(t *testing.T) {
 		dump, err := tryRead(data)
 		assert.ErrorContains(t, err, want)
 		assert.Nil(t, dump, want)
+
+		_, err = tryRead(packed(t, data))
+		assert.ErrorContains(t, err, strings.Replace(want, "it has 5000", "it unpacks to 5000", 1), "with gzip")
 	}
 }
 
@@ -161,31 +164,6 @@ func TestAFailedReadIsNeverTakenForAnAnswer(t *testing.T) {
 	}
 }
 
-func TestCompleteWaitsForTheLastByte(t *testing.T) {
-	for _, name := range realdumps.Names() {
-		assert.True(t, coredump.Complete(realdumps.Bytes(t, name)), name)
-	}
-	data := realdumps.Bytes(t, "trap")
-	for n := range data {
-		if coredump.Complete(data[:n]) {
-			t.Fatalf("%d bytes of %d are taken for the whole", n, len(data))
-		}
-	}
-	assert.False(t, coredump.Complete(parse(t, data).all(modules)[0].data))
-
-	// A section can lie behind the table.
-	le.PutUint64(headerOf(data, grids)[24:], uint64(len(data)))
-	assert.False(t, coredump.Complete(append(data, make([]byte, 135)...)))
-	assert.True(t, coredump.Complete(append(data, make([]byte, 136)...)))
-
-	// The count can be in the table itself.
-	d := edit(t, "trap")
-	d.parts = append(d.parts, tinyModules(70_000)...)
-	data = d.bytes()
-	assert.False(t, coredump.Complete(data[:len(data)-1]))
-	assert.True(t, coredump.Complete(data))
-}
-
 func FuzzRead(f *testing.F) {
 	for _, name := range realdumps.Names() {
 		f.Add(realdumps.Bytes(f, name))
@@ -197,19 +175,17 @@ func FuzzRead(f *testing.F) {
 		f.Add(dumpfile.Bytes(fault))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		whole := coredump.Complete(data)
 		dump, err := tryRead(data)
 		if err != nil {
 			oneShortLine(t, err.Error())
 			return
 		}
-		require.False(t, whole && coredump.Complete(data[:64]))
 		require.LessOrEqual(t, max(len(dump.Faults), len(dump.Running)), 32)
 		for _, fault := range dump.Faults {
 			oneShortLine(t, fault.Exception.String()+coredump.Name(fault.Kernel)+fault.Place())
 			require.False(t, fault.NoLineInfo && fault.Source.Line != 0)
 		}
-		for _, l := range append(dump.Guilty(), dump.Running...) {
+		for _, l := range append(guilty(dump), dump.Running...) {
 			oneShortLine(t, l.Shape()+l.Arguments(true)+l.Arguments(false))
 		}
 	})

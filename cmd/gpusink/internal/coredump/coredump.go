@@ -1,13 +1,12 @@
 // Package coredump reads what faulted from a GPU core dump of the CUDA driver.
 //
-// It trusts nothing in the file, and reads only the tables and symbols that it needs:
-// never a device's memory, and nothing that is compressed. The limits on its time and
+// It trusts nothing in the file, and keeps only the tables and symbols that it needs:
+// never a device's memory, and no section that is compressed. The limits on its time and
 // memory are constants in this file.
 package coredump
 
 import (
 	"io"
-	"slices"
 
 	"github.com/gpusink/gpusink/internal/cu/modimage"
 )
@@ -42,16 +41,6 @@ type Dump struct {
 	Unlisted int
 	// Running has the first few launches that were on the devices, guilty or not.
 	Running []*Launch
-}
-
-// Guilty gives each launch that a fault is tied to, once.
-func (d *Dump) Guilty() (launches []*Launch) {
-	for _, f := range d.Faults {
-		if f.Launch != nil && !slices.Contains(launches, f.Launch) {
-			launches = append(launches, f.Launch)
-		}
-	}
-	return launches
 }
 
 // A Fault is an exception at one instruction. What the dump does not establish is nil or zero.
@@ -92,10 +81,6 @@ type Fault struct {
 // A Launch is a grid that was on a device.
 type Launch struct {
 	Device Device
-	// ID counts the context's launches, along with the nodes of its graphs.
-	ID uint64
-	// HostThread is the system's id of the thread that launched it.
-	HostThread uint32
 	// Kernel is the kernel's symbol, or empty if no module has it.
 	Kernel      string
 	Grid, Block Dim
@@ -111,9 +96,8 @@ type Param = modimage.Param
 
 // A Device is a GPU, as the process that faulted knew it.
 type Device struct {
-	Ordinal           int
-	Name              string
-	PCIBus, PCIDevice uint32
+	Ordinal int
+	Name    string
 }
 
 // A Dim is a size or an index in three dimensions.
@@ -125,13 +109,10 @@ type Source struct {
 	Line int
 }
 
-// Read reads a dump of size bytes. Its error says why the file is no whole dump.
+// Read reads a dump of size bytes, which may be compressed with gzip. Its error says why the file is no whole dump.
 // A module that is damaged or past the limits only leaves names or lines unknown.
 func Read(r io.ReaderAt, size int64) (*Dump, error) {
-	size = max(size, 0)
-	// Sections can overlap, so a small file must not get the whole budget.
-	in := &input{r: r, budget: uint64(min(size, maxRead/64) * 64)}
-	t, err := openTree(in, uint64(size))
+	t, err := open(r, max(size, 0))
 	if err != nil {
 		return nil, err
 	}
@@ -140,8 +121,20 @@ func Read(r io.ReaderAt, size int64) (*Dump, error) {
 		return nil, err
 	}
 	dump := found.name(t)
-	if in.err != nil {
-		return nil, in.err
+	if t.in.err != nil {
+		return nil, t.in.err
 	}
 	return dump, nil
+}
+
+func open(r io.ReaderAt, size int64) (*tree, error) {
+	file := &elfFile{in: newInput(r, size), size: uint64(size)}
+	magic := make([]byte, min(int(size), len(gzipMagic)))
+	if err := file.fill(magic, 0); err != nil {
+		return nil, err
+	}
+	if string(magic) == gzipMagic {
+		return openPacked(r, size)
+	}
+	return openTree(file.in, file.size)
 }

@@ -20,9 +20,9 @@ func line(n int) coredump.Source { return coredump.Source{File: "/src/faults.cu"
 // answer is what the source, the program's output and the disassembly say of a real dump.
 func answer(t *testing.T, name string) (f coredump.Fault, place string) {
 	table, out := realdumps.Addresses(t, name)
-	device := coredump.Device{Name: "NVIDIA H100 80GB HBM3", PCIDevice: 6}
+	device := coredump.Device{Name: "NVIDIA H100 80GB HBM3"}
 	l := &coredump.Launch{
-		Device: device, ID: 1, Grid: dim(4, 1, 1), Block: dim(128, 1, 1),
+		Device: device, Grid: dim(4, 1, 1), Block: dim(128, 1, 1),
 		Params: le.AppendUint64(le.AppendUint64(le.AppendUint64(nil, table), 1<<40), out),
 		Layout: []coredump.Param{{Offset: 0, Size: 8}, {Offset: 8, Size: 8}, {Offset: 16, Size: 8}},
 	}
@@ -32,11 +32,7 @@ func answer(t *testing.T, name string) (f coredump.Fault, place string) {
 	}
 	place = "at faults.cu:20, block 3, warp 1"
 	switch name {
-	case "load", "jit":
-	case "busy":
-		l.ID = 40*8 + 5 + 1
-	case "graph":
-		l.ID = 14
+	case "load", "jit", "busy", "graph":
 	case "no-lines":
 		f.Source, f.NoLineInfo, place = coredump.Source{}, true, "at offset 0x140, block 3, warp 1"
 	case "inlined":
@@ -79,12 +75,10 @@ func TestRealDumps(t *testing.T) {
 			want, place := answer(t, name)
 			var launches []*coredump.Launch
 			if want.Launch != nil {
-				require.Len(t, dump.Running, 1)
-				assert.NotZero(t, dump.Running[0].HostThread)
-				want.Launch.HostThread, launches = dump.Running[0].HostThread, []*coredump.Launch{want.Launch}
+				launches = []*coredump.Launch{want.Launch}
 			}
 			require.Equal(t, &coredump.Dump{Faults: []coredump.Fault{want}, Running: launches}, dump)
-			assert.Equal(t, launches, dump.Guilty())
+			assert.Equal(t, launches, guilty(dump))
 			assert.Equal(t, place, dump.Faults[0].Place())
 			assert.Equal(t, name == "no-lines", dump.Faults[0].Advice() != "")
 		})
@@ -140,7 +134,7 @@ func TestARunningLaunchIsNotBlamedForAWarpThatEnded(t *testing.T) {
 	require.Len(t, dump.Faults, 1)
 	assert.Equal(t, "gather", dump.Faults[0].Kernel)
 	assert.Equal(t, "at faults.cu:20", dump.Faults[0].Place())
-	assert.Empty(t, dump.Guilty())
+	assert.Empty(t, guilty(dump))
 	assert.Len(t, dump.Running, 1)
 }
 
@@ -183,7 +177,7 @@ func TestEachFaultIsListed(t *testing.T) {
 		"illegal address in gather on 0 true", "failed assert in gather on 0 true", "trap in stop on 1 true", "illegal address in gather on 0 false",
 	}, got)
 	var rows []byte
-	for _, l := range dump.Guilty() {
+	for _, l := range guilty(dump) {
 		rows = append(rows, l.Params...)
 	}
 	assert.Equal(t, []byte{2, 4, 5}, rows)
@@ -193,8 +187,8 @@ func TestEachFaultIsListed(t *testing.T) {
 func TestFaultsPastTheListAreCounted(t *testing.T) {
 	faults := slices.Concat(slices.Repeat([]dumpfile.Fault{gather(0, 0)}, 40), slices.Repeat([]dumpfile.Fault{gather(coredump.IllegalAddress, 7)}, 20))
 	dump := read(t, dumpfile.Bytes(faults...))
-	assert.Equal(t, []int{16, 4, 32}, []int{len(dump.Guilty()), dump.Unlisted, len(dump.Running)})
-	assert.Equal(t, []byte{7}, dump.Guilty()[15].Params)
+	assert.Equal(t, []int{16, 4, 32}, []int{len(guilty(dump)), dump.Unlisted, len(dump.Running)})
+	assert.Equal(t, []byte{7}, guilty(dump)[15].Params)
 }
 
 func TestCodeThatWasNeverLoadedIsNotMatched(t *testing.T) {

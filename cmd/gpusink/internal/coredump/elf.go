@@ -50,6 +50,11 @@ type input struct {
 	err    error  // the first failure of r, which is no fault of the dump
 }
 
+func newInput(r io.ReaderAt, size int64) *input {
+	// Sections can overlap, so a small file must not get the whole budget.
+	return &input{r: r, budget: uint64(min(size, maxRead/64) * 64)}
+}
+
 // An elfFile is the dump or one of its modules. Package debug/elf would hold every
 // section's header in memory, and unpack whatever says that it is compressed.
 type elfFile struct {
@@ -124,8 +129,8 @@ func identify(header record, want elf.Type) error {
 	switch text := string(header); {
 	case text == "":
 		what = "it is empty"
-	case strings.HasPrefix(text, "\x1f\x8b"):
-		what = "it is compressed with gzip, so unpack it first"
+	case strings.HasPrefix(text, gzipMagic):
+		what = "it is compressed with gzip twice, so unpack it first"
 	case !strings.HasPrefix(text, elf.ELFMAG) && !strings.HasPrefix(elf.ELFMAG, text):
 		what = "it is not an ELF file"
 		if !strings.ContainsFunc(text, func(r rune) bool { return r < '\t' || r > '\r' && r < ' ' }) {

@@ -55,7 +55,6 @@ func findFaults(t *tree) (*findings, error) {
 			instructionSize: uint64(device.u32(deviceInstructionSize)),
 			device: Device{
 				Ordinal: int(device.u32(deviceOrdinal)), Name: t.text(t.strings, device.u64(deviceName), longestName),
-				PCIBus: device.u32(devicePCIBus), PCIDevice: device.u32(devicePCIDevice),
 			},
 		}
 		if err := t.each(t.child(device, kindGrids), gridSize, w.grid); err != nil {
@@ -67,12 +66,12 @@ func findFaults(t *tree) (*findings, error) {
 
 func (w *walk) grid(e entry) error {
 	g := &grid{device: w.index, entry: e.u64(gridEntry), params: w.child(e, kindParams), Launch: Launch{
-		Device: w.device, ID: e.u64(gridID), HostThread: e.u32(gridHostThread), Grid: e.dim(gridDim), Block: e.dim(gridBlockDim),
+		Device: w.device, Grid: e.dim(gridDim), Block: e.dim(gridBlockDim),
 	}}
 	if len(w.running) < maxListed {
 		w.running = append(w.running, g)
 	}
-	if _, taken := w.grids[g.ID]; taken {
+	if _, taken := w.grids[e.u64(gridID)]; taken {
 		g = nil // Each context counts its own grids, and a block does not say whose it is.
 	}
 	w.grids[e.u64(gridID)] = g

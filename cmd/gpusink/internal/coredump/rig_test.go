@@ -138,3 +138,13 @@ func headerOf(data []byte, kind elf.SectionType) []byte {
 	}
 	return nil
 }
+
+// guilty gives each launch that a fault is tied to, once.
+func guilty(d *coredump.Dump) (launches []*coredump.Launch) {
+	for _, f := range d.Faults {
+		if f.Launch != nil && !slices.Contains(launches, f.Launch) {
+			launches = append(launches, f.Launch)
+		}
+	}
+	return launches
+}

@@ -18,10 +18,10 @@ const (
 
 // Where the fields are in each table's entries, and the size of the oldest driver's entry.
 const (
-	deviceName, deviceOrdinal, devicePCIBus, devicePCIDevice = 0, 24, 28, 32
-	deviceInstructionSize, deviceSize                        = 64, 72
+	deviceName, deviceOrdinal         = 0, 24
+	deviceInstructionSize, deviceSize = 64, 72
 
-	gridID, gridEntry, gridDim, gridBlockDim, gridHostThread, gridSize = 0, 24, 72, 84, 100, 104
+	gridID, gridEntry, gridDim, gridBlockDim, gridSize = 0, 24, 72, 84, 104
 
 	// Before driver 555 an SM has no exception.
 	smException, smHasPC, smPC, smSize = 8, 12, 16, 8

@@ -1,4 +1,4 @@
-// Package dumpfile writes small GPU core dumps, for the simulated device and for tests.
+// Package dumpfile writes small GPU core dumps, for tests.
 // It lays each kind of fault out as the real driver does.
 package dumpfile
 
@@ -30,10 +30,6 @@ type Fault struct {
 	// Ended leaves out the launch and its warp, as a store that is a kernel's last act does.
 	// An assert or a trap always keeps them.
 	Ended bool
-	// Store makes the instruction a store, and not a load.
-	Store bool
-	// Padding is so many bytes of a section that no reader needs.
-	Padding int
 }
 
 // The kinds of section, from the toolkit's cudacoredump.h.
@@ -104,7 +100,7 @@ func Bytes(faults ...Fault) []byte {
 		if d := f.Device; !slices.Contains(devices, d) {
 			devices = append(devices, d)
 			entries = append(entries, deviceEntry{
-				Name: uint64(names.add(d.Name)), Ordinal: uint32(d.Ordinal), PCIBus: d.PCIBus, PCIDevice: d.PCIDevice,
+				Name: uint64(names.add(d.Name)), Ordinal: uint32(d.Ordinal),
 				InstructionSize: instructionSize,
 			})
 		}
@@ -113,11 +109,6 @@ func Bytes(faults ...Fault) []byte {
 	table := addTable(w, ".cudbg.devtbl", kindDevices, parent{}, entries)
 	for i, d := range devices {
 		addDevice(w, parent{table, i}, slices.DeleteFunc(slices.Clone(faults), func(f Fault) bool { return f.Device != d }))
-	}
-	for _, f := range faults {
-		if f.Padding > 0 {
-			w.add(".padding", elf.SHT_PROGBITS, parent{}, make([]byte, f.Padding), 0)
-		}
 	}
 	w.add(".strtab", elf.SHT_STRTAB, parent{}, names, 0)
 	return w.finish(elf.ET_CORE)

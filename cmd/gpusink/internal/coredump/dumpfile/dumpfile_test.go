@@ -20,7 +20,7 @@ func TestWhatIsWrittenIsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		f := Fault{
 			Exception: rapid.SampledFrom([]coredump.Exception{coredump.IllegalAddress, coredump.MisalignedAddress, coredump.Assert, coredump.Trap}).Draw(t, "exception"),
-			Device:    coredump.Device{Ordinal: rapid.IntRange(0, 7).Draw(t, "ordinal"), Name: "Simulated", PCIBus: 3, PCIDevice: 4},
+			Device:    coredump.Device{Ordinal: rapid.IntRange(0, 7).Draw(t, "ordinal"), Name: "Simulated"},
 			Kernel:    rapid.StringMatching(`\w{1,300}`).Draw(t, "kernel"),
 			Grid:      dim(t, 1, coredump.Dim{X: 1 << 30, Y: 9, Z: 9}), Block: dim(t, 1, coredump.Dim{X: 64, Y: 4, Z: 4}),
 			BlockIndex: dim(t, 0, coredump.Dim{X: 1 << 30, Y: 9, Z: 9}), Params: []byte{},
@@ -47,7 +47,7 @@ func TestWhatIsWrittenIsReadBack(t *testing.T) {
 			Exception: f.Exception, Device: f.Device, Kernel: f.Kernel, Offset: &offset, Source: f.Source, NoLineInfo: f.Source.Line == 0,
 		}
 		if !f.Ended {
-			want.Launch = &coredump.Launch{Device: f.Device, ID: 1, Kernel: f.Kernel, Grid: f.Grid, Block: f.Block, Params: f.Params, Layout: f.Layout}
+			want.Launch = &coredump.Launch{Device: f.Device, Kernel: f.Kernel, Grid: f.Grid, Block: f.Block, Params: f.Params, Layout: f.Layout}
 			want.Block, want.Warp, want.Thread, want.Warps = &f.BlockIndex, &warp, f.Thread, 1
 			if alone := int(f.Block.X*f.Block.Y*f.Block.Z) == warp*32+1; alone && !hasPC {
 				want.Thread = &thread
@@ -58,7 +58,6 @@ func TestWhatIsWrittenIsReadBack(t *testing.T) {
 		dump, err := coredump.Read(bytes.NewReader(data), int64(len(data)))
 		require.NoError(t, err)
 		require.Equal(t, []coredump.Fault{want}, dump.Faults)
-		require.True(t, coredump.Complete(data))
 		_, err = elf.NewFile(bytes.NewReader(data))
 		require.NoError(t, err)
 	})

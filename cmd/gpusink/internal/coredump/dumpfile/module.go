@@ -8,11 +8,9 @@ import (
 
 // module gives a cubin that has the kernel's symbol, parameters and line, and one opcode of its code.
 func (f *Fault) module(entry uint64) []byte {
-	const isKernel, globalLoad, globalStore = 0x10, 0x981, 0x986
+	const isKernel, globalLoad = 0x10, 0x981
 	text := make([]byte, kernelSize)
-	if binary.LittleEndian.PutUint16(text[faultOffset:], globalLoad); f.Store {
-		binary.LittleEndian.PutUint16(text[faultOffset:], globalStore)
-	}
+	binary.LittleEndian.PutUint16(text[faultOffset:], globalLoad)
 	w, names := newWriter(), stringTable{0}
 	name := names.add(f.Kernel)
 	code := w.add(".text", elf.SHT_PROGBITS, parent{}, text, 0)

@@ -82,7 +82,6 @@ func TestRemake(t *testing.T) {
 	for _, name := range Names() {
 		whole, err := os.ReadFile(filepath.Join(*from, name+".dump"))
 		require.NoError(t, err)
-		require.True(t, coredump.Complete(whole), name)
 		dump := cut(t, whole)
 		before, after := read(t, whole), read(t, dump)
 		require.Equal(t, before.Running, after.Running, name)
