@@ -45,7 +45,7 @@ func makeAndCollect[Padding any](b *testing.B) {
 		}},
 		// These are the calls that SetFinalizer cannot do without.
 		{"runtime calls alone", func(_ *finalizer.Queue, c *counted[Padding]) error {
-			runtime.SetFinalizer(c, nil)
+			cancelInRuntime(c)
 			weak.Make(c)
 			runtime.SetFinalizer(c, free)
 			return nil

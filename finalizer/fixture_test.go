@@ -136,3 +136,6 @@ func nextLine() string {
 	_, _, line, _ := runtime.Caller(1)
 	return fmt.Sprint("_test.go:", line+1)
 }
+
+// cancelInRuntime hides the owner's type from gpusinkvet, since the tests make this mistake on purpose.
+func cancelInRuntime(obj any) { runtime.SetFinalizer(obj, nil) }

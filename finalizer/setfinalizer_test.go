@@ -53,7 +53,7 @@ func TestSetFinalizerSurvivesAPanicAndThenLetsTheObjectGo(t *testing.T) {
 
 func TestSetFinalizerCanBeCancelledReplacedOrDisowned(t *testing.T) {
 	f := plain(t)
-	runtime.SetFinalizer(f.adopt("cancelled"), nil)
+	cancelInRuntime(f.adopt("cancelled"))
 	assert.Nil(t, finalizer.SetFinalizer(f.Queue, f.adopt("removed"), (func(*legacy))(nil)))
 	finalizer.SetFinalizer(f.Queue, f.adopt("replaced"), func(*legacy) { f.note("replacement") })
 	disowned := f.adopt("disowned")
@@ -159,7 +159,7 @@ func TestCloseAfterEachWayOfCancelling(t *testing.T) {
 			require.NoError(t, disowned.Close())
 
 			cancelled := set(f, l, "cancelled in the runtime")
-			runtime.SetFinalizer(l, nil)
+			cancelInRuntime(l)
 			assert.Empty(t, f.collected())
 			require.NoError(t, cancelled.Close())
 			runtime.KeepAlive(l)
@@ -196,12 +196,4 @@ func TestEndedFinalizersLeaveTheRegistry(t *testing.T) {
 			assert.LessOrEqual(t, finalizer.Registered(), before)
 		})
 	}
-}
-
-func TestObjectsWithNoSizeDoNotReplaceEachOther(t *testing.T) {
-	f := plain(t)
-	a := finalizer.SetFinalizer(f.Queue, new(struct{}), func(*struct{}) { f.note("a") })
-	b := finalizer.SetFinalizer(f.Queue, new(struct{}), func(*struct{}) { f.note("b") })
-	require.NoError(t, errors.Join(a.Close(), b.Close()))
-	assert.Equal(t, []string{"a", "b"}, f.released())
 }

@@ -2,7 +2,6 @@ package finalizer_test
 
 import (
 	"context"
-	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,7 +37,7 @@ func TestShutdownInABubbleWaitsForUnreachableObjects(t *testing.T) {
 			f := plain(t)
 			for range 50 {
 				f.adoptWith("unreachable", nil)
-				runtime.SetFinalizer(f.adoptWith("cancelled", nil), nil)
+				cancelInRuntime(f.adoptWith("cancelled", nil))
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()

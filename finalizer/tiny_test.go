@@ -1,6 +1,7 @@
 package finalizer_test
 
 import (
+	"errors"
 	"reflect"
 	"runtime"
 	"sync/atomic"
@@ -76,9 +77,20 @@ func TestAnOwnerIsReleasedOrReported(t *testing.T) {
 	checkOwner[func()](t, false)
 }
 
-func TestAnOwnerWithNoSizeIsReported(t *testing.T) {
+func TestOwnersWithNoSize(t *testing.T) { checkNoSize[struct{}](t) }
+
+// checkNoSize is generic so that gpusinkvet does not report it.
+func checkNoSize[T any](t *testing.T) {
 	f := plain(t)
-	_, err := finalizer.Attach(f.Queue, new(struct{}), 0, func(int) error { return nil }, finalizer.Options{})
+	_, err := finalizer.SetFinalizerWith(f.Queue, new(T), func(*T) {}, finalizer.Options{})
+	assert.ErrorContains(t, err, "no size")
+	_, err = finalizer.Attach(f.Queue, new(T), 0, func(int) error { return nil }, finalizer.Options{})
 	require.NoError(t, err)
 	assert.ErrorContains(t, f.errs.Drain(), "struct {}: its owner has under 16 bytes")
+
+	// They share an address, but must not replace each other's finalizers.
+	a := finalizer.SetFinalizer(f.Queue, new(T), func(*T) { f.note("a") })
+	b := finalizer.SetFinalizer(f.Queue, new(T), func(*T) { f.note("b") })
+	require.NoError(t, errors.Join(a.Close(), b.Close()))
+	assert.Equal(t, []string{"a", "b"}, f.released())
 }

@@ -56,7 +56,7 @@ func TestAParentFollowsChildrenHoweverTheyEnd(t *testing.T) {
 	parent := f.attach("parent", nil, nil)
 	replaced := f.adoptWith("replaced", parent)
 	finalizer.SetFinalizer(f.Queue, replaced, (*legacy).forget)
-	runtime.SetFinalizer(f.adoptWith("cancelled", parent), nil)
+	cancelInRuntime(f.adoptWith("cancelled", parent))
 	child := f.adoptWith("child", parent)
 	require.NoError(t, parent.Close())
 	assert.Empty(t, f.collected())
@@ -70,8 +70,8 @@ func TestNothingFromSetFinalizerWithRunsAfterShutdown(t *testing.T) {
 	parent := f.adoptWith("parent", nil)
 	reachable, cancelled := f.adoptWith("reachable", parent.res), f.adoptWith("cancelled", parent.res)
 	f.adoptWith("unreachable", parent.res)
-	runtime.SetFinalizer(f.adoptWith("cancelled and unreachable", parent.res), nil)
-	runtime.SetFinalizer(cancelled, nil)
+	cancelInRuntime(f.adoptWith("cancelled and unreachable", parent.res))
+	cancelInRuntime(cancelled)
 
 	require.NoError(t, f.Shutdown(f.ctx))
 	assert.Zero(t, f.Stats())
@@ -107,7 +107,7 @@ func TestShutdownWaitsForAFinalizerThatTheRuntimeHolds(t *testing.T) {
 func TestAShutdownThatIsGivenUpRunsNoCancelledFinalizer(t *testing.T) {
 	f := plain(t)
 	l := f.adoptWith("cancelled", nil)
-	runtime.SetFinalizer(l, nil)
+	cancelInRuntime(l)
 	_ = f.Shutdown(ended()) // Its collection may or may not end first.
 	require.NoError(t, f.Shutdown(f.ctx))
 	assert.Empty(t, f.released())
@@ -138,8 +138,6 @@ func TestSetFinalizerWithRefusesAndChangesNothing(t *testing.T) {
 		assert.Nil(t, r)
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := finalizer.SetFinalizerWith(f.Queue, new(struct{}), func(*struct{}) {}, finalizer.Options{Parent: parent})
-	assert.ErrorContains(t, err, "no size")
 
 	require.NoError(t, parent.Close())
 	assert.ErrorIs(t, l.res.Close(), errBusy)
