@@ -26,15 +26,16 @@ func TestItListensOnLoopbackByDefault(t *testing.T) {
 	assert.Equal(t, "127.0.0.1:8080", parseFlags(nil).listen)
 }
 
-func TestWithNoDriverItSaysSoAndExits(t *testing.T) {
+func TestIfItCannotStartItSaysWhyAndExits(t *testing.T) {
 	self, err := os.Executable()
 	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, "-listen", "127.0.0.1:0")
-	cmd.Env = append(os.Environ(), deviceVariable+"=gpu", "GPUSINK_LIBCUDA="+filepath.Join(t.TempDir(), "absent"))
-	out, err := cmd.CombinedOutput()
-	assert.EqualError(t, err, "exit status 1")
-	assert.Contains(t, string(out), "cuda: open device 0")
-	assert.Contains(t, string(out), "the worker did not start")
+	t.Setenv("GPUSINK_LIBCUDA", filepath.Join(t.TempDir(), "absent"))
+	for device, want := range map[string]string{"gpu": "cuda: open device 0", "simulated": "invalid port"} {
+		t.Setenv(deviceVariable, device)
+		out, err := exec.CommandContext(t.Context(), self, "-listen", "127.0.0.1:99999").CombinedOutput()
+		assert.EqualError(t, err, "exit status 1")
+		assert.Contains(t, string(out), want)
+	}
 }
 
 func TestBadRequestsAreRefusedByName(t *testing.T) {

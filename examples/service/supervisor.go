@@ -91,11 +91,11 @@ func runSupervisor(ctx context.Context, c config) (err error) {
 
 // keepWorker starts a worker each time that its last one has exited.
 func (s *supervisor) keepWorker() {
-	for s.stopping.Err() == nil {
+	for s.life.Err() == nil {
 		p, err := startWorker(s.life)
 		if err == nil {
 			s.employ(p)
-		} else if s.stopping.Err() == nil {
+		} else if s.life.Err() == nil {
 			slog.Error("no spare worker", "error", err)
 			time.Sleep(time.Second)
 		}
@@ -152,6 +152,7 @@ func (s *supervisor) workerPage(out http.ResponseWriter, r *http.Request) {
 
 func (s *supervisor) decode(out http.ResponseWriter, r *http.Request) {
 	if q, ok := readRequest(out, r, s.allowFaults); ok {
+		r.Header.Del("Upgrade") // The proxy would report a malformed one as our own failure.
 		proxy := httputil.ReverseProxy{Rewrite: func(*httputil.ProxyRequest) {}, Transport: failover{s, q}, ErrorHandler: refuse}
 		proxy.ServeHTTP(out, r)
 	}
