@@ -54,8 +54,7 @@ func main() {
 	if c := parseFlags(os.Args[1:]); c.worker {
 		err = runWorker(c, func(options ...cuda.DeviceOption) (*cuda.Device, error) { return cuda.Open(0, options...) })
 	} else {
-		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-		context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+		ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM) // Signals stay caught until the process ends.
 		err = runSupervisor(ctx, c)
 	}
 	if err != nil {

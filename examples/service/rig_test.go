@@ -59,7 +59,7 @@ type service struct {
 	url, device string
 	dir         string
 	client      *http.Client
-	terminate   func() // A second signal would end the service at once, so only the first call sends one.
+	pid         int
 	stop        func()
 }
 
@@ -77,12 +77,11 @@ func start(t *testing.T, device string, args ...string) *service {
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(cmd.Start(), log.Close()))
-	s.terminate = sync.OnceFunc(func() { assert.NoError(t, cmd.Process.Signal(syscall.SIGTERM)) })
+	s.pid = cmd.Process.Pid
 	s.stop = sync.OnceFunc(func() {
 		s.release()
 		s.client.CloseIdleConnections()
-		s.terminate()
-		assert.NoError(t, cmd.Wait())
+		assert.NoError(t, errors.Join(cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()))
 		assert.NotRegexp(t, "(?m)^FAIL|DATA RACE|no owner", s.file("log"))
 		if t.Failed() {
 			t.Log(s.file("log"))

@@ -88,10 +88,9 @@ func TestSIGTERMLetsRequestsFinishAndIsQuiet(t *testing.T) {
 	s.awaitHeld(0)
 	s.begin("Content-Length: 30", "{")
 	before := s.file("log")
-	for _, pid := range workers { // A service manager signals every process.
+	for _, pid := range append(workers, s.pid) { // A service manager signals every process.
 		require.NoError(t, syscall.Kill(pid, syscall.SIGTERM))
 	}
-	s.terminate()
 	s.until("it turns requests away", func() bool { return s.post(s.ctx, good) == "503 the service is stopping\n" })
 	s.stop()
 	client.Wait()
