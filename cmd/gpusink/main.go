@@ -3,6 +3,7 @@
 //	gpusink demo                       provoke each kind of failure and print its error
 //	gpusink doctor [--json] [FILE...]  check the driver, the devices and module files
 //	gpusink explain [--no-values] FILE say what faulted, from a GPU core dump
+//	gpusink guard [--level on] FILE    print a module's guarded PTX
 //	gpusink header                     print gpusink.cuh, for kernels that nvcc compiles
 //
 // It exits 0 if all is as it should be, 1 if not, and 2 for bad usage.
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 )
 
 const (
@@ -39,6 +41,9 @@ const usage = `Usage:
   gpusink explain [--no-values] FILE
         Say what faulted, from the GPU core dump of any program. It needs no GPU.
         --no-values gives the sizes of the kernel's arguments, and not their values.
+  gpusink guard [--level on|full] FILE
+        Print the guarded PTX of a module, and on stderr what is left unchecked in
+        each kernel. It needs no GPU. The level is full unless it is given.
   gpusink header
         Print gpusink.cuh, which gives kernels GPUSINK_CHECK. Save it where nvcc looks.
 
@@ -86,6 +91,16 @@ func parse(args []string) (command func() (ok bool), err error) {
 			err = fmt.Errorf("explain takes one file, but got %d", len(files))
 		}
 		return func() bool { return runExplain(files[0], !*noValues) }, err
+	case "guard":
+		name := flags.String("level", guard.Full.String(), "")
+		files, err := operands(flags, args[1:])
+		level, _ := guard.ParseLevel(*name)
+		if err == nil && level == guard.Off {
+			err = fmt.Errorf("the level is on or full, not %q", *name)
+		} else if err == nil && len(files) != 1 {
+			err = fmt.Errorf("guard takes one file, but got %d", len(files))
+		}
+		return func() bool { return runGuard(files[0], level) }, err
 	case "header":
 		extra, err := operands(flags, args[1:])
 		if len(extra) > 0 {

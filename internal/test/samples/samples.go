@@ -95,3 +95,14 @@ var (
 //
 //go:embed data/unlinked_sm80.cubin
 var UnlinkedCubin []byte
+
+// These are src/guarded.cu, whose kernels have planted bugs.
+var (
+	// GuardedSource marks the line of each bug.
+	//go:embed src/guarded.cu
+	GuardedSource string
+
+	// GuardedPTX is ISA 7.8, for compute_80, with line information.
+	//go:embed data/guarded.ptx
+	GuardedPTX []byte
+)
