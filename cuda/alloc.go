@@ -9,8 +9,8 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
-// Alloc allocates n elements now, for use on any stream. Their contents are
-// undefined. Before it reports an [*OutOfMemoryError] it collects garbage and
+// Alloc allocates n elements now, for use on any stream. Reading them is an
+// error until something may have written them. Before it reports an [*OutOfMemoryError] it collects garbage and
 // reclaims what it can, for at most [RecoveryTime].
 func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*Buffer[T], error) {
 	how := settings{}.with(options)
@@ -35,11 +35,10 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 // allocateNow gives memory that is valid on every stream. The caller holds the device.
 func (r *region) allocateNow(ctx context.Context, dev *Device, bytes int64, label string, pc uintptr) error {
 	d, a := dev.d, &allocation{bytes: bytes}
-	if err := d.awaitDriver(ctx); err != nil {
-		return err
-	}
 	if bytes > 0 {
-		try := func() (err error) { a.ptr, err = d.allocate(bytes, d.cu.Service); return err }
+		try := func() error {
+			return d.unstalled(ctx, func() (err error) { a.ptr, err = d.allocate(bytes, d.cu.Service); return err })
+		}
 		if err := d.reclaim(ctx, try(), finalizer.Info{Kind: kindBuffer, Bytes: bytes}, false, try); err != nil {
 			return err
 		}
@@ -83,7 +82,7 @@ func (r *region) own(dev *Device, a *allocation, q *finalizer.Queue, o finalizer
 
 // describe makes r stand for all of an allocation, which its work is to retain through held.
 func (r *region) describe(dev *Device, a *allocation, kind, label string, held stream.Resource) {
-	data := dev.d.inner.NewData(stream.DataOptions{Kind: kind, Label: label, Bytes: a.bytes, Resource: held})
+	data := dev.d.inner.NewData(stream.DataOptions{Kind: kind, Label: label, Unwritten: kind == kindBuffer, Bytes: a.bytes, Resource: held})
 	r.memory, r.bytes, r.owns = &memory{dev: dev, data: data, held: a, kind: kind, label: label}, a.bytes, true
 }
 
@@ -92,8 +91,8 @@ func (r *region) ownDevice(dev *Device, a *allocation, label string, pc uintptr)
 	return r.own(dev, a, dev.d.frees, finalizer.Options{Op: "free", Kind: kindBuffer, Label: label, PC: pc})
 }
 
-// AllocOn allocates n elements in the order of a stream. Their contents are
-// undefined. If that fails, the failure goes to the stream and the buffer is marked
+// AllocOn allocates n elements in the order of a stream. As with [Alloc], they must be
+// written before they are read. If the allocation fails, the failure goes to the stream and the buffer is marked
 // for good: work that uses it is skipped, and reading it fails. It reclaims memory
 // as [Alloc] does.
 func AllocOn[T any](s *Stream, n int, options ...Option) *Buffer[T] {

@@ -34,9 +34,10 @@ type role struct {
 
 // otherArg is the rare kinds of Arg, kept apart so that the usual ones are cheap.
 type otherArg struct {
-	size   int // If it is above 0, this is the head of a largeValue with that many bytes.
-	handle *Handle
-	err    error
+	size      int // If it is above 0, this is the head of a largeValue with that many bytes.
+	handle    *Handle
+	agreement *Agreement
+	err       error
 }
 
 // largeValue keeps its bytes in place. Behind a pointer they would move to the heap.
@@ -81,6 +82,11 @@ func Indirect(buffer Arg) Arg {
 	return buffer
 }
 
+// writesBytes reports whether the argument is an output with some bytes in it.
+func (a Arg) writesBytes() bool {
+	return (a.access == overwrites || a.access == updates) && a.region.valid() && a.region.bytes > 0
+}
+
 // value gives the bytes of a Value, or nil.
 func (a *Arg) value() []byte {
 	if a.other == nil {
@@ -90,22 +96,23 @@ func (a *Arg) value() []byte {
 }
 
 // appendUse adds what a uses, even if it fails check, so that an output is marked.
-func (a *Arg) appendUse(uses []stream.Use) []stream.Use {
+func (a *Arg) appendUse(uses []stream.Use, d *device) []stream.Use {
 	if a.access != 0 {
 		return append(uses, a.region.use(a.access))
 	}
-	if a.other != nil && a.other.handle.valid() && !a.other.handle.releaser.closed.Load() { // A closed one is left to check, which can name it.
+	if a.other != nil && a.other.handle != nil && a.other.handle.check(d) == nil { // Any other is left to check, which can name it.
 		return append(uses, stream.Hold(a.other.handle.releaser.resource))
 	}
 	return uses
 }
 
-func (a *Arg) check() error {
+// check finds what is wrong with the argument for work on device d.
+func (a *Arg) check(d *device) error {
 	switch {
 	case a.access != 0:
 		return a.region.check()
 	case a.other != nil && a.other.handle != nil:
-		return a.other.handle.check()
+		return a.other.handle.check(d)
 	case a.other != nil:
 		return a.other.err
 	case a.size == 0 && !a.isCheck:
@@ -115,11 +122,12 @@ func (a *Arg) check() error {
 }
 
 // named gives the uses of work that has no parameters, and the first mistake.
-func named(uses []stream.Use, args []Arg) (_ []stream.Use, mistake error) {
+func (s *Stream) named(uses []stream.Use, args []Arg) (_ []stream.Use, mistake error) {
+	d := s.device()
 	for i := range args {
 		a := &args[i]
-		uses = a.appendUse(uses)
-		err := a.check()
+		uses = a.appendUse(uses, d)
+		err := a.check(d)
 		if err == nil && len(a.value()) > 0 {
 			err = misuse("it is a Value, which only a kernel takes")
 		}

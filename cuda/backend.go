@@ -7,6 +7,8 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/raw"
+	"github.com/gpusink/gpusink/internal/door"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -18,9 +20,13 @@ type queue struct {
 	word   *cumem.Block // This is the progress word, if there is one.
 	frees  cumem.Frees
 
-	// The queue lock guards these.
-	launch driver.Launch // Each launch reuses it.
-	placed uint32        // This counts the markers that have written the word.
+	// The queue lock guards the rest.
+	launch driver.Launch // Each launch reuses this one.
+	placed uint32        // So many markers have written the word.
+	// A launch records the event ahead in the same foreign call, and the marker that follows takes
+	// that event in place of its own. aheadIsLast says that nothing has been queued since.
+	ahead       driver.Event
+	aheadIsLast bool
 }
 
 var (
@@ -28,10 +34,14 @@ var (
 	_ stream.Idler    = (*queue)(nil)
 	_ stream.Stamper  = (*queue)(nil)
 	_ stream.Notifier = (*queue)(nil)
+	_ door.Gated      = (*queue)(nil)
 	_ stream.Admitter = (*borrowedQueue)(nil)
 )
 
+func (q *queue) Gate() *wait.Gate { return &q.dev.peers.gate }
+
 func (q *queue) submit(call string, fn func() driver.Result) error {
+	q.aheadIsLast = false
 	return q.dev.cu.OnStream(q.handle, call, fn)
 }
 
@@ -57,7 +67,6 @@ func (q *queue) record(e driver.Event) error {
 }
 
 func (q *queue) await(e driver.Event) error {
-	q.dev.peers.awaitFree() // The event may be another device's, and far off.
 	return q.submit("cuStreamWaitEvent", func() driver.Result { return q.dev.drv.StreamWaitEvent(q.handle, e) })
 }
 
@@ -82,18 +91,38 @@ func (q *queue) NewMarker() (stream.Marker, error) {
 	if err != nil {
 		return nil, err
 	}
+	if q.ahead == 0 && q.dev.blame { // Otherwise most launches get no marker.
+		q.ahead, err = q.dev.caches.Events.Get()
+	}
+	if err != nil {
+		return nil, errors.Join(err, q.dev.caches.Events.Put(e))
+	}
 	return &marker{queue: q, event: e}, nil
 }
 
 func (m *marker) Place() error {
 	q := m.queue
 	m.frees = q.frees.Queued()
-	if err := q.record(m.event); err != nil || !q.dev.dumps || q.word == nil {
+	if err := m.record(); err != nil || !q.dev.dumps || q.word == nil {
 		return err
 	}
 	q.placed++
 	m.number = q.placed
 	return q.writeWord(q.word, m.number)
+}
+
+func (m *marker) record() error {
+	q := m.queue
+	r := q.launch.Recorded
+	q.launch.Recorded = driver.Success
+	switch {
+	case r != driver.Success && r != driver.InvalidContext:
+		return q.dev.cu.Check("cuEventRecord", r)
+	case r != driver.Success || !q.aheadIsLast:
+		return q.record(m.event)
+	}
+	m.event, q.ahead, q.aheadIsLast = q.ahead, m.event, false
+	return nil
 }
 
 func (m *marker) Reached() (bool, error) {
@@ -163,8 +192,11 @@ func (q *queue) Notify(signal func()) error {
 
 // stamps reports whether the device writes progress words.
 func (d *device) stamps() bool {
-	return (d.blame || d.dumps) && d.drv.Supports(driver.WriteValue) && d.limits.unified != 0
+	return (d.blame || d.dumps) && d.hasWords()
 }
+
+// hasWords reports whether a stream can write a word of the host's, and wait for one.
+func (d *device) hasWords() bool { return d.drv.Supports(driver.WriteValue) && d.limits.unified != 0 }
 
 // start takes a hold on the device, which the caller holds already.
 func (q *queue) start() (err error) {
@@ -182,6 +214,9 @@ func (q *queue) start() (err error) {
 }
 
 func (q *queue) stop() {
+	if q.ahead != 0 {
+		q.dev.inner.Record(q.dev.caches.Events.Put(q.ahead))
+	}
 	if q.word != nil {
 		q.word.Release()
 	}
@@ -221,7 +256,6 @@ func (q *borrowedQueue) Admit() error {
 
 func (q *borrowedQueue) Close() error {
 	q.stopCounting()
-	q.dev.borrowedStreams.Add(-1)
 	q.loan.resource.Release()
 	q.stop()
 	return nil

@@ -32,8 +32,9 @@ func (b *Buffer[T]) Len() int { return lengthOf[T](b.span(nil)) }
 
 // Addr is the buffer's CUdeviceptr, for foreign work and for tables of pointers. It
 // is 0 if the buffer is empty or was never allocated, and stale after Close. It keeps
-// nothing alive: name the buffer in the work that uses the address.
-func (b *Buffer[T]) Addr() uintptr { return uintptr(b.span(nil).ptr()) }
+// nothing alive: name the buffer in the work that uses the address. From then on
+// the buffer counts as written.
+func (b *Buffer[T]) Addr() uintptr { return b.span(nil).addr() }
 
 // In passes the buffer to work that only reads it. If it is marked, the work is skipped.
 func (b *Buffer[T]) In() Arg { return bufferArg(b.span(nil), reads) }
@@ -47,7 +48,7 @@ func (b *Buffer[T]) Out() Arg { return bufferArg(b.span(nil), overwrites) }
 func (b *Buffer[T]) InOut() Arg { return bufferArg(b.span(nil), updates) }
 
 // Shared passes a buffer that many streams use at once, each in places of its own, such as a pool
-// of pages. The work keeps it alive and waits for its allocation, but neither orders nor marks it.
+// of pages. The work keeps it alive, waits for its allocation and is skipped if it is marked, but neither orders nor marks it.
 // So the work does not wait for an upload on another stream, a download on another stream does not
 // wait for the work, and what failed work left there reads clean.
 func (b *Buffer[T]) Shared() Arg { return bufferArg(b.span(nil), shares) }
@@ -75,8 +76,8 @@ func (b *Buffer[T]) Split(lengths ...int) ([]*Buffer[T], error) {
 	return parts, nil
 }
 
-// ClearMark declares that the buffer's contents are good enough, whatever failed.
-// It clears the mark that it shares. The mark of a failed allocation stays, and is
+// ClearMark declares that the buffer's contents are good enough, whatever has failed or
+// becomes of the work that is queued so far. It clears the mark that it shares. The mark of a failed allocation stays, and is
 // returned.
 func (b *Buffer[T]) ClearMark() error {
 	r := b.span(nil)

@@ -21,7 +21,7 @@ import (
 // Capture calls fn with a stream that records work instead of running it, and returns that work
 // as a graph. The stream takes launches, copies, fills, uploads and [Stream.Run]. Their arguments
 // and uploaded bytes are fixed now, so a replay gets new values through buffers. Buffers that are
-// allocated on the stream live as long as the graph, even if fn closes them.
+// allocated on the stream live as long as the graph, even if fn closes them, and keep their contents and marks between replays.
 //
 // Capture returns the first mistake in any piece, with that piece's line, or else fn's error or
 // panic. Whatever would wait for the pieces is a mistake: a Sync, a download, a callback, or
@@ -38,12 +38,9 @@ func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options 
 		case fn == nil:
 			return isNil("function")
 		}
-		if err := d.awaitDriver(ctx); err != nil {
-			return err
-		}
 		c := &capture{
 			ctx: ctx, graph: g, queue: queue{dev: d},
-			seen: map[*releaser]bool{}, temporaries: map[*memory]*stream.Combined{}, views: map[*view]bool{},
+			seen: map[*releaser]bool{}, temporaries: map[*memory]bool{}, views: map[*view]bool{},
 		}
 		return c.run(call, fn)
 	})
@@ -67,16 +64,16 @@ type capture struct {
 	goroutine uint64
 	pinned    []pinnedRange
 
-	mu       sync.Mutex    // It is held while a piece is recorded.
-	holder   atomic.Uint64 // This is the goroutine that has mu.
-	over     atomic.Bool
-	failure  sink.Latch
-	combined stream.Combined
-	buffers  stream.Combined    // These are the uses of buffers that are not temporaries.
-	seen     map[*releaser]bool // The graph already keeps these.
-	borrowed []borrowing
+	mu           sync.Mutex    // It is held while a piece is recorded.
+	holder       atomic.Uint64 // This is the goroutine that has mu.
+	over         atomic.Bool
+	failure      sink.Latch
+	combined     stream.Combined
+	buffers, own stream.Combined    // The buffers and the graph's own temporaries are also kept apart.
+	seen         map[*releaser]bool // The graph already keeps these.
+	borrowed     []borrowing
 
-	temporaries map[*memory]*stream.Combined // These are the pieces' uses of each.
+	temporaries map[*memory]bool
 	views       map[*view]bool
 }
 
@@ -147,8 +144,7 @@ var errAbandoned = report.New("the capture was abandoned")
 func (c *capture) begin() error {
 	q, d := &c.queue, c.queue.dev
 	d.peers.captures.Add(1)
-	d.peers.awaitFree()
-	err := d.cu.Bound(func() error {
+	begin := func() error {
 		var r driver.Result
 		if q.handle, r = d.drv.StreamCreate(); r != driver.Success {
 			return d.cu.Check("cuStreamCreate", r)
@@ -157,7 +153,8 @@ func (c *capture) begin() error {
 			return errors.Join(err, d.cu.Check("cuStreamDestroy", d.drv.StreamDestroy(q.handle)))
 		}
 		return nil
-	})
+	}
+	err := d.unstalled(c.ctx, func() error { return d.cu.Bound(begin) })
 	if err != nil {
 		d.peers.captures.Add(-1)
 	}
@@ -216,20 +213,14 @@ func (c *capture) endInDriver(keep bool) (open bool, err error) {
 // finish gives the graph its uses, if it could be replayed now.
 func (c *capture) finish() error {
 	g, d := c.graph, c.queue.dev
-	if err := cmp.Or(d.inner.Usable(), c.closedMeanwhile()); err != nil {
+	if err := cmp.Or(d.inner.Usable(), c.closedMeanwhile(), g.checkPacts()); err != nil {
 		return err
 	}
 	// Each replay overwrites the graph's own data, which orders it after the last.
 	own := d.inner.NewData(stream.DataOptions{Kind: "graph", Label: g.label})
 	g.uses = append(c.combined.Uses(), own.Out(), stream.Witnessed(g.held))
 	g.buffers = c.buffers.Uses()
-	fresh := map[stream.Use]bool{}
-	for i, m := range g.temporaries {
-		g.asBuffers, fresh[m.data.Out()] = append(g.asBuffers, c.temporaries[m].Uses()), true
-		g.mostUses += len(g.asBuffers[i])
-	}
-	g.lasting = slices.DeleteFunc(slices.Clone(g.uses), func(u stream.Use) bool { return fresh[u] })
-	g.mostUses += len(g.uses) + 1 // A check's slot may be added.
+	g.allBuffers = slices.Concat(g.buffers, c.own.Uses())
 	for v := range c.views {
 		if !v.closed.Load() { // The function may close a slice that it made, as it does eagerly.
 			g.views = append(g.views, v)
@@ -331,10 +322,12 @@ func (c *capture) allocate(r *region, pc uintptr, bytes int64, label string) err
 	if err := r.allocateNow(c.ctx, g.dev, bytes, label, pc); err != nil {
 		return err
 	}
-	r.owns, r.memory.madeBy, g.temporaries = false, g.held, append(g.temporaries, r.memory)
-	c.temporaries[r.memory] = new(stream.Combined)
-	// A new buffer has no mark, whatever became of the last replay.
-	return c.combined.Add(g.dev.d.inner, r.memory.data.Out())
+	r.owns, c.temporaries[r.memory], g.temporaries = false, true, append(g.temporaries, r.memory)
+	// A kernel may reach it by its address alone, so the graph holds it whether or not a piece names it.
+	if held := r.memory.held.resource; held.Retain() {
+		g.held.retained = append(g.held.retained, held)
+	}
+	return nil
 }
 
 // OnReplay is for a library whose captured work needs more than the graph can hold, such as a
@@ -365,7 +358,7 @@ func (s *Stream) submit(w *stream.Work, issue func() error, uses []stream.Use, a
 	if c := s.capturing(); c != nil {
 		c.add(w, issue, uses, args, nil)
 	} else {
-		s.inner().Submit(w, issue, uses...)
+		s.submitNow(w, issue, uses)
 	}
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(s)

@@ -1,6 +1,11 @@
 package cuda
 
-import "github.com/gpusink/gpusink/internal/cu/check"
+import (
+	"cmp"
+
+	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/stream"
+)
 
 // borrowing is a module or an allocation that a capture holds until it ends. The driver
 // has its address meanwhile, so a Close on another goroutine must not release it.
@@ -23,26 +28,30 @@ func (c *capture) keep(args []Arg, k *Kernel) error {
 		}
 	}
 	// This comes after the holds, so that it finds any Close that was too early to see them.
-	for _, overwriting := range []bool{false, true} { // A piece reads before it writes.
-		for _, a := range args {
-			if (a.access == overwrites) != overwriting {
-				continue
-			}
-			if err := c.noteUse(a); err != nil {
-				return err
-			}
+	var buffers, temporaries []stream.Use
+	for _, a := range args {
+		if a.region.valid() && c.temporaries[a.region.memory] {
+			temporaries = append(temporaries, a.region.use(a.access))
+		} else if a.region.valid() {
+			buffers = append(buffers, a.region.use(a.access))
 		}
 	}
-	return nil
+	return cmp.Or(c.buffers.Add(c.queue.dev.inner, buffers...), c.own.Add(c.queue.dev.inner, temporaries...))
 }
 
 func (c *capture) keepArg(a Arg) error {
 	g := c.graph
+	if p, found := a.pact(); found {
+		g.addPact(p)
+	}
 	switch {
 	case a.region.valid():
 		m := a.region.memory
 		if a.region.onHost() {
 			c.notePinned(a.region)
+		}
+		if !a.region.owns && !c.temporaries[m] {
+			c.views[a.region.viewed()] = true
 		}
 		if !c.isNew(&m.held.releaser) {
 			return nil
@@ -51,11 +60,8 @@ func (c *capture) keepArg(a Arg) error {
 			return c.keepModule(m.module)
 		}
 		return c.borrow(&m.held.releaser, a.region.name())
-	case a.other != nil && a.other.handle.valid() && c.isNew(a.other.handle.releaser):
+	case a.other != nil && a.other.handle != nil && a.other.handle.check(c.queue.dev) == nil && c.isNew(a.other.handle.releaser):
 		h := a.other.handle
-		if h.dev.d != c.queue.dev { // The graph would keep that device from shutting down.
-			return misuse("%s belongs to another device", h.name())
-		}
 		if !h.releaser.resource.Retain() {
 			return &ClosedError{What: h.name()}
 		}
@@ -108,19 +114,4 @@ func (c *capture) returnBorrowed() {
 		b.held.captures.Add(-1)
 		b.held.resource.Release()
 	}
-}
-
-// noteUse keeps the uses of each temporary apart from those of the other buffers.
-func (c *capture) noteUse(a Arg) error {
-	if !a.region.valid() {
-		return nil
-	}
-	m, combined := a.region.memory, &c.buffers
-	if m.madeBy == c.graph.held {
-		combined = c.temporaries[m]
-		m.countWrites(a.access, -2) // The piece made one use, and the next line makes another.
-	} else if !a.region.owns {
-		c.views[a.region.viewed()] = true
-	}
-	return combined.Add(c.queue.dev.inner, a.region.use(a.access))
 }

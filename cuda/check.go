@@ -123,6 +123,13 @@ func (p *checkSlots) take() (slot *checkSlot) {
 	return slot
 }
 
+// inUse reports whether any unfinished work has a check.
+func (p *checkSlots) inUse() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.free) < len(p.records)*slotsAtOnce
+}
+
 // makeRoomForChecks reclaims memory as an allocation does.
 func (s *Stream) makeRoomForChecks() error {
 	d := s.own.queue.dev
@@ -132,11 +139,12 @@ func (s *Stream) makeRoomForChecks() error {
 	defer d.root.Release()
 	ctx, cancel := s.context()
 	defer cancel()
-	err, want := d.addCheckSlots(), finalizer.Info{Kind: kindBuffer, Bytes: slotsAtOnce * check.SlotClaimBytes}
+	add := func() error { return d.unstalled(ctx, d.addCheckSlots) }
+	err, want := add(), finalizer.Info{Kind: kindBuffer, Bytes: slotsAtOnce * check.SlotClaimBytes}
 	if oom := outOfMemory(err); oom != nil && oom.Pinned {
 		want = finalizer.Info{Kind: kindPinned, Bytes: oom.Bytes}
 	}
-	return d.reclaim(ctx, err, want, false, d.addCheckSlots)
+	return d.reclaim(ctx, err, want, false, add)
 }
 
 func (d *device) addCheckSlots() error {

@@ -45,13 +45,13 @@ type device struct {
 	root                         *finalizer.Resource
 	graphs, frees, foreign, last *finalizer.Queue
 
-	stallLane, askLane, probeLane lane
+	stallLane, probeLane lane
 
-	printStream     atomic.Uintptr // It is 0 until a module that may call printf is loaded.
-	freedInOrder    atomic.Bool    // A free may be queued behind unfinished work.
-	borrowedStreams atomic.Int32   // A wait for one of these has to queue a marker.
-	openLoans       atomic.Int32   // This counts those of them that are neither closed nor collected.
-	closedViews     atomic.Uint64  // This counts the slices, parts and globals that were closed after a capture named them.
+	printStream  atomic.Uintptr // It is 0 until a module that may call printf is loaded.
+	freedInOrder atomic.Bool    // A free may be queued behind unfinished work.
+	openLoans    atomic.Int32   // So many borrowed streams are neither closed nor collected.
+	unsettled    atomic.Int32   // A peer can still fail so much unfinished work.
+	closedViews  atomic.Uint64  // This counts the slices, parts and globals that were closed after a capture named them.
 }
 
 type limits struct {
@@ -135,7 +135,6 @@ func (dev *Device) Sync(ctx context.Context) error {
 	if c := dev.d.waitingIn(nil); c != nil {
 		return c.refuseWait(dev.call("sync device", settings{}))
 	}
-	dev.d.awaitDriverIfBorrowing(ctx)
 	return dev.d.flushPrinted(dev.d.inner.Sync(ctx))
 }
 
@@ -149,14 +148,7 @@ func (dev *Device) Shutdown(ctx context.Context) error {
 		return isNil("device")
 	}
 	defer runtime.KeepAlive(dev)
-	dev.d.awaitDriverIfBorrowing(ctx)
 	return dev.d.inner.Shutdown(ctx)
-}
-
-func (d *device) awaitDriverIfBorrowing(ctx context.Context) {
-	if d.borrowedStreams.Load() > 0 {
-		_ = d.awaitDriver(ctx) // If ctx has ended, the wait that follows says so.
-	}
 }
 
 // Close is [Device.Shutdown] with no deadline.

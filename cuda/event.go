@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"time"
@@ -30,13 +31,14 @@ type timer struct {
 // buffers named. If that fails, the event carries the failure.
 func (s *Stream) RecordEvent(buffers ...Arg) *Event {
 	w := s.work(stream.Bookkeeping, "record event", 0)
-	uses, mistake := named(nil, buffers)
+	uses, mistake := s.named(nil, buffers)
 	e := &Event{dev: s.Device(), timer: new(timer)}
 	t := e.timer
 	if err := s.refuseInCapture(&w); err != nil {
 		e.refused = err
 		return e
 	}
+	mistake = cmp.Or(mistake, s.unseen(&w, uses))
 	if s.valid() && mistake == nil { // A device that is shutting down takes no new event.
 		mistake = e.dev.d.inner.Usable()
 	}
@@ -104,35 +106,47 @@ func (e *Event) usable() error {
 
 // WaitEvent makes the stream's later work wait for e, which may be on another stream
 // or device. It orders work; failure travels only with buffers, and those are
-// ordered across streams without it.
+// ordered across streams without it. But if e's device dies first, the work that was waiting fails.
 func (s *Stream) WaitEvent(e *Event) {
 	w := s.work(stream.Bookkeeping, "wait for event", 0)
 	if s.refuseInCapture(&w) != nil {
 		return
 	}
-	mistake := e.usable()
-	if mistake == nil && s.valid() && e.dev.d != s.own.dev.d {
-		if mistake = e.dev.Err(); e.dev.d.drv != s.own.dev.d.drv {
-			mistake = misuse("the event belongs to a device of another driver")
-		}
-	}
-	if mistake != nil {
+	defer runtime.KeepAlive(e)
+	defer runtime.KeepAlive(s)
+	switch mistake := e.usable(); {
+	case mistake != nil:
 		s.refuse(&w, mistake, nil)
-	} else {
-		s.inner().Submit(&w, func() error { return s.own.queue.awaitForeign(e.timer) }, stream.Hold(e.timer.resource))
+	case s.valid() && e.dev.d != s.device():
+		s.awaitOtherDevice(&w, e.point)
+	default:
+		s.inner().Submit(&w, func() error { return s.own.queue.await(e.timer.handle) }, stream.Hold(e.timer.resource))
 	}
-	runtime.KeepAlive(e)
-	runtime.KeepAlive(s)
 }
 
-// awaitForeign makes the queue wait for an event that may be another device's. That device's
-// death must not be taken for this one's.
-func (q *queue) awaitForeign(t *timer) error {
-	err := q.await(t.handle)
-	if d := q.dev; t.dev != d && d.isFatal(err) && !d.cu.FailsAgain() {
-		return report.New("the event's device has failed: " + err.Error()) // If it were wrapped, it would poison this device too.
+// awaitOtherDevice has the host pass the event on. The driver's own wait would never end if that device died first.
+func (s *Stream) awaitOtherDevice(w *stream.Work, point *stream.Point) {
+	await := func(ctx context.Context) error {
+		for reached := false; !reached; reached, _ = point.Poll() { // A failure of the work before it can end a wait early.
+			if err := point.Wait(ctx); ctx.Err() != nil {
+				return err
+			}
+		}
+		_, status := point.Poll()
+		if dead, ok := status.(*PoisonedError); ok { //nolint:errorlint // Only the event's own device is meant.
+			return report.Errorf("the device of an event that it waited for has failed: %w", dead)
+		}
+		return nil
 	}
-	return err
+	l := s.device().newLatch()
+	defer l.drop()
+	s.inner().Submit(w, func() error {
+		return l.queue(s, func(ctx context.Context) {
+			if err := await(ctx); ctx.Err() == nil {
+				s.Fail(err)
+			}
+		})
+	}, stream.Hold(l))
 }
 
 // Wait waits until the event is reached, and returns its status: the device's fatal

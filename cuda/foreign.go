@@ -1,8 +1,10 @@
 package cuda
 
 import (
+	"context"
 	"errors"
 	"runtime"
+	"slices"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/driver"
@@ -28,20 +30,18 @@ type Native struct {
 func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 	w := s.work(stream.Call, "call", 0)
 	w.Name = name
+	if s.hasDeadline() {
+		w.Slots = runSlots
+	}
 	var room [usualUses]stream.Use
-	held, mistake := named(room[:0], uses)
+	held, mistake := s.named(room[:0], uses)
 	if mistake == nil && fn == nil {
 		mistake = isNil("function")
-	}
-	for i := range uses {
-		if other := uses[i].other; mistake == nil && s.valid() && other != nil && other.handle.dev.d != s.own.dev.d {
-			mistake = misuse("argument %d: %s belongs to another device", i+1, other.handle.name())
-		}
 	}
 	if mistake != nil {
 		w.Kind = stream.Kernel // Nothing was queued, so it is no suspect.
 	}
-	s.submit(&w, func() error {
+	issue := func() error {
 		if mistake != nil {
 			return mistake
 		}
@@ -50,18 +50,38 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 				return err
 			}
 		}
-		return s.own.queue.runForeign(fn, s.own.capture != nil)
-	}, held, uses)
+		if s.own.capture != nil {
+			return s.own.queue.recordForeign(fn, slices.ContainsFunc(uses, Arg.writesBytes))
+		}
+		return s.own.queue.runForeign(fn, s.own.queue.discardCapture)
+	}
+	var pacts []pact
+	for i := 0; i < len(uses) && mistake == nil && s.valid() && s.own.capture == nil; i++ {
+		if p, found := uses[i].pact(); found {
+			pacts = append(pacts, p)
+		}
+	}
+	if len(pacts) == 0 {
+		s.submit(&w, issue, held, uses)
+		return
+	}
+	s.submitAgreed(&w, issue, held, pacts)
+	runtime.KeepAlive(uses)
 }
 
-// runForeign needs the queue lock. captured says that the stream is in a capture of our own.
-func (q *queue) runForeign(fn func(Native) error, captured bool) error {
-	afterwards := q.discardCapture
-	if captured {
-		afterwards = q.checkCapture
-	}
+// runSlots is what a Run with a deadline is taken to need of the driver's queue, which cannot be asked.
+// That leaves room for 21 launches in each.
+const runSlots = 16
+
+func (s *Stream) hasDeadline() bool {
+	has := func(ctx context.Context) bool { _, set := ctx.Deadline(); return set }
+	return s.valid() && (has(s.own.ctx) || s.how.ctx != nil && has(s.how.ctx))
+}
+
+// runForeign needs the queue lock. It calls afterwards however fn ends.
+func (q *queue) runForeign(fn func(Native) error, afterwards func() error) error {
+	q.aheadIsLast = false
 	cu := q.dev.cu
-	q.dev.peers.awaitFree()
 	q.frees.Foreign.Lock()
 	defer q.frees.Foreign.Unlock()
 	return cu.Foreign(func() (err error) {
@@ -72,6 +92,27 @@ func (q *queue) runForeign(fn func(Native) error, captured bool) error {
 		}()
 		return report.Call(func() error { return fn(Native{Context: uintptr(cu.Handle), Stream: uintptr(q.handle)}) })
 	})
+}
+
+// recordForeign is runForeign for a stream that we are capturing. writes says that fn has an output.
+func (q *queue) recordForeign(fn func(Native) error, writes bool) error {
+	before, err := q.captureTail()
+	if err == nil {
+		err = q.runForeign(fn, q.checkCapture)
+	}
+	if err != nil || !writes {
+		return err
+	}
+	after, err := q.captureTail()
+	if err == nil && after == before {
+		return misuse("it names an output, but put nothing on the stream, so a replay would not write that; give the library Native.Stream")
+	}
+	return err
+}
+
+func (q *queue) captureTail() (tail driver.CaptureTail, err error) {
+	err = q.submit("cuStreamGetCaptureInfo", func() (r driver.Result) { tail, r = q.dev.drv.StreamCaptureTail(q.handle); return r })
+	return tail, err
 }
 
 func (q *queue) checkCapture() error {
@@ -132,6 +173,7 @@ type Handle struct {
 	dev      *Device
 	label    string
 	releaser *releaser
+	agreed   *agreed
 }
 
 // Attach ties a release function to the device. It runs exactly once, with the
@@ -146,6 +188,7 @@ func (dev *Device) Attach(release func() error, options ...Option) (*Handle, err
 		if release == nil {
 			return isNil("release function")
 		}
+		h.agreed = &agreed{dev: d, history: d.inner.NewData(stream.DataOptions{Kind: "handle", Label: how.label})}
 		return attach(h.releaser, d, d.foreign, h, finalizer.Options{Kind: "handle", Label: how.label, PC: c.pc})
 	})
 	if err != nil {
@@ -158,9 +201,12 @@ func (h *Handle) valid() bool { return h != nil && h.releaser != nil }
 
 func (h *Handle) name() string { return report.Named("handle", h.label) }
 
-func (h *Handle) check() error {
+func (h *Handle) check(d *device) error {
 	if !h.valid() {
 		return isNil("handle")
+	}
+	if h.dev.d != d && d != nil { // Holding it would keep its own device from shutting down.
+		return misuse("%s belongs to another device", h.name())
 	}
 	if h.releaser.closed.Load() {
 		return &ClosedError{What: h.name()}

@@ -1,8 +1,9 @@
 package cuda
 
 import (
+	"errors"
+	"math"
 	"runtime"
-	"slices"
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
@@ -22,9 +23,9 @@ type Graph struct {
 	label string
 	held  *graph
 	uses  []stream.Use
-	// A refused replay names only these, so that what is closed does not hide the reason.
-	buffers []stream.Use
-	closed  atomic.Bool
+	// A refused replay names only buffers, so that what is closed does not hide the reason. allBuffers has the temporaries too.
+	buffers, allBuffers []stream.Use
+	closed              atomic.Bool
 
 	// These must not be closed, and are kept from the collector.
 	modules []*Module
@@ -35,9 +36,7 @@ type Graph struct {
 	checked atomic.Uint64 // The views were all open when the device's count of closed ones was this.
 
 	temporaries []*memory
-	asBuffers   [][]stream.Use // These would be each temporary's uses if it were an ordinary buffer.
-	lasting     []stream.Use   // These are the uses of all but the temporaries.
-	mostUses    int
+	pacts       []pact
 	onReplay    []func(*Stream, bool) error
 }
 
@@ -49,10 +48,8 @@ type graph struct {
 	word    *cumem.Block   // A replay writes here how many pieces have ended. It is nil for a short graph.
 	control driver.Ptr     // Each replay's check.Param is copied here. It is 0 if no piece has a Check.
 	staged  []stream.Piece // Each replay uploads from these.
-	// A library's handle may be unable to end before the graph does, as NCCL's is.
+	// The graph holds its temporaries. A library's handle may be unable to end before the graph does, as NCCL's is.
 	retained []*finalizer.Resource
-
-	outsideWrites atomic.Int64 // This is the sum over its temporaries.
 }
 
 // stampEvery bounds the suspects inside a graph. Each stamp costs as much as five empty kernels.
@@ -88,22 +85,20 @@ func (s *Stream) Replay(g *Graph) {
 		slot, err = s.takeCheckSlot()
 	}
 	if err != nil {
-		s.refuse(&w, err, g.toMark())
+		if uses = g.allBuffers; g.closed.Load() {
+			uses = g.buffers
+		}
+		s.refuse(&w, err, uses)
 		return
 	}
-	if fed := g.held.outsideWrites.Load() > 0; fed || slot != nil {
-		list := borrowList(g.mostUses)
-		defer returnList(list)
-		if fed {
-			uses = g.appendTemporaries(append((*list)[:0], g.lasting...))
-		} else {
-			uses = append((*list)[:0], uses...)
-		}
-	}
 	if slot != nil {
+		list := borrowList(len(uses) + 1)
+		defer returnList(list)
 		defer slot.Release()
-		slot.graph, uses = g.held, append(uses, stream.Witnessed(slot))
+		slot.graph, uses = g.held, append(append((*list)[:0], uses...), stream.Witnessed(slot))
 	}
+	// Each stamp takes about two slots, beside the graph's own and its check's.
+	w.Slots = uint16(min(3+2*(len(g.held.pieces)/stampEvery), math.MaxUint16))
 	if w.Kind = g.dev.d.launchKind; len(g.onReplay) > 0 {
 		w.Kind = stream.Call // The libraries may call back in.
 	}
@@ -115,27 +110,11 @@ func (s *Stream) Replay(g *Graph) {
 		launched = err == nil
 		return err
 	}
-	s.inner().Submit(&w, issue, uses...)
-}
-
-// appendTemporaries takes each one as new, unless other work writes it. It then carries values
-// into a replay, as an ordinary buffer does.
-func (g *Graph) appendTemporaries(uses []stream.Use) []stream.Use {
-	for i, m := range g.temporaries {
-		if m.outsideWrites.Load() > 0 {
-			uses = append(uses, g.asBuffers[i]...)
-		} else {
-			uses = append(uses, m.data.Out())
-		}
+	if len(g.pacts) > 0 {
+		s.submitAgreed(&w, issue, uses, g.pacts)
+	} else {
+		s.submitNow(&w, issue, uses)
 	}
-	return uses
-}
-
-func (g *Graph) toMark() []stream.Use {
-	if g.closed.Load() {
-		return g.buffers
-	}
-	return g.appendTemporaries(slices.Clone(g.buffers))
 }
 
 func (g *Graph) tellLibraries(s *Stream, launching bool) error {
@@ -152,7 +131,6 @@ func (g *Graph) tellLibraries(s *Stream, launching bool) error {
 }
 
 func (g *graph) launch(q *queue, slot *checkSlot) error {
-	q.dev.peers.awaitFree()
 	if slot != nil {
 		if err := q.copy(g.control, slot.publish(), check.ParamBytes, false, true); err != nil {
 			return err
@@ -179,7 +157,7 @@ func (g *Graph) mistake(s *Stream) error {
 		}
 	}
 	for _, h := range g.handles {
-		if err := h.check(); err != nil {
+		if err := h.check(g.dev.d); err != nil {
 			return err
 		}
 	}
@@ -192,6 +170,19 @@ func (g *Graph) mistake(s *Stream) error {
 		g.checked.Store(closed)
 	}
 	return nil
+}
+
+// ClearMarks is [Buffer.ClearMark] for each of the graph's temporaries. A failed replay marks them, and one
+// that a piece then reads, or names with InOut, has every later replay skipped until it is cleared or overwritten.
+func (g *Graph) ClearMarks() error {
+	if !g.valid() {
+		return isNil("graph")
+	}
+	var errs []error
+	for _, m := range g.temporaries {
+		errs = append(errs, m.data.ClearMark(0, m.held.bytes))
+	}
+	return errors.Join(errs...)
 }
 
 // Close releases the graph and its temporaries, without waiting for the GPU. It returns what
@@ -210,7 +201,7 @@ func (g *Graph) Close() error {
 
 func closeAll(temporaries []*memory) (errs []error) {
 	for _, m := range temporaries {
-		errs = append(errs, report.Split(m.held.closeBehind(m.data))...)
+		errs = append(errs, report.Split(m.held.closeAfterUse(m.data))...)
 	}
 	return errs
 }

@@ -502,8 +502,6 @@ func TestPartsThatAreCutDuringACaptureRecoverWithTheWhole(t *testing.T) {
 	everywhere(t, func(r *rig) {
 		in, arena, out := cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(8)), cuda.Upload(r.s, ramp(4))
 		g := r.capture(func(s *cuda.Stream) {
-			scratch := must(cuda.AllocOn[float32](s, 8).Split(4, 4))(r)
-			s.Launch(r.kernel("noop"), one, cuda.Indirect(scratch[1].InOut()))
 			arena.Fill(s, 1)
 			parts := must(arena.Split(4, 4))(r)
 			r.add(s, in, parts[1])
@@ -537,7 +535,7 @@ func TestATemporaryThatIsWrittenFromOutsideKeepsItsMark(t *testing.T) {
 			fed, sum = cuda.AllocOn[float32](s, 4), cuda.AllocOn[float32](s, 4)
 			sum.Fill(r.s, 0) // This is done once, and is no piece.
 			scratch := cuda.AllocOn[float32](s, 4)
-			s.Launch(r.kernel("noop"), one, cuda.Indirect(scratch.InOut()), cuda.Indirect(in.In()))
+			s.Launch(r.kernel("noop"), one, cuda.Indirect(scratch.Out()), cuda.Indirect(in.In()))
 			s.Launch(r.kernel("noop"), one, cuda.Indirect(sum.Out()), cuda.Indirect(sum.In()))
 			r.add(s, fed, sum)
 			cuda.Copy(s, out, sum)
@@ -552,7 +550,7 @@ func TestATemporaryThatIsWrittenFromOutsideKeepsItsMark(t *testing.T) {
 		fed.Fill(r.s, 2)
 		assert.Error(r, replay(), "the sum lacks a term")
 		sum.Fill(r.s, 1)
-		assert.NoError(r, replay(), "the scratch buffer is new in each replay")
+		assert.NoError(r, replay(), "each replay overwrites the scratch buffer")
 		assert.Equal(r, []float32{3, 3, 3, 3}, download(r, r.s, out))
 	})
 }

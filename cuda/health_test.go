@@ -48,7 +48,7 @@ func TestFinishedWorkLetsGoWithoutASync(t *testing.T) {
 func ourGoroutines() (stacks []string) {
 	buf := make([]byte, 1<<22)
 	for stack := range strings.SplitSeq(string(buf[:runtime.Stack(buf, true)]), "\n\n") {
-		for _, pkg := range []string{"stream", "finalizer", "cuda"} {
+		for _, pkg := range []string{"stream", "stream/internal/serial", "finalizer", "cuda"} {
 			if strings.Contains(stack, "created by github.com/gpusink/gpusink/"+pkg+".") {
 				stacks = append(stacks, stack)
 			}

@@ -14,7 +14,11 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
-const pointerBytes = 8
+const (
+	pointerBytes = 8
+	// slotParamBytes is how much of a launch's parameters takes another slot in the driver's queue.
+	slotParamBytes = 4096
+)
 
 // longLists holds the lists of uses that do not fit on a launch's stack.
 var longLists = sync.Pool{New: func() any { return new([]stream.Use) }}
@@ -35,15 +39,15 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 		defer returnList(list)
 		uses = (*list)[:0]
 	}
-	checked := false
+	checked, d := false, s.device()
 	for i := range args {
-		uses, checked = args[i].appendUse(uses), checked || args[i].isCheck
+		uses, checked = args[i].appendUse(uses, d), checked || args[i].isCheck
 	}
 	if !k.runsOn(s) {
 		s.refuseLaunch(k, &w, uses)
 		return
 	}
-	w.Name, w.Kind = k.name, k.dev.launchKind
+	w.Name, w.Kind, w.Slots = k.name, d.launchKind, uint16(1+k.paramBytes/slotParamBytes)
 	q := s.own.queue
 	capture, param := s.capturing(), check.Param{}
 	if checked && capture == nil {
@@ -64,14 +68,15 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
-		d := q.dev
-		d.peers.awaitFree()
-		return d.cu.OnStream(q.handle, "cuLaunchKernel", func() driver.Result { return d.drv.LaunchKernel(l) })
+		l.Then = q.ahead
+		err := d.cu.OnStream(q.handle, "cuLaunchKernel", func() driver.Result { return d.drv.LaunchKernel(l) })
+		q.aheadIsLast = err == nil && l.Then != 0
+		return err
 	}
 	if uses = append(uses, stream.Hold(k.code)); capture != nil {
 		capture.add(&w, func() error { param = capture.launching(); return issue() }, uses, args, k)
 	} else {
-		s.inner().Submit(&w, issue, uses...)
+		s.submitNow(&w, issue, uses)
 	}
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(k)
@@ -112,7 +117,7 @@ func (k *Kernel) pack(l *driver.Launch, args []Arg, checkParam *check.Param) err
 	params := k.params
 	for i := range args {
 		a := &args[i]
-		if a.indirect && a.check() == nil {
+		if a.indirect && a.check(k.dev) == nil {
 			continue
 		}
 		if len(params) == 0 || a.indirect {
@@ -157,7 +162,7 @@ func (k *Kernel) argumentMistake(args []Arg) error {
 	passed, next := 0, 0 // These count the arguments and the parameters that they stand for.
 	for i := range args {
 		a := &args[i]
-		if err := a.check(); err != nil {
+		if err := a.check(k.dev); err != nil {
 			return argumentError(i, err)
 		}
 		if a.indirect {

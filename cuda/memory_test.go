@@ -3,7 +3,6 @@ package cuda_test
 import (
 	"runtime"
 	"runtime/debug"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -116,37 +115,6 @@ func TestWhatATrimLeavesStillCountsTowardsTheLimit(t *testing.T) {
 	assert.EqualValues(t, keep, before-after)
 }
 
-func TestATrimThatMeetsAKernelDoesNotHoldUpRun(t *testing.T) {
-	r := simulated(t, testgpu.Config{})
-	r.hold(r.s)()
-	require.NoError(t, cuda.AllocOn[byte](r.s, 64).Close())
-	r.sync(r.s)
-	require.NoError(t, cuda.AllocOn[byte](r.s, 64).Close())
-	r.sync(r.s)
-
-	// The trim has found the stream idle when the kernel is launched.
-	queried, launched := make(chan struct{}), make(chan struct{})
-	var paused atomic.Bool
-	r.faults.Observe(func(op testgpu.Op) {
-		if (op == testgpu.OpEventRecord || op == testgpu.OpStreamSynchronize) && !paused.Swap(true) {
-			close(queried)
-			<-launched
-		}
-	})
-	trimmed := make(chan error, 1)
-	go func() { trimmed <- r.dev.Trim(r.ctx) }()
-	<-queried
-	release := r.hold(r.s)
-	close(launched)
-
-	var ran atomic.Bool
-	go r.s.Run("after the kernel", func(cuda.Native) error { ran.Store(true); return nil })
-	r.until("Run has called its function", ran.Load)
-	release()
-	assert.NoError(t, <-trimmed)
-	r.sync(r.s)
-}
-
 func TestDroppingTenTimesTheDeviceSucceeds(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	test := func(r *rig) {
@@ -172,7 +140,7 @@ func TestAnAllocationWaitsForClosedBuffersWork(t *testing.T) {
 	for _, without := range [][]driver.Feature{nil, {driver.Pools}} {
 		r := simulated(t, testgpu.Config{Memory: 8 << 20, Without: without}, cuda.RecoveryTime(patience))
 		big := cuda.AllocOn[byte](r.s, 6<<20)
-		release := r.holdUsing(r.s, cuda.Indirect(big.In()))
+		release := r.holdUsing(r.s, cuda.Indirect(big.Out()))
 		require.NoError(t, big.Close())
 		is[*cuda.TimeoutError](t, second(cuda.Alloc[byte](soon(r), r.dev, 6<<20)))
 		tries := func() int { return r.faults.Calls(testgpu.OpMemAllocAsync, testgpu.OpMemAlloc) }

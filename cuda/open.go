@@ -48,7 +48,7 @@ func count(drv driver.Driver) (int, error) {
 // Open loads the driver and opens a device, counting from 0. It uses the device's
 // primary context, which it shares with the CUDA runtime and other libraries.
 // It never falls back to a simulation: with no usable GPU, the error matches
-// [ErrNoGPU].
+// [ErrNoGPU]. After a fault in this process it is a [*PoisonedError] instead.
 //
 // The library is GPUSINK_LIBCUDA if that is set, and otherwise is looked for in
 // the usual places.
@@ -91,17 +91,17 @@ func open(options []DeviceOption, borrowed bool, acquire func(*device) error) (*
 	if err := loadDriver(&c); err != nil {
 		return nil, explainLoad(err)
 	}
-	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, blame: blame && !c.NoBlame, stallLane: newLane(), askLane: newLane(), probeLane: newLane()}
+	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, blame: blame && !c.NoBlame, stallLane: newLane(), probeLane: newLane()}
 	d.cu = cucall.New(d.drv, d.newError, func(err error) { d.inner.Record(err) })
 	d.caches = cumem.New(d.cu, cacheOwner{d})
 	if err := acquire(d); err != nil {
-		return nil, err
+		return nil, d.explainFault(err)
 	}
 	dev := &Device{d: d}
-	d.peers = holdPeers(peersKey{d.drv, d.cu.Handle})
+	d.peers = holdPeers(d)
 	if err := d.start(dev); err != nil {
 		d.peers.leave(d)
-		return nil, errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext())
+		return nil, d.explainFault(errors.Join(err, d.cu.Bound(d.caches.Stop), d.releaseContext()))
 	}
 	d.peers.add(d)
 	return dev, nil
@@ -139,15 +139,31 @@ func (d *device) borrow(context driver.Context) error {
 	})
 }
 
+var remedy = "CUDA cannot recover from this: restart the process; " + report.See("poisoned")
+
+func (d *device) title() string { return fmt.Sprintf("cuda: device %d", d.ordinal) }
+
+// explainFault replaces the error of an Open that met a dead device. A caller who took that for the
+// lack of a GPU would fall back to the CPU, and never hear of the fault.
+func (d *device) explainFault(err error) error {
+	if !d.isFatal(err) {
+		return err
+	}
+	var cause *DriverError
+	errors.As(err, &cause)
+	stand, _ := stream.NewDevice(stream.Config{Name: d.title(), Fatal: d.isFatal, Remedy: remedy, Fate: d.knownFate(), NoBlame: !d.blame}) // GPUSINK_BLAME has been read once.
+	return stand.Check(cause)
+}
+
 // start builds everything on top of the context.
 func (d *device) start(dev *Device) (err error) {
 	if err := d.cu.Bound(d.readDumpSettings); err != nil {
 		return err
 	}
 	d.inner, err = stream.NewDevice(stream.Config{
-		Name:    fmt.Sprintf("cuda: device %d", d.ordinal),
+		Name:    d.title(),
 		Fatal:   d.isFatal,
-		Remedy:  "CUDA cannot recover from this: restart the process; " + report.See("poisoned"),
+		Remedy:  remedy,
 		Fate:    &d.peers.fate,
 		Probe:   d.cu.Probe,
 		Bind:    d.cu.Relax,

@@ -6,22 +6,22 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream"
 )
 
 // peers is the devices of this process that are open on one context. They stall together and die together.
 type peers struct {
-	key  peersKey
-	fate stream.Fate
+	key     peersKey
+	ordinal int
+	fate    stream.Fate
 
 	// allPeers.mu guards these two.
 	holders int       // This counts the devices, with those that are still being opened.
 	devices []*device // A change makes a new slice.
 
-	stalls   atomic.Int32 // This counts our calls in the driver that may be stalling it.
-	captures atomic.Int32 // This counts the captures in progress.
-	freeing  atomic.Bool  // It is set while free is held for writing.
-	free     sync.RWMutex
+	gate     wait.Gate    // The gate is shut while one of our calls may be stalling the driver.
+	captures atomic.Int32 // So many captures are in progress.
 }
 
 type peersKey struct {
@@ -35,14 +35,15 @@ var allPeers struct {
 }
 
 // holdPeers must be matched by a call of leave.
-func holdPeers(key peersKey) *peers {
+func holdPeers(d *device) *peers {
+	key := peersKey{d.drv, d.cu.Handle}
 	allPeers.mu.Lock()
 	defer allPeers.mu.Unlock()
 	if allPeers.of == nil {
 		allPeers.of = map[peersKey]*peers{}
 	}
-	if allPeers.of[key] == nil {
-		allPeers.of[key] = &peers{key: key}
+	if p := allPeers.of[key]; p == nil || p.holders == 0 {
+		allPeers.of[key] = &peers{key: key, ordinal: d.ordinal}
 	}
 	allPeers.of[key].holders++
 	return allPeers.of[key]
@@ -58,9 +59,23 @@ func (p *peers) leave(d *device) {
 	allPeers.mu.Lock()
 	defer allPeers.mu.Unlock()
 	p.devices = slices.DeleteFunc(slices.Clone(p.devices), func(other *device) bool { return other == d })
-	if p.holders--; p.holders == 0 {
+	p.holders--
+	// A real GPU stays dead for the life of the process, so a later Open is told of the same suspects.
+	if p.holders == 0 && (d.inner == nil || d.inner.Err() == nil || d.drv.Info().Simulated) {
 		delete(allPeers.of, p.key)
 	}
+}
+
+// knownFate gives the fate of the devices that are, or were, open on d's GPU, or nil.
+func (d *device) knownFate() *stream.Fate {
+	allPeers.mu.Lock()
+	defer allPeers.mu.Unlock()
+	for key, p := range allPeers.of {
+		if key.drv == d.drv && p.ordinal == d.ordinal {
+			return &p.fate
+		}
+	}
+	return nil
 }
 
 func (p *peers) list() []*device {

@@ -32,11 +32,8 @@ func allocPinned[T any](ctx context.Context, dev *Device, c call, n int, label s
 		if ctx == nil {
 			return isNil("context")
 		}
-		if err := d.awaitDriver(ctx); err != nil {
-			return err
-		}
 		var b *cumem.Block
-		try := func() (err error) { b, err = d.pinned(bytes); return err }
+		try := func() error { return d.unstalled(ctx, func() (err error) { b, err = d.pinned(bytes); return err }) }
 		if err := d.reclaim(ctx, try(), finalizer.Info{Kind: kindPinned, Bytes: bytes}, false, try); err != nil {
 			return err
 		}
@@ -75,7 +72,7 @@ func (p *Pinned[T]) Access(ctx context.Context, fn func([]T) error) error {
 	if c := r.device().d.waitingIn(r); c != nil {
 		return c.refuseWait(r.device().call("access pinned memory", settings{label: r.memory.label}))
 	}
-	return r.memory.data.AccessRange(ctx, r.offset, r.bytes, func() error { return fn(elements[T](r)) })
+	return r.memory.data.Access(ctx, r.offset, r.bytes, func() error { return fn(elements[T](r)) })
 }
 
 func elements[T any](r *region) []T {

@@ -55,8 +55,8 @@ func (d *device) reclaimUntil(ctx context.Context, err error, try func() error) 
 		if !errors.Is(failed, context.DeadlineExceeded) && !errors.Is(failed, context.Canceled) {
 			d.inner.Record(failed)
 		}
-		_ = d.frees.Flush(limited)         // The retry shows whether enough got done.
-		if d.awaitDriver(limited) != nil { // The trim is still in the driver.
+		_ = d.frees.Flush(limited)                  // The retry shows whether enough got done.
+		if d.peers.gate.AwaitOpen(limited) != nil { // The trim is still in the driver.
 			break
 		}
 		if err = try(); i >= len(steps) && !expected {
@@ -95,7 +95,7 @@ const mostUsages = 5
 
 func (d *device) explain(e *OutOfMemoryError, want finalizer.Info, attached bool) {
 	e.Bytes, e.Pinned = want.Bytes, want.Kind == kindPinned
-	if !e.Pinned && d.peers.stalls.Load() == 0 {
+	if !e.Pinned && !d.peers.gate.IsShut() {
 		// The error says less if this fails, but it is still the one to return.
 		d.inner.Record(d.cu.Bound(func() error {
 			free, total, r := d.drv.MemGetInfo()

@@ -26,13 +26,9 @@ type memory struct {
 	data   *stream.Data
 	held   *allocation
 	module *Module // It is set for a global.
-	madeBy *graph  // It is set for a temporary.
 	kind   string
 	label  string
-
-	// This counts the writes to a temporary that are no pieces of its graph.
-	outsideWrites atomic.Int64
-	mu            sync.Mutex
+	mu     sync.Mutex
 }
 
 // allocation is what the release of memory needs. Its fields are fixed once the
@@ -52,6 +48,7 @@ type region struct {
 	offset, bytes int64
 	owns          bool // Closing it releases the allocation.
 	closed        atomic.Bool
+	addressed     atomic.Bool
 	view          *view // It is set once a capture names it, unless it owns its allocation. memory.mu guards it.
 }
 
@@ -129,6 +126,7 @@ const (
 	overwrites
 	updates
 	shares
+	copies // The work reads every byte.
 )
 
 // use gives what work does with the region. One with no data gives the zero Use, and check reports it.
@@ -142,6 +140,8 @@ func (r *region) use(a access) (u stream.Use) {
 		u = data.In()
 	case overwrites:
 		u = data.Out()
+	case copies:
+		u = data.Copied()
 	case shares:
 		u = data.Shared()
 	default:
@@ -150,16 +150,16 @@ func (r *region) use(a access) (u stream.Use) {
 	if r.owns { // It stands for the whole allocation.
 		return u
 	}
-	r.memory.countWrites(a, 1)
 	return u.Range(r.offset, r.bytes)
 }
 
-// countWrites hears of every use of a temporary. Its own capture takes back those that are pieces.
-func (m *memory) countWrites(a access, n int64) {
-	if m.madeBy != nil && (a == overwrites || a == updates) {
-		m.outsideWrites.Add(n)
-		m.madeBy.outsideWrites.Add(n)
+// addr gives the address to code that may write through it.
+func (r *region) addr() uintptr {
+	if r.valid() && !r.addressed.Load() {
+		r.memory.data.Written(r.offset, r.bytes)
+		r.addressed.Store(true)
 	}
+	return uintptr(r.ptr())
 }
 
 func (r *region) device() *Device {
@@ -236,8 +236,7 @@ func (r *region) close() error {
 // ever waiting. Otherwise the release follows the last use.
 func (a *allocation) closeBehind(data *stream.Data) error {
 	if !a.pooled {
-		_ = data.Free(nil, nil) // This only refuses further use.
-		return a.close()
+		return a.closeAfterUse(data)
 	}
 	d := a.dev
 	if !a.resource.Retain() { // The device is shutting down.
@@ -259,6 +258,11 @@ func (a *allocation) closeBehind(data *stream.Data) error {
 		return closed
 	}
 	return a.failure(err) // The work still holds it, so Close had nothing to say.
+}
+
+func (a *allocation) closeAfterUse(data *stream.Data) error {
+	_ = data.Free(nil, nil) // This only refuses further use.
+	return a.close()
 }
 
 func (a *allocation) freeOn(q *queue, surplus bool) error {

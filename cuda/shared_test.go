@@ -44,7 +44,7 @@ func TestNoOtherWorkWaitsForSharedWork(t *testing.T) {
 	})
 }
 
-func TestSharedWorkNeitherLeavesNorMeetsAMark(t *testing.T) {
+func TestSharedWorkLeavesNoMarkAndIsSkippedByOne(t *testing.T) {
 	everywhere(t, func(r *rig) {
 		pool, y := cuda.Upload(r.s, ramp(1)), cuda.AllocOn[int32](r.s, 1)
 		r.s.Launch(r.kernel("store"), cuda.Grid{}, pool.Shared())
@@ -54,7 +54,7 @@ func TestSharedWorkNeitherLeavesNorMeetsAMark(t *testing.T) {
 		r.spoil(r.s, pool)
 		require.Error(r, r.s.Sync(r.ctx))
 		r.s.Launch(r.kernel("store"), one, y.Out(), cuda.Indirect(pool.Shared()))
-		assert.Equal(r, []int32{1}, download(r, r.s, y))
+		is[*cuda.MarkedError](r, tryDownload(r, r.s, y))
 		is[*cuda.MarkedError](r, tryDownload(r, r.s, pool))
 	})
 }

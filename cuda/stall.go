@@ -2,10 +2,7 @@ package cuda
 
 import (
 	"context"
-	"errors"
 	"slices"
-
-	"github.com/gpusink/gpusink/internal/report"
 )
 
 // Loading or unloading a module, and freeing pinned or plain memory, waits in the driver for the
@@ -16,35 +13,17 @@ func (p *peers) idle() bool {
 	return p.captures.Load() == 0 && !slices.ContainsFunc(p.list(), func(d *device) bool { return d.inner.Stats().Unfinished > 0 })
 }
 
-// whenIdle calls free if no work is unfinished. Work is counted before it calls awaitFree, and
-// freeing is set before the count is read. So either the free is put off or the work waits for it.
+// whenIdle calls free if no work is unfinished. Work is counted under the same lock as it finds the gate
+// open, and the gate is shut before the count is read. So either the free is put off or the work waits for it.
 func (p *peers) whenIdle(free func()) (called bool) {
-	if !p.idle() { // A busy device is not held up even for a moment.
-		return false
+	if p.idle() { // A busy device is not held up even for a moment.
+		p.gate.Shut(func() {
+			if called = p.idle(); called {
+				free()
+			}
+		})
 	}
-	p.free.Lock()
-	defer p.free.Unlock()
-	p.freeing.Store(true)
-	defer p.freeing.Store(false)
-	if !p.idle() {
-		return false
-	}
-	p.stalls.Add(1)
-	defer p.stalls.Add(-1)
-	free()
-	return true
-}
-
-// awaitFree comes before work that may run for any length of time is given to the driver.
-func (p *peers) awaitFree() {
-	if p.freeing.Load() {
-		p.awaitFreeSlowly()
-	}
-}
-
-func (p *peers) awaitFreeSlowly() {
-	p.free.RLock()
-	defer p.free.RUnlock()
+	return called
 }
 
 // lane runs calls that may block in the driver on a goroutine of their own, so that the caller
@@ -93,39 +72,17 @@ const runningWork = "the device's running work"
 
 // stalling runs fn, which may stall the driver, with the context bound.
 func (d *device) stalling(ctx context.Context, fn func() error, abandoned func(error)) error {
-	return d.aside(ctx, d.stallLane, runningWork, func() error {
-		d.peers.stalls.Add(1)
-		defer d.peers.stalls.Add(-1)
-		return d.cu.Bound(fn)
+	return d.aside(ctx, d.stallLane, runningWork, func() (err error) {
+		d.peers.gate.Shut(func() { err = d.cu.Bound(fn) })
+		return err
 	}, abandoned)
 }
 
-// awaitDriver comes before a call with a deadline queues anything. While one of our calls may be
-// stalling the driver, it waits until the driver takes an event. It fails only if ctx ends.
-func (d *device) awaitDriver(ctx context.Context) error {
-	if d.peers.stalls.Load() == 0 || ctx == nil || ctx.Done() == nil || !d.root.Retain() {
-		return nil
+// unstalled runs fn, which a stall would hold up, when none of ours is in progress or can begin.
+func (d *device) unstalled(ctx context.Context, fn func() error) error {
+	if err := d.peers.gate.Enter(ctx); err != nil {
+		return &TimeoutError{For: runningWork, Err: err}
 	}
-	defer d.root.Release()
-	record := func(err error) {
-		if err != nil {
-			d.inner.Record(report.Errorf("ask whether the driver takes work: %w", err))
-		}
-	}
-	err := d.aside(ctx, d.askLane, runningWork, func() error {
-		record(d.cu.Bound(d.recordSpareEvent))
-		return nil
-	}, record)
-	if ctx.Err() == nil {
-		return nil
-	}
-	return err
-}
-
-func (d *device) recordSpareEvent() error {
-	e, err := d.caches.Events.Get()
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.cu.Check("cuEventRecord", d.drv.EventRecord(e, d.cu.Service)), d.caches.Events.Put(e))
+	defer d.peers.gate.Leave()
+	return fn()
 }

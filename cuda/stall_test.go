@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"runtime"
@@ -108,7 +109,10 @@ func TestALaunchDoesNotSlipInBeforeAFreeOnAnIdleDevice(t *testing.T) {
 			defer close(launched)
 			r.s.Launch(noop, one)
 		}()
-		r.until("the launch has begun", func() bool { return r.dev.Stats().Unfinished > 0 })
+		stacks := make([]byte, 1<<20)
+		r.until("the launch is waiting", func() bool {
+			return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("AwaitOpen"))
+		})
 		for range 100 {
 			runtime.Gosched()
 		}
@@ -126,6 +130,7 @@ func TestEveryDeadlineHoldsWhileALoadStallsTheDriver(t *testing.T) {
 		idle, borrowed := r.stream(), must(r.dev.BorrowStream(0, nil))(r)
 		b, p := cuda.Upload(idle, ramp(4)), must(cuda.AllocPinned[float32](r.ctx, r.dev, 4))(r)
 		require.NoError(r, cuda.Upload(idle, ramp(4)).Close())
+		noop, spare := r.kernel("noop"), cuda.Upload(idle, ramp(4))
 		r.sync(idle)
 		release := r.holdUsing(r.s, cuda.Indirect(p.InOut()))
 		event := r.s.RecordEvent()
@@ -153,6 +158,18 @@ func TestEveryDeadlineHoldsWhileALoadStallsTheDriver(t *testing.T) {
 				"LoadModule":    func(ctx context.Context) error { return second(r.dev.LoadModule(ctx, tinyPTX)) },
 			} {
 				require.ErrorIs(r, call(soon(r)), context.DeadlineExceeded, name)
+			}
+			for name, queue := range map[string]func(*cuda.Stream){
+				"Launch":      func(s *cuda.Stream) { s.Launch(noop, one) },
+				"checked":     func(s *cuda.Stream) { s.Launch(noop, one, cuda.Check()) },
+				"Run":         func(s *cuda.Stream) { s.Run("call", func(cuda.Native) error { return nil }) },
+				"Upload":      func(s *cuda.Stream) { spare.Upload(s, ramp(4)) },
+				"AllocOn":     func(s *cuda.Stream) { cuda.AllocOn[byte](s, 1<<20) },
+				"RecordEvent": func(s *cuda.Stream) { s.RecordEvent() },
+			} {
+				ctx := soon(r)
+				queue(idle.WithContext(ctx))
+				require.ErrorIs(r, idle.Sync(r.ctx), context.DeadlineExceeded, name)
 			}
 			r.sync(idle)
 		}

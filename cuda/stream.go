@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -33,7 +34,6 @@ type streamOwner struct {
 	queue    *queue
 	releaser *releaser
 	ctx      context.Context
-	borrowed bool
 	capture  *capture // It is set for the stream that Capture gives its function.
 }
 
@@ -71,7 +71,7 @@ func streamSettings(options []StreamOption) (how settings) {
 }
 
 func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, error) {
-	own := &streamOwner{dev: dev, ctx: how.ctx, borrowed: loan != nil}
+	own := &streamOwner{dev: dev, ctx: how.ctx}
 	if own.ctx == nil {
 		own.ctx = context.Background()
 	}
@@ -139,7 +139,6 @@ func (q *queue) open(c call, loan *streamLoan, priority int32) (backend, error) 
 		q.stop()
 		return nil, err
 	}
-	d.borrowedStreams.Add(1)
 	d.openLoans.Add(1)
 	b.stopCounting = sync.OnceFunc(func() { d.openLoans.Add(-1) })
 	return b, b.loan.close() // It is retained, so the release follows the backend's Close.
@@ -210,6 +209,14 @@ func (s *Stream) Device() *Device {
 	return s.own.dev
 }
 
+// device is nil for a nil stream.
+func (s *Stream) device() *device {
+	if !s.valid() {
+		return nil
+	}
+	return s.own.queue.dev
+}
+
 // With returns another handle on the same stream. Work queued through it carries
 // the given [Label] and [CallerSkip]. Closing either handle closes the stream.
 func (s *Stream) With(options ...Option) *Stream {
@@ -253,9 +260,6 @@ func (s *Stream) Sync(ctx context.Context) error {
 		w := s.work(stream.Bookkeeping, "sync", 0)
 		return s.refuseInCapture(&w)
 	}
-	if s.valid() && s.own.borrowed {
-		s.own.dev.d.awaitDriverIfBorrowing(ctx)
-	}
 	return s.Device().known().flushPrinted(s.inner().Sync(ctx))
 }
 
@@ -285,7 +289,8 @@ func (s *Stream) Callback(fn func(ctx context.Context, status error) error, buff
 	if s.refuseInCapture(&w) != nil {
 		return
 	}
-	uses, err := named(nil, buffers)
+	uses, err := s.named(nil, buffers)
+	err = cmp.Or(err, s.unseen(&w, uses))
 	if err != nil && fn != nil {
 		s.refuse(&w, err, nil)
 		told := fn
@@ -308,7 +313,7 @@ func (s *Stream) Refuse(name string, reason error, uses ...Arg) {
 	}
 	w := s.work(stream.Bookkeeping, "call", 0)
 	w.Name = name
-	held, _ := named(nil, uses) // The caller's reason comes first.
+	held, _ := s.named(nil, uses) // The caller's reason comes first.
 	s.refuse(&w, reason, held)
 	runtime.KeepAlive(uses)
 	runtime.KeepAlive(s)

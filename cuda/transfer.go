@@ -95,8 +95,8 @@ func (b *Buffer[T]) Download(ctx context.Context, s *Stream, dst []T) error {
 	defer runtime.KeepAlive(b)
 	defer runtime.KeepAlive(s)
 	d := s.Device().known()
-	if s.valid() {
-		_ = d.awaitDriver(ctx) // If ctx has ended, the read says so.
+	if err := s.unseen(&w, []stream.Use{r.use(reads)}); err != nil {
+		return err
 	}
 	return d.flushPrinted(s.inner().Read(ctx, &w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
 		if mistake != nil || n == 0 {
@@ -129,7 +129,7 @@ func Copy[T any](s *Stream, dst, src Memory[T]) {
 			return err
 		}
 		return s.own.queue.copy(to.ptr(), from.ptr(), to.bytes, to.onHost(), from.onHost())
-	}, []stream.Use{from.use(reads), to.use(overwrites)}, []Arg{bufferArg(from, reads), bufferArg(to, overwrites)})
+	}, []stream.Use{from.use(copies), to.use(overwrites)}, []Arg{bufferArg(from, copies), bufferArg(to, overwrites)})
 }
 
 func checkCopy[T any](to, from *region) error {

@@ -26,8 +26,8 @@ type Backend interface {
 
 // Marker is a position in a queue, such as a CUDA event.
 //
-// Unless the device is [Config.Sticky], a marker is placed right behind each piece of
-// work, and answers for that piece, even if it failed before Place was called. Every one
+// Unless the device is [Config.Sticky], a marker is placed right behind each
+// submission, and answers for its work, even if it failed before Place was called. Every one
 // is asked, oldest first. A marker may also be placed with no new work before it.
 type Marker interface {
 	// Place moves the marker behind everything that is in the queue now. That work must
@@ -47,9 +47,8 @@ type Marker interface {
 	//   - An error made by [Failed] says that the work has ended and failed, and that the
 	//     device lives.
 	//   - An error that [Config.Fatal] accepts says that the device is dead.
-	//   - Any other error says that the poll failed, and the marker is asked again. If it
-	//     goes on failing while a later one is reached, its work counts as failed. After
-	//     two seconds with no answer at all, what the stream's work uses is leaked.
+	//   - Any other error says that the poll failed, and the marker is asked again. After
+	//     two seconds with no answer, the stream is given up and what its work uses is leaked.
 	//
 	// Once a marker has given true, or either of the first two errors, it must give that
 	// answer until it is placed again. Only a fatal error may replace it. Other markers
@@ -82,7 +81,8 @@ func (e *failedWork) LogValue() slog.Value { return report.Log(e) }
 type Orderer interface {
 	// After makes later work wait for the current position of m, a marker from
 	// another backend of the same device. It does not wait itself, and flushes m's queue if
-	// the driver needs that. If work before m fails, the later work may fail too.
+	// the driver needs that. If work before m fails, the later work may fail too. Even
+	// if the wait itself fails, no later work may overtake the work before m.
 	After(m Marker) error
 }
 

@@ -3,6 +3,11 @@ package stream
 import (
 	"io"
 
+	"github.com/gpusink/gpusink/stream/internal/markers"
+	"github.com/gpusink/gpusink/stream/internal/ring"
+	"github.com/gpusink/gpusink/stream/internal/serial"
+	"github.com/gpusink/gpusink/stream/internal/track"
+
 	"github.com/gpusink/gpusink/internal/report"
 )
 
@@ -15,11 +20,10 @@ const (
 	tornDown
 )
 
-// teardowns queues the teardowns that no caller runs. One collection can make thousands due,
-// so only a few run at once.
+// teardowns closes the backends that no caller is there to close. Device.mu guards it.
 type teardowns struct {
-	due     ring[*streamState]
-	running int
+	turns serial.Queue
+	due   ring.Ring[*streamState] // The oldest stays until its turn is over.
 }
 
 // Close refuses new work and hands the stream's undelivered failures to the
@@ -36,7 +40,7 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	c.teardown = tearingDown
-	defer c.dev.letGoLocked(c.dev.holdLocked())
+	defer c.dev.background.letGoLocked(c.dev.background.holdLocked())
 	return c.tearDownUnlocks()
 }
 
@@ -52,17 +56,17 @@ func (s *streamState) closeLocked() (first bool) {
 	if s.closed {
 		return false
 	}
-	s.closed, s.callbacks.beforeClose = true, s.callbacks.queued
+	s.closed, s.callbacks.beforeClose = true, s.callbacks.turns.Added()
 	if !s.dev.closed { // Otherwise Shutdown is about to return them.
-		s.handErrorsToDeviceLocked()
+		s.failures.handToDeviceLocked()
 	}
-	s.progress.Broadcast()
+	s.changed.Broadcast()
 	return true
 }
 
 func (s *streamState) canTearDownLocked() bool {
 	return s.closed && s.teardown == standing && s.journal.len() == 0 && !s.queue.taken() &&
-		s.markers.pins == 0 && s.callbacks.finished >= s.callbacks.beforeClose
+		s.polls.markers.Pins == 0 && s.callbacks.turns.Done() >= s.callbacks.beforeClose
 }
 
 // continueClosingLocked starts the teardown once it is due. It takes the stream off the
@@ -71,39 +75,38 @@ func (s *streamState) continueClosingLocked() {
 	switch d := s.dev; {
 	case s.canTearDownLocked():
 		s.teardown = tearingDown
-		*d.teardowns.due.push() = s
-		d.startTeardownsLocked()
-	case s.teardown == tornDown && s.failures.toDevice && s.callbacks.queued == s.callbacks.finished:
+		*d.teardowns.due.Push() = s
+		d.background.count++
+		d.teardowns.turns.Add()
+	case s.teardown == tornDown && s.failures.toDevice && !s.callbacks.turns.Busy():
 		delete(d.streams, s)
 	}
 }
 
-func (d *Device) startTeardownsLocked() {
-	t := &d.teardowns
-	for ; t.running < mostAtOnce && t.due.len() > 0; t.running++ {
-		s := t.due.take()
-		d.spawnLocked(func() {
-			defer func() {
-				t.running--
-				d.startTeardownsLocked()
-			}()
-			if err := s.tearDownUnlocks(); err != nil && !d.isDeadLocked(err) {
-				d.recordUnownedLocked(err)
-			}
-		})
+func (t *teardowns) runUnlocks() {
+	s := *t.due.At(0)
+	d := s.dev
+	if s.teardown != tornDown { // Otherwise its backend has ended the last goroutine.
+		defer d.background.holding.Stop(d.background.holding.Enter())
+		if err := s.tearDownUnlocks(); err != nil && !d.isDeadLocked(err) {
+			d.recordUnownedLocked(err)
+		}
 	}
+	t.due.Take()
+	d.background.doneLocked()
 }
 
 func (s *streamState) tearDownUnlocks() error {
-	d, markers := s.dev, s.markers.spare
+	d, spare := s.dev, s.polls.markers.Spare()
 	defer func() {
 		s.teardown = tornDown
 		d.standing--
 		s.continueClosingLocked()
 	}()
-	s.markers.spare, s.journal, s.after = nil, ring[entry]{}, lastWork{}
-	for _, src := range s.liveSourcesLocked() {
-		s.unwatchLocked(src)
+	s.polls.markers, s.queue.after = markers.Set[Marker]{UpTo: s.journal.issued}, track.Latest[streamState]{}
+	s.journal.entries, s.journal.spare = ring.Ring[entry]{}, nil
+	for _, src := range s.sources.liveLocked() {
+		s.sources.unwatchLocked(src)
 	}
 	if s.lost != nil { // A lost queue may still be using all of these.
 		return nil
@@ -117,8 +120,8 @@ func (s *streamState) tearDownUnlocks() error {
 				errs = append(errs, err)
 			}
 		}
-		for _, m := range markers {
-			closeOne(m)
+		for _, m := range spare {
+			closeOne(m.Own)
 		}
 		if closer, ok := s.backend.(io.Closer); ok {
 			closeOne(closer)

@@ -1,24 +1,31 @@
 package stream
 
 import (
-	"cmp"
-	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/gpusink/gpusink/stream/internal/track"
 )
 
-// Combined is the uses of several pieces of work that will be submitted as one, such as a
-// captured graph. The zero value is empty. It is not safe for concurrent use.
+// Combined is the uses of several pieces that will be submitted as one, such as a
+// captured graph. The zero value is empty. Add must not overlap with itself or with Uses.
 //
-// Their marks are at least as cautious as they would be one by one. The whole is skipped if any
-// piece would read a mark that it did not get from an earlier piece. If the whole fails,
-// everything that any piece writes is marked.
+// The whole is skipped if any piece would read marked bytes that no earlier piece has overwritten.
+// If the whole fails, everything that any piece writes is marked.
 type Combined struct {
-	data   []*Data
-	parts  map[*Data]map[*part]Use
-	cuts   map[*Data]int // The data had this many cuts when it was last named.
-	holds  []Use
-	shared map[*Data]int // The data's one shared use has this index in holds.
+	data    []*Data // The data is in the order first named.
+	effects map[*Data]*effects
+	needs   []Use // No earlier piece wrote what these uses read, and nor had anything else.
+	holds   []Use
+	held    map[Resource]bool
+	witness Resource
+}
+
+// effects is what the pieces do to one Data. Device.mu guards it.
+type effects struct {
+	read, written, shared track.Spans // These are whole parts, so that their number does not grow with the pieces'.
+	filled, overwritten   track.Spans // These are the very bytes.
+	replaced              track.Spans // The overwritten bytes cover these parts.
 }
 
 // Add takes the uses of the next piece. It fails, and adds nothing, if device d would refuse them
@@ -34,120 +41,186 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	witness := -1
+	witness := c.witness
 	for i := range uses {
-		u := &uses[i]
-		if err := u.checkLocked(d); err != nil {
-			return err
-		}
-		if u.data != nil && u.data.permanentMark != nil {
+		switch u := &uses[i]; {
+		case u.checkLocked(d) != nil:
+			return u.checkLocked(d)
+		case u.data != nil && u.data.ranges.Lost != nil:
 			return u.markedLocked()
-		}
-		if u.mode&allocates != 0 {
+		case u.of.Has(track.Allocates):
 			return misuse("the allocation of %s cannot be combined with other work", u.data.name())
-		}
-		if u.mode&witnessed != 0 {
-			witness = i
+		case u.kind == witnessed: // Only the last that a piece names is asked.
+			witness = u.resource
 		}
 	}
-	if witness >= 0 && slices.ContainsFunc(c.holds, func(held Use) bool {
-		return held.mode&witnessed != 0 && !sameResource(held.resource, uses[witness].resource)
-	}) {
+	if c.witness != nil && slices.ContainsFunc(uses, func(u Use) bool { return u.kind == witnessed }) && !same(c.witness, witness) {
 		return misuse("combined work can have only one witness")
 	}
 	if err := retainLocked(uses); err != nil {
 		return err
 	}
 	releaseLocked(uses)
-	// A piece reads before it writes, whatever the order of its uses.
-	for _, m := range []mode{reads, writes} {
-		for i := range uses {
-			if uses[i].mode&m != 0 {
-				c.addLocked(&uses[i], m)
-			}
+	if c.effects == nil {
+		c.effects, c.held = map[*Data]*effects{}, map[Resource]bool{}
+	}
+	c.witness = witness
+	for _, u := range uses { // A piece reads before it writes, whatever the order of its uses.
+		c.readLocked(u)
+	}
+	for _, u := range uses {
+		c.writeLocked(u)
+	}
+	return nil
+}
+
+// same is ==, which would panic on a type that cannot be compared.
+func same[T comparable](a, b T) bool { return reflect.ValueOf(a).Comparable() && a == b }
+
+func (c *Combined) readLocked(u Use) {
+	x := u.data
+	if x == nil {
+		c.hold(u)
+		return
+	}
+	if c.effects[x] == nil {
+		c.data, c.effects[x] = append(c.data, x), new(effects)
+	}
+	e := c.effects[x]
+	if x.ranges.Blank(u.of) && !u.of.Has(track.Copies) && !e.filled.Serves(u.of) {
+		c.needs = append(c.needs, u)
+	} else if x.ranges.Blank(u.of) && u.of.Has(track.Copies) {
+		e.filled.Gaps(u.of.Span, func(s track.Span) { c.needs = append(c.needs, u.Range(s.Start-u.of.Start, s.End-s.Start)) })
+	}
+	if u.of.Has(track.Shares) {
+		e.shared.Add(x.ranges.Widen(u.of.Span))
+	} else if u.of.Has(track.Reads) {
+		e.overwritten.Gaps(u.of.Span, func(s track.Span) { e.read.Add(x.ranges.Widen(s)) })
+	}
+}
+
+func (c *Combined) hold(u Use) {
+	if u.resource == nil || same(u.resource, u.resource) && c.held[u.resource] {
+		return
+	}
+	if same(u.resource, u.resource) {
+		c.held[u.resource] = true
+	}
+	if u.kind == witnessed {
+		u.kind = ordinary
+	}
+	c.holds = append(c.holds, u)
+}
+
+func (c *Combined) writeLocked(u Use) {
+	e := c.effects[u.data]
+	if u.of.Fills() {
+		e.filled.Add(u.of.Span)
+	}
+	if u.data == nil {
+		return
+	}
+	if u.of.Has(track.Overwrites) {
+		e.overwritten.Add(u.of.Span)
+	}
+	for _, p := range u.data.ranges.Written(u.of) {
+		e.written.Add(p.Span)
+		if e.overwritten.Covers(p.Span) {
+			e.replaced.Add(p.Span)
 		}
 	}
-	for i, u := range uses {
-		if i != witness { // Only the last that a piece names is asked.
-			u.mode &^= witnessed
-		}
-		if u.mode&shares != 0 {
-			c.share(u)
-		}
-		if u.resource != nil && !slices.ContainsFunc(c.holds, func(held Use) bool { return held.mode == u.mode && sameResource(held.resource, u.resource) }) {
-			c.holds = append(c.holds, u)
+}
+
+// Unseen fails if one of uses reads what the pieces write. Work with such a use that is
+// submitted now would not see their results.
+func (c *Combined) Unseen(d *Device, uses ...Use) error {
+	if c == nil || !d.valid() {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, u := range uses {
+		if e := c.effects[u.data]; e != nil && u.of.Has(track.Reads) && e.filled.Overlaps(u.of.Span) {
+			return misuse("it reads %s, whose writer has only been recorded; do it before the capture or after a replay", u.data.name())
 		}
 	}
 	return nil
 }
 
-func (c *Combined) share(u Use) {
-	if i, seen := c.shared[u.data]; seen {
-		c.holds[i].start, c.holds[i].end = min(c.holds[i].start, u.start), max(c.holds[i].end, u.end)
-		return
-	}
-	if c.shared == nil {
-		c.shared = map[*Data]int{}
-	}
-	c.shared[u.data], c.holds = len(c.holds), append(c.holds, u)
-}
-
-// sameResource is ==, which would panic on a type that cannot be compared.
-func sameResource(a, b Resource) bool { return reflect.ValueOf(a).Comparable() && a == b }
-
-func (c *Combined) addLocked(u *Use, m mode) {
-	if c.parts == nil {
-		c.parts, c.cuts = map[*Data]map[*part]Use{}, map[*Data]int{}
-	}
-	if c.parts[u.data] == nil {
-		c.data, c.parts[u.data] = append(c.data, u.data), map[*part]Use{}
-	}
-	parts := c.parts[u.data]
-	if cuts := u.data.parts.cuts; c.cuts[u.data] != cuts {
-		c.cuts[u.data] = cuts
-		followCutsLocked(parts)
-	}
-	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
-		whole, seen := parts[p]
-		if !seen {
-			whole = Use{data: u.data, start: p.start, end: p.end}
-		}
-		switch {
-		case m == reads && whole.mode&overwrites == 0:
-			whole.mode |= reads
-		case m == writes && u.replaces(p):
-			whole.mode |= writes | overwrites
-		case m == writes:
-			whole.mode |= writes
-		}
-		parts[p] = whole
-	}
-}
-
-// followCutsLocked gives each part that was cut from another what earlier pieces did to that one.
-func followCutsLocked(parts map[*part]Use) {
-	for first, whole := range parts {
-		for p := first; p != nil; p = whole.nextPartLocked(p) {
-			parts[p] = Use{data: whole.data, start: p.start, end: p.end, mode: whole.mode}
-		}
-	}
-}
-
 // Uses gives the uses of the whole. There is at most one for each part of each [Data], however
-// many pieces named it, and one more for all the shared uses of each.
+// many pieces named it, and one more if some of them shared it.
 func (c *Combined) Uses() (uses []Use) {
 	if c == nil {
 		return nil
 	}
+	print := &footprint{needs: slices.Clone(c.needs)}
 	for _, x := range c.data {
-		first := len(uses)
-		for _, u := range slices.SortedFunc(maps.Values(c.parts[x]), func(a, b Use) int { return cmp.Compare(a.start, b.start) }) {
-			if last := len(uses) - 1; last >= first && uses[last].end == u.start && uses[last].mode == u.mode {
-				uses[last].end = u.end
-			} else {
-				uses = append(uses, u)
+		uses = c.effects[x].appendUses(uses, x)
+		for _, s := range c.effects[x].filled {
+			if x.options.Unwritten {
+				print.fills = append(print.fills, x.Out().Range(s.Start, s.End-s.Start))
 			}
 		}
 	}
-	return append(uses, c.holds...)
+	uses = append(uses, c.holds...)
+	if len(print.needs)+len(print.fills) > 0 {
+		uses = append(uses, Use{resource: print, kind: recorded})
+	}
+	if c.witness != nil {
+		uses = append(slices.DeleteFunc(uses, func(u Use) bool { return u.resource != nil && same(u.resource, c.witness) }), Use{resource: c.witness, kind: witnessed})
+	}
+	return uses
+}
+
+func (e *effects) appendUses(uses []Use, x *Data) []Use {
+	add := func(s track.Span, m track.Mode) {
+		uses = append(uses, Use{data: x, of: track.Use{Span: s, Mode: m | track.Widened}})
+	}
+	if x.options.Bytes == 0 { // No span can tell what is done to it, so it is taken as an input.
+		add(track.Span{}, track.Reads)
+	}
+	var edges []int64
+	for _, s := range slices.Concat(e.read, e.written, e.replaced) {
+		edges = append(edges, s.Start, s.End)
+	}
+	slices.Sort(edges)
+	edges = slices.Compact(edges)
+	for i := 1; i < len(edges); i++ {
+		s, m := track.Span{Start: edges[i-1], End: edges[i]}, track.Mode(0)
+		for mode, set := range map[track.Mode]track.Spans{track.Reads: e.read, track.Writes: e.written, track.Overwrites: e.replaced} {
+			if set.Covers(s) {
+				m |= mode
+			}
+		}
+		if m != 0 {
+			add(s, m)
+		}
+	}
+	for _, s := range e.shared {
+		add(s, track.Shares)
+	}
+	return uses
+}
+
+// footprint is the exact bytes that combined work needs to have been written, and those that it
+// writes. Bytes stay written, so its first submission empties it. Device.mu guards it.
+type footprint struct{ needs, fills []Use }
+
+func (*footprint) Retain() bool { return true }
+func (*footprint) Release()     {}
+
+func (f *footprint) checkLocked() error {
+	for _, u := range f.needs {
+		if u.data.ranges.Blank(u.of) {
+			return u.data.unwritten(u.of)
+		}
+	}
+	return nil
+}
+
+func (f *footprint) applyLocked() {
+	for _, u := range f.fills {
+		u.data.ranges.Fill(u.of.Span)
+	}
+	*f = footprint{}
 }

@@ -33,29 +33,46 @@ func (s *Stream) WithContext(ctx context.Context) *Stream {
 // Work from a handle with no context has a nil scope.
 type scope struct {
 	ctx    context.Context
-	either *wait.Either // It also has the stream's context, which a group can replace.
-	ended  error        // It is made once, so that it can be compared.
+	either *wait.Either // either also ends with the stream's context, or its group's.
 }
 
 func (sc *scope) hasEnded() bool { return sc != nil && sc.ctx.Err() != nil }
 
-// waitContextLocked gives the context that ends a submission's waits.
-func (s *streamState) waitContextLocked(sc *scope) context.Context {
-	if sc == nil {
-		return s.ctx
+// contextLocked gives the context of the stream's work, which a group's failure ends too.
+func (s *streamState) contextLocked() context.Context {
+	if r := s.rank; r != nil && (!r.halted || r.open) {
+		return r.ctx
 	}
-	if sc.either == nil || sc.either.Second.Done() != s.ctx.Done() {
-		sc.either = &wait.Either{Context: sc.ctx, Second: s.ctx}
-	}
-	return sc.either
+	return s.ctx
 }
 
-// userContextLocked gives the context whose values go with a piece of work.
-func (s *streamState) userContextLocked(sc *scope) context.Context {
-	if sc == nil {
-		return s.ctx
+// contextLocked gives the context that ends the job's waits.
+func (j *job) contextLocked() context.Context {
+	if j.ctx != nil {
+		return j.ctx
 	}
-	return sc.ctx
+	j.ctx = j.stream.contextLocked()
+	if sc := j.scope; sc != nil {
+		if sc.either == nil || sc.either.Second.Done() != j.ctx.Done() {
+			sc.either = &wait.Either{Context: sc.ctx, Second: j.ctx}
+		}
+		j.ctx = sc.either
+	}
+	return j.ctx
+}
+
+// endedLocked says why the job is skipped, once its group has halted the step or one of its contexts has ended.
+func (j *job) endedLocked() error {
+	switch s := j.stream; {
+	case j.fence:
+	case s.rank != nil && s.rank.halted && s.rank.open:
+		return halted{context.Cause(s.rank.until)}
+	case s.mayEnd && s.ctx.Err() != nil:
+		return newContextEnded(s.ctx, s, false)
+	case j.scope.hasEnded():
+		return newContextEnded(j.scope.ctx, s, true)
+	}
+	return nil
 }
 
 // run calls the callback without the lock. streamCtx is its stream's context.
@@ -77,13 +94,32 @@ func (cb *callback) run(streamCtx context.Context, status error) error {
 	return cb.fn(context.WithValue(ctx, callbackKey{}, cb), status)
 }
 
-var errContextEnded = report.New("the stream's context ended")
-
 // contextEnded is why a stream or a handle skips work.
 type contextEnded struct {
 	stream string
 	handle bool
 	cause  error
+	given  error           // The context was given this cause, whose methods must not run under the lock.
+	done   <-chan struct{} // done stands for the context, and keeps none of its values alive.
+}
+
+func newContextEnded(ctx context.Context, s *streamState, handle bool) error {
+	e := &contextEnded{stream: s.name(), handle: handle, cause: ctx.Err(), given: context.Cause(ctx), done: ctx.Done()}
+	if e.given != e.cause { //nolint:errorlint // These are identities.
+		e.cause = report.Errorf("%w: %w", e.cause, report.SafeLater(e.given))
+	}
+	return e
+}
+
+// repeats reports whether root is the end of the same context, or of one with the same cause, as its children have.
+func (e *contextEnded) repeats(root error) bool {
+	other, ok := root.(*contextEnded) //nolint:errorlint // It is ours, and never wrapped.
+	return ok && (e.done == other.done || same(e.given, other.given))
+}
+
+// isOf reports whether the context that ended is one of the job's own.
+func (e *contextEnded) isOf(j *job) bool {
+	return e.done == j.stream.ctx.Done() || j.scope != nil && e.done == j.scope.ctx.Done()
 }
 
 func (e *contextEnded) Error() string {
@@ -105,28 +141,6 @@ func (e *contextEnded) through(data string) string {
 
 func (e *contextEnded) Unwrap() error        { return e.cause }
 func (e *contextEnded) LogValue() slog.Value { return report.Log(e, slog.String("stream", e.stream)) }
-
-// contextEndedLocked says why work is skipped, once its handle's context or its stream's has ended.
-func (s *streamState) contextEndedLocked(sc *scope) error {
-	ctx, kept, handle := s.ctx, &s.ctxEnded, s.ctx.Err() == nil && sc.hasEnded()
-	if handle {
-		ctx, kept = sc.ctx, &sc.ended
-	}
-	if *kept == nil {
-		cause := ctx.Err()
-		if given := context.Cause(ctx); given != cause { //nolint:errorlint // No method of an error may run under the lock.
-			cause = report.Errorf("%w: %w", cause, report.SafeLater(given))
-		}
-		*kept = &contextEnded{stream: s.name(), handle: handle, cause: cause}
-	}
-	return *kept
-}
-
-// isOthersContextLocked reports whether root is the end of a context that work of this scope does not have.
-func (s *streamState) isOthersContextLocked(root error, sc *scope) bool {
-	_, ended := root.(*contextEnded)                                      //nolint:errorlint // It is ours, and never wrapped.
-	return ended && root != s.ctxEnded && (sc == nil || root != sc.ended) //nolint:errorlint // These are identities.
-}
 
 // ContextEnded reports whether ctx has ended and err holds nothing worse: only skipped work and
 // waits that gave up. [errors.Is] cannot tell that, since it also finds the end of somebody

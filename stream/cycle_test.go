@@ -45,7 +45,7 @@ func TestAWaitForItselfIsRefused(t *testing.T) {
 		"a release syncs": {"release", func(h *host) error { return h.Sync(h.ctx) }},
 		"an Access shuts down": {"callback", func(h *host) error {
 			other := newHost(h.t, false)
-			return other.cell("x").Access(h.ctx, func() error { return other.Shutdown(h.ctx) })
+			return other.cell("x").Access(h.ctx, 0, 8, func() error { return other.Shutdown(h.ctx) })
 		}},
 	} {
 		inOneBubble(t, name, func(t *testing.T) {

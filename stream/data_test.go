@@ -10,7 +10,7 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
-func (r *rig) mark(x *cell) error { return x.Access(r.ctx, succeeds) }
+func (r *rig) mark(x *cell) error { return x.Access(r.ctx, 0, 8, succeeds) }
 
 func TestMarksTravelAcrossStreamsAndAnOverwriteClearsThem(t *testing.T) {
 	everyMode(t, func(t *testing.T, r *rig) {
@@ -87,14 +87,14 @@ func TestAccessWaitsForEveryUserAndKeepsWorkOut(t *testing.T) {
 		openA, openB := a.block(x.In()), b.block(x.In())
 		x.SplitAt(4)
 		openA()
-		assert.ErrorIs(t, x.Access(brief(t), fails), context.DeadlineExceeded)
+		assert.ErrorIs(t, x.Access(brief(t), 0, 8, fails), context.DeadlineExceeded)
 		openB()
-		assert.ErrorIs(t, x.Access(r.ctx, func() error {
+		assert.ErrorIs(t, x.Access(r.ctx, 0, 8, func() error {
 			assert.EqualValues(t, 1, x.n.Load())
 			a.launch("k", nothing, x.In())
 			return errOther
 		}), errOther)
-		assert.ErrorIs(t, x.Access(r.ctx, panics), errBoom)
+		assert.ErrorIs(t, x.Access(r.ctx, 0, 8, panics), errBoom)
 		assert.ErrorContains(t, a.sync(), "being accessed by the host")
 		assert.Zero(t, x.n.Load())
 	})

@@ -13,7 +13,6 @@ import (
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/rt"
-	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/sink"
 )
 
@@ -27,7 +26,7 @@ type Config struct {
 	// not wait or call the driver.
 	Fatal func(err error) bool
 	// FatalStops promises that after a fatal error the device runs no more work, so all
-	// that its work holds is released at once. Otherwise each piece's holds last until its
+	// that its work holds is released at once. Otherwise what work holds is kept until its
 	// marker is reached, and are leaked if the marker fails or the queue stalls for 2 s.
 	FatalStops bool
 	// Remedy ends the text of a [PoisonedError].
@@ -65,37 +64,35 @@ const deviceSinkCapacity = 256
 // the failures with no owner. It is safe for concurrent use, and has goroutines
 // only while work is unfinished.
 type Device struct {
-	config Config
-	blame  bool
-	tracer *tracer    // It is nil unless the Trace has a function.
-	fatal  sink.Latch // It repeats dead, for readers that take no lock.
-	errs   *sink.Sink // It holds the failures with no owner.
+	// These fields never change, or need no lock.
+	config  Config
+	blame   bool
+	tracer  *tracer                    // A device has a tracer only if its Trace has a function.
+	fatal   sink.Latch                 // fatal repeats dead, for readers that take no lock.
+	errs    *sink.Sink                 // errs holds the failures with no owner.
+	inquiry atomic.Pointer[[]suspects] // The inquiry is of the devices that share this one's fate, just before it is poisoned.
 
-	inquiry atomic.Pointer[[]lineup] // It is set just before the device is poisoned.
-
+	// mu guards the rest, and all of the device's streams and data. dead and closed are set once, for good.
 	mu         sync.Mutex
 	dead       *PoisonedError
 	closed     bool
-	clock      uint64 // It orders submissions across streams.
-	unfinished int    // This is the sum of the journals' lengths.
+	clock      uint64 // The clock orders submissions across streams.
+	unfinished int    // The journals have so many entries in all.
 	staged     int64
 	retiring   retiring
 	poller     poller
 
 	streams  map[*streamState]struct{} // A stream stays until it is torn down and drained.
-	made     uint64                    // This counts the streams ever made.
-	standing int                       // This counts the streams that are not yet torn down.
-	watching map[*streamState]struct{} // These streams have sources.
+	made     uint64                    // So many streams have ever been made.
+	standing int                       // So many streams are not yet torn down.
+	watching map[*streamState]struct{} // The watching streams have sources.
 	managed  []Releaser
 
-	streamErrors sink.Stats // This sums the sinks of all streams, past and present.
+	streamErrors sink.Stats // streamErrors sums the sinks of all streams, past and present.
 	abandoned    int
 	canceled     uint64
 
-	background int       // This counts the calls that Shutdown waits for before it releases anything.
-	quiet      wait.Cond // It is broadcast when one of those, the handler or the poller ends.
-	holding    wait.Jobs // These goroutines are in such a call, or in an Access.
-	asking     wait.Jobs // These goroutines are asking sources.
+	background background
 	callbacks  deviceCallbacks
 	handler    handler
 	teardowns  teardowns
@@ -113,9 +110,11 @@ func NewDevice(c Config) (*Device, error) {
 		config: c, blame: blame && !c.NoBlame, errs: sink.New(deviceSinkCapacity),
 		streams: map[*streamState]struct{}{}, watching: map[*streamState]struct{}{},
 	}
-	d.tracer = newTracer(d)
-	d.poller.wake = make(chan struct{}, 1)
-	d.callbacks.goroutines = map[uint64]struct{}{}
+	d.tracer, d.handler.dev, d.callbacks.goroutines = newTracer(d), d, map[uint64]bool{}
+	d.poller.dev, d.poller.wake = d, make(chan struct{}, 1)
+	d.poller.turns.Init(&d.mu, d.poller.runUnlocks)
+	d.handler.turns.Init(&d.mu, d.handler.runUnlocks)
+	d.teardowns.turns.Init(&d.mu, d.teardowns.runUnlocks)
 	c.Fate.members(d)
 	return d, nil
 }
@@ -194,14 +193,14 @@ type Stats struct {
 	// TraceDropped counts the events that the [Trace] was too slow for.
 	TraceDropped uint64
 
-	Unfinished  int   // This counts the pieces of work not yet seen to end.
-	Callbacks   int   // This counts the callbacks that are queued or running.
+	Unfinished  int   // So many submissions have not been seen to end.
+	Callbacks   int   // So many callbacks are queued or running.
 	StagedBytes int64 // Unfinished reads and writes hold this much.
-	Abandoned   int   // This counts the work whose end could not be found out. What it holds is leaked.
+	Abandoned   int   // The end of so many submissions could not be found out. What they hold is leaked.
 
 	// Oldest describes the work that has been first in its stream for longest, and OldestAge
 	// says for how long. With blame off it names only the stream. An idle device has neither.
-	// With blame off, the age is that of up to 32 pieces of work together.
+	// With blame off, the age is that of up to 32 submissions together.
 	Oldest    string
 	OldestAge time.Duration
 }
@@ -228,7 +227,7 @@ func (d *Device) Stats() Stats {
 func (d *Device) oldestLocked() (work string, age time.Duration) {
 	var oldest *streamState
 	for _, s := range d.poller.busy {
-		if s.journal.len() > 0 && (oldest == nil || s.headSince.Before(oldest.headSince)) {
+		if s.journal.len() > 0 && (oldest == nil || s.journal.headSince.Before(oldest.journal.headSince)) {
 			oldest = s
 		}
 	}
@@ -236,12 +235,12 @@ func (d *Device) oldestLocked() (work string, age time.Duration) {
 		return "", 0
 	}
 	if work = "work on " + oldest.name(); d.blame {
-		work = oldest.describeLocked(oldest.journal.at(0)).String()
-		if later := oldest.behindOldestLocked(); len(later) > 0 {
-			work += fmt.Sprintf(", or later work up to %v", oldest.describeLocked(later[len(later)-1]))
+		work = oldest.describeEntry(oldest.journal.oldest()).String()
+		if later := oldest.polls.behindOldestLocked(); len(later) > 0 {
+			work += fmt.Sprintf(", or later work up to %v", oldest.describeEntry(later[len(later)-1]))
 		}
 	}
-	return work, time.Since(oldest.headSince)
+	return work, time.Since(oldest.journal.headSince)
 }
 
 func sum(a, b sink.Stats) sink.Stats {

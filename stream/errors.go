@@ -260,7 +260,10 @@ var (
 
 // waitError explains the error of a wait.Cond that was waiting for what.
 func waitError(what string, err error) error {
-	if err == wait.ErrCycle { //nolint:errorlint // It comes straight from the wait.
+	switch err {
+	case nil:
+		return nil
+	case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
 		return errCycle
 	}
 	return &TimeoutError{For: what, Err: err}

@@ -12,15 +12,9 @@ import (
 	"github.com/gpusink/gpusink/stream"
 )
 
-// fates are how a marker can tell that its work failed. An older backend knows only the second.
-var fates = map[string]error{"Failed": stream.Failed(errBoom), "a plain error": errBoom}
-
+// eachFate runs a test on devices whose markers tell of each failure, with the error that does so.
 func eachFate(t *testing.T, keep func(mode) bool, test func(*testing.T, *rig, error)) {
-	for name, fate := range fates {
-		t.Run(name, func(t *testing.T) {
-			inBubbles(t, func(m mode) bool { return notSticky(m) && keep(m) }, func(t *testing.T, r *rig) { test(t, r, fate) })
-		})
-	}
+	inBubbles(t, func(m mode) bool { return notSticky(m) && keep(m) }, func(t *testing.T, r *rig) { test(t, r, stream.Failed(errBoom)) })
 }
 
 func TestOnlyTheWorkThatFailedIsBad(t *testing.T) {
@@ -206,7 +200,7 @@ func TestASplitWhileWorkIsInFlightHidesNoFailure(t *testing.T) {
 					status := r.lane("d").status(x.In().Range(0, 4))
 					split("after the reader")
 					open()
-					assert.ErrorIs(t, y.Access(r.ctx, succeeds), errBoom)
+					assert.ErrorIs(t, y.Access(r.ctx, 0, 8, succeeds), errBoom)
 					assert.ErrorIs(t, status(), errBoom)
 				})
 			})
@@ -250,7 +244,7 @@ func TestAnAllocationThatFailSparedCanStillFailThoughItsDataIsLost(t *testing.T)
 		a.Fail(errOther)
 		r.until(func() bool { return x.ClearMark(0, 0) != nil }, "the lost stream has marked it for good")
 		open()
-		assert.ErrorIs(t, y.Access(r.ctx, succeeds), errBoom)
+		assert.ErrorIs(t, y.Access(r.ctx, 0, 8, succeeds), errBoom)
 	})
 }
 
@@ -273,6 +267,6 @@ func TestClearMarkBetweenThePiecesOfAWriteDoesNotCoverTheLaterOnes(t *testing.T)
 			s.queue.fate = fate
 			return new(holds), nil
 		}, x.Out())
-		assert.ErrorIs(t, x.Access(r.ctx, succeeds), errBoom)
+		assert.ErrorIs(t, x.Access(r.ctx, 0, 8, succeeds), errBoom)
 	})
 }

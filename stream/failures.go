@@ -1,71 +1,50 @@
 package stream
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/sink"
 )
 
-// mostCauses bounds the search for a cause that is already waiting in the sink.
+// mostCauses bounds each list of failures that is kept beside a sink, which holds as many.
 const mostCauses = 16
 
-// failures is what a stream keeps for its next synchronization point.
+// failures is what a stream keeps for its synchronization points. Device.mu guards it.
+//
+// Each failure goes to the sink once, and one call drains it. It also stays in open until a call that waited
+// for all of the work that it spoiled has drained, so that no such call returns nil.
 type failures struct {
+	stream      *streamState
 	sink        sink.Sink
-	counted     sink.Stats // The device's sum includes this much of the sink's counters.
-	undelivered error      // This is the first failure of work since the last drain.
-	causes      []error    // These are the roots of the failures since the last drain.
-	toDevice    bool       // The stream is closed, so its failures have no owner.
-	drains      uint64     // This counts the drains.
-	next        *notice    // The next late failure fills this in.
+	counted     sink.Stats // The device's sum includes so much of the sink's counters.
+	undelivered error      // undelivered is the first failure of work since the last drain.
+	open        []failure
+	drains      uint64
+	toDevice    bool    // The stream is closed, so its failures have no owner.
+	waiters     *waiter // The waiters are a list, newest first.
+	spare       *barrier
 }
 
-// notice tells a late failure to everybody who is waiting, though only one of them can
-// drain it. A waiter keeps the stream's empty notice, and reads on from there.
-type notice struct {
-	failure  *WorkError // It is nil if the failure reached only a read or a point.
-	seq      uint64     // It concerns those who wait for this work, or for later work.
-	callback uint64     // If it is set, it concerns only those who wait for this callback.
-	drains   uint64     // The stream had been drained so often when the callback failed.
-	urgent   bool       // The work may never end, so they stop waiting.
-	next     *notice    // It is nil while the notice is empty.
+type failure struct {
+	err    error
+	clock  uint64 // The last work that the failure spoiled was submitted at this time.
+	drains uint64 // The stream had been drained so often when the failure went to the sink.
 }
 
-func (s *streamState) announceLocked(n notice) {
-	n.next = new(notice)
-	*s.failures.next, s.failures.next = n, n.next
-	s.progress.Broadcast()
+// culprit is the work or the callback that failed, by its number. The other number is 0. Work
+// that never got into the queue has the number that it would have had.
+type culprit struct {
+	work, callback uint64
+	clock, last    uint64 // The culprit was submitted at clock, and any later work that failed with it at last.
+	scope          *scope
+	urgent         bool // The work may never end, so nobody goes on waiting for it.
 }
 
-// listener is a wait for the work up to seq and for so many callbacks, which hears of late failures in them.
-type listener struct {
-	seq         uint64
-	callbacks   uint64
-	unread      *notice
-	failure     *WorkError // This is the first failed work that it heard of.
-	ofCallback  *notice    // This is the first failed callback, which must not hide that.
-	interrupted bool
-}
-
-func (s *streamState) listenLocked(seq uint64) listener {
-	return listener{seq: seq, unread: s.failures.next}
-}
-
-// interruptedLocked reads the new notices.
-func (l *listener) interruptedLocked() bool {
-	for ; l.unread.next != nil; l.unread = l.unread.next {
-		if n := l.unread; n.seq <= l.seq && n.callback <= l.callbacks {
-			if n.callback != 0 {
-				l.ofCallback = cmp.Or(l.ofCallback, n)
-			} else {
-				l.failure = cmp.Or(l.failure, n.failure)
-			}
-			l.interrupted = l.interrupted || n.urgent
-		}
-	}
-	return l.interrupted
+// culpritNowLocked is for a failure that no present waiter is waiting for.
+func (s *streamState) culpritNowLocked(work uint64, sc *scope) culprit {
+	s.dev.clock++
+	return culprit{work: work, clock: s.dev.clock, scope: sc}
 }
 
 // Record takes a failure of this stream's work that was found elsewhere, say in
@@ -77,82 +56,95 @@ func (s *Stream) Record(err error) {
 	o := s.state.dev.sort(report.Safe(err))
 	c := s.lock()
 	defer s.unlock()
-	if c.dev.poisonLocked(o.fatal); o.own != nil {
-		c.failedLocked(o.own, culprit{work: c.done + 1})
+	c.dev.poisonLocked(o.fatal)
+	if o.own != nil {
+		c.failures.addLocked(o.own, c.culpritNowLocked(c.journal.Retired+1, nil))
 	}
 }
 
-// failedLocked records a failure of the stream's work, and tells later callbacks.
-func (s *streamState) failedLocked(err error, by culprit) {
-	if s.observer != nil {
-		s.observer.failedLocked(err, by)
+// addLocked tells the waiters of a failure of work or of a callback, and records it unless its cause
+// is in the sink already. Otherwise the work that one failure spoils would fill the sink.
+func (f *failures) addLocked(err error, by culprit) {
+	s, added := f.stream, failure{err, max(by.clock, by.last), f.drains}
+	for w := f.waiters; w != nil; w = w.next {
+		w.hearLocked(added, by)
 	}
-	if t := s.dev.tracer; t != nil {
-		t.failedLocked(s, err, by.scope)
-	}
-	if s.failures.undelivered == nil {
-		s.failures.undelivered = err
-	}
-	s.recordLocked(err)
-}
-
-// workFailedLocked is failedLocked, unless the cause is in the sink already. Otherwise the
-// work that one failure spoils would fill the sink.
-func (s *streamState) workFailedLocked(err *WorkError, by culprit) {
-	f, root := &s.failures, err.root()
-	if slices.Contains(f.causes, root) {
+	s.changed.Broadcast()
+	if i := slices.IndexFunc(f.open, func(old failure) bool { return old.drains == f.drains && sameCause(old.err, err) }); i >= 0 {
+		f.open[i].clock = max(f.open[i].clock, added.clock)
 		return
 	}
-	if len(f.causes) < mostCauses && !f.toDevice {
-		f.causes = append(f.causes, root)
+	if n := len(f.open); n == 2*mostCauses { // The last one stands for the rest.
+		f.open[n-1].clock = max(f.open[n-1].clock, added.clock)
+	} else if !f.toDevice {
+		f.open = append(f.open, added)
 	}
-	if _, ended := root.(*contextEnded); ended { //nolint:errorlint // It is ours, and never wrapped.
+	if _, ended := rootOf(err).(*contextEnded); ended { //nolint:errorlint // It is ours, and never wrapped.
 		s.dev.canceled++
 	}
-	s.failedLocked(err, by)
+	s.emitLocked(event{kind: workFailed, err: err, scope: by.scope, by: by})
+	if f.undelivered == nil {
+		f.undelivered = err
+	}
+	f.recordLocked(err)
 }
 
-func (s *streamState) recordLocked(err error) {
-	if s.failures.toDevice {
-		s.dev.recordUnownedLocked(err)
+// rootOf gives the failure that skipped or spoiled work goes back to, or nil for any other error.
+func rootOf(err error) error {
+	if work, ok := err.(*WorkError); ok { //nolint:errorlint // It is as it was recorded.
+		return work.root()
+	}
+	return nil
+}
+
+// sameCause reports whether two failures of work go back to one thing.
+func sameCause(a, b error) bool {
+	a, b = rootOf(a), rootOf(b)
+	if ended, ok := a.(*contextEnded); ok { //nolint:errorlint // It is ours, and never wrapped.
+		return ended.repeats(b)
+	}
+	return a != nil && same(a, b)
+}
+
+func (f *failures) recordLocked(err error) {
+	if f.toDevice {
+		f.stream.dev.recordUnownedLocked(err)
 		return
 	}
-	s.failures.sink.Record(err)
-	s.countLocked(s.failures.sink.Stats())
+	f.sink.Record(err)
+	f.countLocked(f.sink.Stats())
 }
 
 // countLocked replaces the stream's share of the device's counters.
-func (s *streamState) countLocked(now sink.Stats) {
-	was := s.failures.counted
-	s.failures.counted = now
-	s.dev.streamErrors = sum(s.dev.streamErrors,
+func (f *failures) countLocked(now sink.Stats) {
+	d, was := f.stream.dev, f.counted
+	f.counted = now
+	d.streamErrors = sum(d.streamErrors,
 		sink.Stats{Recorded: now.Recorded - was.Recorded, Delivered: now.Delivered - was.Delivered, Dropped: now.Dropped - was.Dropped})
 }
 
-func (s *streamState) drainLocked() []error {
-	if s.observer != nil {
-		s.observer.drainedLocked()
-	}
-	f := &s.failures
-	f.undelivered, f.causes, f.drains = nil, nil, f.drains+1
+// drainLocked empties the sink for a call that has waited for what was submitted up to this time.
+func (f *failures) drainLocked(clock uint64) []error {
+	f.stream.rank.haltIfDueLocked()
+	f.open = slices.DeleteFunc(f.open, func(old failure) bool { return old.clock <= clock })
+	f.undelivered, f.drains = nil, f.drains+1
 	errs := report.Split(f.sink.Drain())
 	if len(errs) > 0 {
-		s.countLocked(f.sink.Stats())
+		f.countLocked(f.sink.Stats())
 	}
 	return errs
 }
 
-// handErrorsToDeviceLocked moves the sink's contents to the device's, counting each error once.
-func (s *streamState) handErrorsToDeviceLocked() {
-	f := &s.failures
+// handToDeviceLocked moves the sink's contents to the device's, counting each error once.
+func (f *failures) handToDeviceLocked() {
 	kept := f.sink.Stats()
 	for _, err := range report.Split(f.sink.Drain()) {
 		if overflow, ok := err.(*sink.OverflowError); ok { //nolint:errorlint // It is the sink's own.
 			kept.Dropped -= overflow.Dropped
 		}
-		s.dev.recordUnownedLocked(err)
+		f.stream.dev.recordUnownedLocked(err)
 	}
 	kept.Recorded = kept.Delivered + kept.Dropped
-	s.countLocked(kept)
-	f.toDevice, f.causes = true, nil
+	f.countLocked(kept)
+	f.toDevice, f.open = true, nil
 }

@@ -11,8 +11,8 @@ import (
 // outcome is an error from foreign code, taken apart without the lock. Both parts are nil
 // if the code succeeded.
 type outcome struct {
-	fatal error // This is the cause that kills the device.
-	own   error // This is the rest, which has to be delivered whether or not the device dies.
+	fatal error // The fatal cause kills the device.
+	own   error // The rest has to be delivered whether or not the device dies.
 }
 
 func (o outcome) failed() bool { return o.fatal != nil || o.own != nil }
@@ -69,7 +69,8 @@ func (d *Device) Check(err error) error {
 	if o.fatal == nil {
 		return o.own
 	}
-	if d.poison(o.fatal); o.own == nil {
+	d.poison(o.fatal)
+	if o.own == nil {
 		return d.fatal.Err()
 	}
 	return report.Join([]error{d.fatal.Err(), o.own})
@@ -88,11 +89,12 @@ func (d *Device) Record(err error) {
 		d.poison(o.fatal)
 	}
 	// It takes no lock, since its caller may be a finalizer, a driver's thread or a resource's Release.
-	if d.errs.Record(o.own); o.own != nil && d.config.Handler != nil && !d.handler.due.Swap(true) {
+	d.errs.Record(o.own)
+	if o.own != nil && d.config.Handler != nil && !d.handler.due.Swap(true) {
 		go func() {
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			d.startHandlerLocked()
+			d.handler.wakeLocked()
 		}()
 	}
 }
@@ -112,26 +114,25 @@ func (d *Device) poisonLocked(cause error) {
 		return
 	}
 	streams := d.sortedStreamsLocked()
-	lineups := lineupsLocked(streams, cause)
-	dead := d.fatalErrorLocked(cause, lineups)
-	d.dead = dead
-	d.fatal.Set(dead)
+	all := suspectsLocked(streams, cause)
+	d.dead = d.fatalErrorLocked(cause, all)
+	d.fatal.Set(d.dead)
 	for i, s := range streams {
-		if lineups[i].fit != dead.fit { // Other work has been tied to the fault.
-			lineups[i].first = 0
+		ev := event{kind: devicePoisoned, err: d.dead, by: culprit{work: s.journal.Retired + 1}}
+		if first := all[i].first; first != 0 && all[i].fit == d.dead.fit { // Otherwise other work has been tied to the fault.
+			ev.by.work, ev.entry = first, s.journal.atLocked(first)
 		}
-		if s.observer != nil {
-			s.observer.poisonedLocked(dead, lineups[i].first)
+		if s.journal.len() > 0 {
+			ev.scope = s.journal.atLocked(ev.by.work).scope
 		}
-		if d.tracer != nil {
-			d.tracer.poisonedLocked(s, dead, lineups[i].first)
-		}
+		s.emitLocked(ev)
 	}
 	for _, s := range streams {
-		if s.polls.since = time.Now(); d.config.FatalStops {
-			s.endLocked(s.issued)
+		s.polls.lastMove = time.Now()
+		if d.config.FatalStops {
+			s.journal.endLocked(s.journal.issued)
 		}
-		s.retireLocked()
+		s.journal.retireLocked()
 		s.wakeAllLocked()
 	}
 	d.poller.nudge()

@@ -4,6 +4,7 @@ import (
 	"runtime"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 )
 
 // Foreign code is a backend's or a user's. It may block, panic, end its goroutine or call
@@ -100,29 +101,37 @@ func (d *Device) callBoundUnlocks(fn func() error) (err error) {
 	return err
 }
 
-// holdLocked makes Shutdown wait, before it releases anything, until letGoLocked is called.
-func (d *Device) holdLocked() (ticket uint64) {
-	d.background++
-	return d.holding.Enter()
+// background is what Shutdown waits for before it releases anything. Device.mu guards it.
+type background struct {
+	count   int       // So many calls and goroutines are in progress, or due.
+	quiet   wait.Cond // quiet is broadcast when one of them ends.
+	holding wait.Jobs // These goroutines are in such a call, or in an Access.
+	asking  wait.Jobs // These goroutines are asking sources.
 }
 
-func (d *Device) letGoLocked(ticket uint64) {
-	d.holding.Stop(ticket)
-	d.background--
-	d.quiet.Broadcast()
+// holdLocked makes Shutdown wait until letGoLocked is called.
+func (b *background) holdLocked() (ticket uint64) {
+	b.count++
+	return b.holding.Enter()
 }
 
-// mostAtOnce bounds each kind of background call that any number of streams may need
-// at the same moment, since a call holds a thread.
-const mostAtOnce = 8
+func (b *background) letGoLocked(ticket uint64) {
+	b.holding.Stop(ticket)
+	b.doneLocked()
+}
+
+func (b *background) doneLocked() {
+	b.count--
+	b.quiet.Broadcast()
+}
 
 // spawnLocked runs fn, with the lock held, on a goroutine that Shutdown waits for.
 func (d *Device) spawnLocked(fn func()) {
-	d.background++
+	d.background.count++
 	go func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		defer d.letGoLocked(d.holding.Enter())
+		defer d.background.letGoLocked(d.background.holding.Enter())
 		fn()
 	}()
 }

@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream/internal/track"
 )
 
 // calls is the backend's calls for one journal entry, and what became of them.
 type calls struct {
-	marker *marker // It goes behind the work. It may be nil.
+	marker *marker // The marker goes behind the work, unless it is nil.
 	stamp  bool    // A stamp goes behind the work.
 
 	work, placing, stamping outcome
@@ -24,35 +25,37 @@ type calls struct {
 
 // issueUnlocks makes a journal entry for a job that is prepared, and calls the backend.
 // The entry stays in the journal even if that fails, since some of it may have been queued.
-func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err error) {
+func (j *job) issueUnlocks(uses []Use, issue func() error) (err error) {
 	if err := retainLocked(uses); err != nil {
 		return err
 	}
+	s, d := j.stream, j.stream.dev
 	var c calls
-	if s.needsMarkerLocked(j) {
-		c.marker = s.markers.takeSpare()
+	if j.needsMarkerLocked() {
+		c.marker = s.polls.markers.Take()
 	}
-	c.stamp = s.enterLocked(j, uses)
-	d := s.dev
+	c.stamp = j.enterLocked(uses)
 	d.mu.Unlock()
 	defer func() {
+		j.leaveGate()
 		d.mu.Lock()
-		if err = s.commitLocked(j, &c); err != nil && !c.returned { // The goroutine is ending, so the caller will never record the failure.
-			s.leaveQueueLocked(j)
-			_ = s.failUnlocks(j, uses, err)
+		if err = j.commitLocked(&c); err != nil && !c.returned { // The goroutine is ending, so the caller will never record the failure.
+			j.leaveQueueLocked()
+			_ = j.failUnlocks(uses, err)
 		}
 	}()
 	if !s.queue.unbound {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		var unbind func()
-		if unbind, c.work = d.bind(); c.work.failed() {
+		unbind, c.work = d.bind()
+		if c.work.failed() {
 			c.returned = true
 			return nil
 		}
 		defer d.restore(unbind)
 	}
-	defer s.recordProgress(&c)
+	defer c.follow(s)
 	c.touched = true
 	if failed := report.Call(issue); failed != nil {
 		c.work = d.sort(failed)
@@ -63,83 +66,103 @@ func (s *streamState) issueUnlocks(j *job, uses []Use, issue func() error) (err 
 
 // enterLocked adds the job to the journal before it is issued, since a fault can be
 // reported before the issue function returns. It reports whether to stamp it.
-func (s *streamState) enterLocked(j *job, uses []Use) (stamp bool) {
-	d, at := s.dev, position{s, s.issued + 1}
+func (j *job) enterLocked(uses []Use) (stamp bool) {
+	s, d, jn := j.stream, j.stream.dev, &j.stream.journal
+	at := position{Line: &jn.Line, Seq: jn.issued + 1}
+	if jn.len() == 0 {
+		jn.headSince = time.Now()
+	}
 	d.clock++
-	if s.queue.open == 0 {
-		s.queue.open, j.began = at.seq, d.clock
-	}
-	if s.journal.len() == 0 {
-		s.headSince = time.Now()
-	}
-	suspect := j.work.Kind != Bookkeeping
-	stamp = suspect && s.stampsNextLocked()
-	e := s.journal.push()
-	e.work, e.scope = j.work, j.scope
-	e.launch, e.clock, e.began, e.suspect, e.stamped = j.launch, d.clock, j.began, suspect, stamp
-	e.uses, e.staged, e.point = append(e.uses[:0], uses...), j.staged, j.point
 	d.unfinished++
-	d.staged += j.staged
-	s.staged += j.staged
+	jn.slots += j.work.slots()
+	e := jn.entries.Push()
+	e.work, e.scope, e.launch, e.clock, e.uses = j.work, j.scope, j.launch, d.clock, append(e.uses, uses...)
+	e.suspect = j.work.Kind != Bookkeeping
+	e.stamped = e.suspect && s.polls.stampsNextLocked()
+	if jn.Open == 0 {
+		jn.Open, j.began = at.Seq, d.clock
+	} else {
+		jn.extraLocked(e).began = j.began
+	}
 	for i := range uses {
-		u := &uses[i]
-		if u.data != nil {
-			u.registerLocked(at, e)
-		}
-		if u.mode&allocates != 0 {
-			s.markers.allocated = at.seq
-		} else if u.mode&witnessed != 0 {
-			e.witness, _ = u.resource.(Witness)
+		if u := &uses[i]; u.data != nil || u.kind != ordinary {
+			j.registerLocked(u, at, e)
 		}
 	}
-	for _, cb := range s.queue.followers { // These were queued behind an earlier piece of this job.
+	for _, cb := range s.queue.followers { // These were queued behind an earlier chunk of this job.
 		cb.others = append(cb.others, at)
-		at.addFollowerLocked(cb.stream)
+		addFollowerLocked(at, cb.stream)
 	}
-	if j.point != nil {
-		j.point.placeLocked(at, j, uses)
-		j.long.reserveLocked(uses)
+	if j.staged > 0 || j.waiter != nil {
+		more := jn.extraLocked(e)
+		more.staged, more.waiter = j.staged, j.waiter
+		jn.stageLocked(j.staged)
+		j.waiter.placeLocked(at.Seq, uses)
 	}
 	if d.tracer != nil {
-		d.tracer.queuedLocked(s, e)
+		s.emitLocked(event{kind: workQueued, entry: e, scope: e.scope})
 	}
-	d.pollSoonLocked(s)
-	return stamp
+	d.poller.pollSoonLocked(s)
+	return e.stamped
 }
 
-// recordProgress queues what follows a piece of work. The stamp comes first, so that the
+func (j *job) registerLocked(u *Use, at position, e *entry) {
+	s := j.stream
+	switch u.kind {
+	case witnessed:
+		s.journal.extraLocked(e).witness, _ = u.resource.(Witness)
+	case recorded:
+		u.resource.(*footprint).applyLocked()
+	default:
+		if u.of.Has(track.Allocates) {
+			s.polls.allocated = at.Seq
+		}
+		u.data.ranges.Register(u.of, at, e.clock, func(writer position, ordered bool) {
+			more, l := s.journal.extraLocked(e), link{writer, ordered}
+			if n := len(more.follows); n == 0 || more.follows[n-1] != l {
+				more.follows = append(more.follows, l)
+			}
+			addFollowerLocked(writer, s)
+		})
+	}
+}
+
+// follow queues what goes behind the work. The stamp comes first, so that the
 // word is not written after the work is seen to end. The queue lock keeps issued from changing.
-func (s *streamState) recordProgress(c *calls) {
+func (c *calls) follow(s *streamState) {
 	if c.stamp {
-		err := report.Call(func() error { return s.stamper.Stamp(uint32(s.issued + 1)) })
+		err := report.Call(func() error { return s.polls.stamper.Stamp(uint32(s.journal.issued + 1)) })
 		c.stamping, c.stamped, c.noStamps = s.dev.sort(err), err == nil, errors.Is(err, errors.ErrUnsupported)
 	}
 	if c.marker != nil {
-		err := report.Call(c.marker.Place)
-		if c.placed = err == nil; !c.placed {
+		err := report.Call(c.marker.Own.Place)
+		c.placed = err == nil
+		if err != nil {
 			c.placing = s.dev.sort(err)
 		}
 	}
 }
 
 // commitLocked files what became of the newest entry, and returns why its work failed.
-func (s *streamState) commitLocked(j *job, c *calls) error {
-	d := s.dev
-	s.issued++
-	e := s.entryLocked(s.issued)
-	e.piece, e.stamped = j.piece, c.stamped
+func (j *job) commitLocked(c *calls) error {
+	s, d, jn := j.stream, j.stream.dev, &j.stream.journal
+	jn.issued++
+	e := jn.atLocked(jn.issued)
+	e.stamped = c.stamped
+	if j.chunk != nil {
+		jn.extraLocked(e).chunk = j.chunk
+	}
 	if c.marker != nil {
-		s.fileMarkerLocked(c.marker, c.placed)
+		s.polls.fileLocked(c.marker, c.placed)
 	}
 	if !c.returned || c.work.failed() || c.placing.failed() || c.stamping.failed() {
-		s.callsFailedLocked(e, c)
-		j.ranBadly = c.work.own != nil
+		j.callsFailedLocked(e, c)
 	}
 	if c.stamp {
-		s.afterStampLocked(c)
+		s.polls.afterStampLocked(c)
 	}
 	if s.lost != nil || d.dead != nil && d.config.FatalStops {
-		s.endLocked(s.issued)
+		jn.endLocked(jn.issued)
 	}
 	if c.work.own == nil && d.dead != nil {
 		return d.dead
@@ -147,16 +170,16 @@ func (s *streamState) commitLocked(j *job, c *calls) error {
 	return c.work.own
 }
 
-func (s *streamState) callsFailedLocked(e *entry, c *calls) {
+func (j *job) callsFailedLocked(e *entry, c *calls) {
 	if !c.returned {
 		c.work.own = report.Panic(nil)
 	}
 	if c.work.failed() {
 		// A Call may have queued some of its work before it failed.
-		e.failed, e.suspect = true, e.suspect && c.touched && e.work.Kind == Call
+		e.failed, e.suspect, j.ranBadly = true, e.suspect && c.touched && e.work.Kind == Call, c.work.own != nil
 	}
-	s.dev.poisonLocked(cmp.Or(c.work.fatal, c.stamping.fatal, c.placing.fatal))
+	j.stream.dev.poisonLocked(cmp.Or(c.work.fatal, c.stamping.fatal, c.placing.fatal))
 	if c.placing.own != nil {
-		s.reportPollErrorLocked(c.placing.own)
+		j.stream.polls.reportLocked(c.placing.own)
 	}
 }

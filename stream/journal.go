@@ -1,161 +1,233 @@
 package stream
 
-import "time"
+import (
+	"cmp"
+	"time"
 
-const (
-	// mostUnfinished keeps a stream well inside the CUDA driver's own queue of
-	// about 1,020, so that a full stream waits in Go, where a context can end it.
-	mostUnfinished = 256
-	mostStaged     = 32 << 20
+	"github.com/gpusink/gpusink/stream/internal/ring"
+	"github.com/gpusink/gpusink/stream/internal/track"
 )
 
-// entry is a piece of work that has not been retired. The next entry in its slot reuses its lists.
+const (
+	// These keep a stream well inside the CUDA driver's own queue of about 1,020
+	// slots, so that a full stream waits in Go, where a context can end it.
+	mostUnfinished = 256
+	mostSlots      = 768
+)
+
+// journal is a stream's unretired work. Device.mu guards it.
+//
+// Work is numbered from 1, and Retired <= ended <= polls.markers.UpTo <= issued. The entries are the
+// numbers above Retired: those up to issued, and one more while its issue function runs. Work is
+// retired only after the work that it follows, so whatever was computed from an entry is still in a journal when that fails.
+type journal struct {
+	track.Line[streamState]
+	ended   uint64 // The queue has been seen to pass the work up to this number.
+	issued  uint64 // The work up to this number is in the queue.
+	entries ring.Ring[entry]
+	slots   int   // The entries take so many slots in the driver's queue.
+	staged  int64 // The entries hold so many bytes of staging memory.
+
+	headSince  time.Time      // The oldest entry became the oldest at this time.
+	spare      []*extra       // Retired entries left these for later ones.
+	dependents []*streamState // The dependents look again when work here is retired.
+	blockedOn  *streamState   // The stream is among blockedOn's dependents, for its oldest entry.
+}
+
+// entry is work that has not been retired. Every use is retained. The next entry in its slot reuses the list of uses.
 type entry struct {
-	work    Work
-	scope   *scope
-	queued  time.Duration // This is the time on the tracer's clock, if there is a tracer.
-	launch  uint64
-	clock   uint64 // This is the device's clock when it was submitted.
-	began   uint64 // The pieces of a transfer share this clock, so that a replay takes them together.
-	uses    []Use  // Each is retained.
-	suspect bool   // It may be running on the device.
-	stamped bool   // The progress word is written after it.
-	failed  bool   // Its failure has been dealt with: its outputs and all that they reach are marked.
-	spared  bool   // It was failed with its stream, but its allocation was not.
+	work   Work
+	scope  *scope
+	launch uint64
+	clock  uint64 // The work was submitted at this time on the device's clock.
+	uses   []Use
+	more   *extra // Most launches need no extra.
+
+	suspect bool // The work may be running on the device.
+	stamped bool // The progress word is written after the work.
+	failed  bool // The work's outputs, and all that they reach, have been marked.
+	spared  bool // The work was failed with its stream, but its allocation was not.
+}
+
+// extra is the fields that few entries need, kept apart so that a journal takes few cache lines.
+type extra struct {
+	began   uint64        // A later chunk of a write has the clock of the first, so that a late failure takes them together.
+	queued  time.Duration // The work was queued at this time on the tracer's clock.
 	staged  int64
-	piece   *heldPiece
-	witness Witness // It is among the uses.
-	point   *Point  // It is told of a late failure.
-	cause   error   // The backend said that it failed. That takes effect just before it is retired.
+	chunk   *chunk
+	witness Witness // The witness is among the uses.
+	waiter  *waiter // The entry is this point's, or a chunk of this read.
+	cause   error   // The backend said that the work failed. That takes effect just before it is retired.
 
-	// Work follows the unretired writers of its data on other streams, and is retired only
-	// after them. So whatever was computed from an entry is still in a journal when it fails.
-	follows   []position
+	follows   []link
 	followers []*streamState
+	cleared   []clearing      // These parts were cleared by hand while the work was their last writer.
+	byData    map[*Data][]Use // A late failure indexes a long list of uses here.
 }
 
-// entryLocked gives work that is in the journal. The pointer is good until the lock is let go.
-func (s *streamState) entryLocked(seq uint64) *entry { return s.journal.at(int(seq - s.done - 1)) }
-
-// enteredLocked is the number of the newest entry, which may not be issued yet.
-func (s *streamState) enteredLocked() uint64 { return s.done + uint64(s.journal.len()) }
-
-func (s *streamState) describeLocked(e *entry) Entry { return s.describe(&e.work, e.launch, e.uses) }
-
-func (s *streamState) fullLocked(staged int64) bool {
-	return s.journal.len() >= mostUnfinished || s.staged+staged > mostStaged
+// link leads to the unretired work on another stream that last wrote an entry's data.
+type link struct {
+	position
+	ordered bool // The queue waits for that work. A shared use does not make it.
 }
 
-// addFollowerLocked makes a late failure of the work at this position reach stream s.
-func (at position) addFollowerLocked(s *streamState) {
-	e := at.stream.entryLocked(at.seq)
-	if n := len(e.followers); n == 0 || e.followers[n-1] != s {
-		e.followers = append(e.followers, s)
+type clearing struct {
+	data  *Data
+	span  track.Span
+	clock uint64
+}
+
+var noExtra extra
+
+// rare gives the entry's extra, for reading.
+func (e *entry) rare() *extra { return cmp.Or(e.more, &noExtra) }
+
+// extraLocked gives the entry's extra, for writing.
+func (jn *journal) extraLocked(e *entry) *extra {
+	if n := len(jn.spare) - 1; e.more == nil && n >= 0 {
+		e.more, jn.spare = jn.spare[n], jn.spare[:n]
+	} else if e.more == nil {
+		e.more = new(extra)
+	}
+	return e.more
+}
+
+// atLocked gives work that is in the journal. The pointer is good until the lock is let go.
+func (jn *journal) atLocked(seq uint64) *entry { return jn.entries.At(int(seq - jn.Retired - 1)) }
+
+func entryAtLocked(at position) *entry { return at.Stream.journal.atLocked(at.Seq) }
+
+func (jn *journal) len() int       { return jn.entries.Len() }
+func (jn *journal) oldest() *entry { return jn.entries.At(0) }
+
+// entered is the number of the newest entry, which may not be issued yet.
+func (jn *journal) entered() uint64 { return jn.Retired + uint64(jn.len()) }
+
+// full reports whether work that takes so many slots has to wait.
+func (jn *journal) full(slots int) bool {
+	return jn.len() >= mostUnfinished || jn.slots > 0 && jn.slots+slots > mostSlots
+}
+
+// addFollowerLocked makes a late failure of the work at a position reach stream s.
+func addFollowerLocked(at position, s *streamState) {
+	more := at.Stream.journal.extraLocked(entryAtLocked(at))
+	if n := len(more.followers); n == 0 || more.followers[n-1] != s {
+		more.followers = append(more.followers, s)
 	}
 }
 
 // endLocked takes the news that the queue has passed the work up to seq.
-func (s *streamState) endLocked(seq uint64) {
-	if seq <= s.ended {
-		return
+func (jn *journal) endLocked(seq uint64) {
+	if seq > jn.ended {
+		jn.ended = seq
+		jn.Stream.polls.movedLocked(seq)
+		jn.retireLocked()
 	}
-	s.ended = seq
-	s.markers.passed(seq)
-	s.pollSucceededLocked()
-	s.retireLocked()
 }
 
-// retiring is the streams that may be able to retire work. One stream's retirement can
+// retiring is the journals that may be able to retire work. One stream's retirement can
 // free another's along a chain of any length, so they wait here and not on the stack.
 type retiring struct {
 	active bool
-	due    ring[*streamState]
+	due    ring.Ring[*journal]
 }
 
 // retireLocked retires what it can on this stream, and then on those that were waiting for it.
-func (s *streamState) retireLocked() {
-	r := &s.dev.retiring
+func (jn *journal) retireLocked() {
+	r := &jn.Stream.dev.retiring
 	if r.active {
-		*r.due.push() = s
+		*r.due.Push() = jn
 		return
 	}
 	r.active = true
 	defer func() { r.active = false }()
-	for s.retireOwnLocked(); r.due.len() > 0; {
-		r.due.take().retireOwnLocked()
+	for jn.retireOwnLocked(); r.due.Len() > 0; {
+		r.due.Take().retireOwnLocked()
 	}
 }
 
-func (s *streamState) retireOwnLocked() {
-	done := s.done
-	for s.done < s.ended && s.mayRetireLocked() {
-		if s.observer != nil {
-			s.observer.endedLocked()
+func (jn *journal) retireOwnLocked() {
+	s, before := jn.Stream, jn.Retired
+	for jn.Retired < jn.ended && jn.mayRetireLocked() {
+		s.rank.haltIfDueLocked()
+		if more := jn.oldest().more; more != nil && (more.witness != nil || more.cause != nil) {
+			jn.concludeOldestLocked()
 		}
-		if e := s.journal.at(0); e.witness != nil || e.cause != nil {
-			s.concludeOldestLocked(e)
-		}
-		s.dropOldestLocked()
+		jn.dropOldestLocked()
 	}
-	if s.done > done {
-		if s.journal.len() > 0 {
-			s.headSince = time.Now()
-		} else if len(s.after.seqs) > 0 {
-			clear(s.after.seqs)
+	if jn.Retired > before {
+		if jn.len() > 0 {
+			jn.headSince = time.Now()
+		} else {
+			s.queue.after.Clear()
 		}
-		s.progress.Broadcast()
-		s.wakeDependentsLocked()
+		s.changed.Broadcast()
+		jn.wakeDependentsLocked()
 	}
 	s.settleLocked()
 }
 
 // mayRetireLocked reports whether everything that could fail the oldest entry has been
-// asked. If not, it arranges for the stream to try again later.
-func (s *streamState) mayRetireLocked() bool {
+// asked. If not, it arranges for the journal to try again later.
+func (jn *journal) mayRetireLocked() bool {
+	s := jn.Stream
 	if s.dev.dead != nil || s.lost != nil { // Nothing there reads clean, so there is no failure to wait for.
 		return true
 	}
-	if at, blocked := s.blockerLocked(); blocked {
-		at.stream.addDependentLocked(s, &s.blockedOn)
+	if writer := jn.blockerLocked(); writer != nil {
+		writer.Stream.journal.addDependentLocked(s, &jn.blockedOn)
 		return false
 	}
-	if s.sources.live > 0 && s.sources.askedUpTo <= s.done {
-		s.askSourcesLocked()
+	if s.sources.live > 0 && s.sources.askedUpTo <= jn.Retired {
+		s.sources.askLocked()
 		return false
 	}
 	return true
 }
 
-// blockerLocked gives unretired work that the oldest entry follows.
-func (s *streamState) blockerLocked() (at position, blocked bool) {
-	e := s.journal.at(0)
-	for n := len(e.follows) - 1; n >= 0; n-- {
-		if at = e.follows[n]; at.seq > at.stream.done {
-			return at, true
+// blockerLocked gives unretired work that the oldest entry follows, or nil. The link is good until the lock is let go.
+func (jn *journal) blockerLocked() *link {
+	for more := jn.oldest().more; more != nil && len(more.follows) > 0; {
+		last := &more.follows[len(more.follows)-1]
+		if last.Seq > last.Retired {
+			return last
 		}
-		e.follows[n], e.follows = position{}, e.follows[:n]
+		*last, more.follows = link{}, more.follows[:len(more.follows)-1]
 	}
-	return position{}, false
+	return nil
 }
 
-func (s *streamState) dropOldestLocked() {
-	d, e := s.dev, s.journal.at(0)
+func (jn *journal) dropOldestLocked() {
+	s, d, e := jn.Stream, jn.Stream.dev, jn.oldest()
 	if d.tracer != nil {
-		d.tracer.endedLocked(s, e)
+		s.emitLocked(event{kind: workEnded, entry: e, scope: e.scope})
 	}
 	if s.lost == nil {
 		releaseLocked(e.uses)
-		e.piece.dropLocked()
 	} else {
 		d.abandoned++
 	}
+	if more := e.more; more != nil {
+		jn.stageLocked(-more.staged)
+		if s.lost == nil {
+			more.chunk.dropLocked()
+		}
+		if more.waiter != nil && more.waiter.kind == forPoint {
+			more.waiter.unlistLocked()
+		}
+		*more = extra{follows: emptied(more.follows), followers: emptied(more.followers)}
+		e.more, jn.spare = nil, append(jn.spare, more)
+	}
+	e.uses, e.scope, e.failed, e.spared = emptied(e.uses), nil, false, false
 	d.unfinished--
-	d.staged -= e.staged
-	s.staged -= e.staged
-	e.uses, e.follows, e.followers = emptied(e.uses), emptied(e.follows), emptied(e.followers)
-	e.scope, e.piece, e.witness, e.point, e.cause, e.failed, e.spared = nil, nil, nil, nil, nil, false, false
-	s.journal.pop()
-	s.done++
+	jn.slots -= e.work.slots()
+	jn.entries.Pop()
+	jn.Retired++
+}
+
+func (jn *journal) stageLocked(bytes int64) {
+	jn.staged += bytes
+	jn.Stream.dev.staged += bytes
 }
 
 // emptied keeps a list's room, and nothing that it pointed to.
@@ -168,28 +240,29 @@ func emptied[T any](list []T) []T {
 
 // addDependentLocked makes another stream look again when this one moves. blockedOn is that
 // stream's own note of it, which keeps it from being listed twice.
-func (s *streamState) addDependentLocked(other *streamState, blockedOn **streamState) {
-	if *blockedOn != s {
-		*blockedOn = s
-		s.dependents = append(s.dependents, other)
+func (jn *journal) addDependentLocked(other *streamState, blockedOn **streamState) {
+	if *blockedOn != jn.Stream {
+		*blockedOn = jn.Stream
+		jn.dependents = append(jn.dependents, other)
 	}
 }
 
-func (s *streamState) wakeDependentsLocked() {
-	if len(s.dependents) == 0 {
+func (jn *journal) wakeDependentsLocked() {
+	if len(jn.dependents) == 0 {
 		return
 	}
-	for _, other := range s.dependents {
-		if other.blockedOn == s {
-			other.blockedOn = nil
+	r := &jn.Stream.dev.retiring
+	for _, other := range jn.dependents {
+		if other.journal.blockedOn == jn.Stream {
+			other.journal.blockedOn = nil
 		}
-		if other.callbacks.blockedOn == s {
+		if other.callbacks.blockedOn == jn.Stream {
 			other.callbacks.blockedOn = nil
 		}
-		*s.dev.retiring.due.push() = other
+		*r.due.Push() = &other.journal
 	}
-	s.dependents = emptied(s.dependents)
-	if !s.dev.retiring.active {
-		s.retireLocked()
+	jn.dependents = emptied(jn.dependents)
+	if !r.active {
+		jn.retireLocked()
 	}
 }

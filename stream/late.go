@@ -1,10 +1,12 @@
 package stream
 
 import (
+	"cmp"
 	"container/heap"
 	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream/internal/track"
 )
 
 // Fail declares that the stream's unfinished work has failed, though the queue may
@@ -19,198 +21,242 @@ func (s *Stream) Fail(cause error) {
 	o := s.state.dev.sort(cause)
 	c := s.lock()
 	defer s.unlock()
-	c.abortLocked(cause, o, c.liveSourcesLocked())
-}
-
-// lateFailure is work that was accepted as good and has failed.
-//
-// Whatever was computed from that work is still unretired, since it follows that work. So
-// a replay of the unretired work, in the order it was submitted, finds every output that is
-// bad and every read of one. The replay takes in only the streams that bad data reaches.
-type lateFailure struct {
-	stream *streamState
-	upTo   uint64 // The stream's unretired work up to here has failed.
-	cause  error
-	urgent bool // The work may never end.
-
-	origin  *WorkError // This is the first piece that failed, which stands for them all.
-	items   replayItems
-	streams map[*streamState]*WorkError // These are in the replay, each with its first bad work so far.
-	bad     map[*part]*WorkError        // These hold bad data at this step of the replay.
-	useless map[*Data]*WorkError        // These can never hold good data again.
-}
-
-// failOldestLocked fails one piece of work that has ended.
-func (s *streamState) failOldestLocked(cause error) {
-	(&lateFailure{stream: s, upTo: s.done + 1, cause: cause}).replayLocked()
+	c.sources.abortLocked(cause, o, c.sources.liveLocked())
 }
 
 // failAllLocked fails the stream's unretired work, which may still be running.
 func (s *streamState) failAllLocked(cause error) {
-	(&lateFailure{stream: s, upTo: s.enteredLocked(), cause: cause, urgent: true}).replayLocked()
-}
-
-func (f *lateFailure) replayLocked() {
-	s := f.stream
 	if s.journal.len() == 0 {
-		s.failedLocked(f.cause, culprit{work: s.done + 1})
-		return
-	}
-	f.streams, f.bad, f.useless = map[*streamState]*WorkError{}, map[*part]*WorkError{}, map[*Data]*WorkError{}
-	f.joinLocked(s, 0)
-	for len(f.items) > 0 {
-		if item := heap.Pop(&f.items).(replayItem); item.callback == nil {
-			f.replayWorkLocked(item.at)
-		} else {
-			item.callback.tellLocked(f.badInputLocked(item.callback.uses))
-			f.tellOfEarlierWorkLocked(&item.callback.Point)
-		}
+		s.failures.addLocked(cause, s.culpritNowLocked(s.journal.Retired+1, nil))
+	} else {
+		(&lateFailure{stream: s, upTo: s.journal.entered(), cause: cause, urgent: true}).propagateLocked()
 	}
 }
 
-// joinLocked adds a stream's work and callbacks after this clock to the replay.
+// lateFailure is work that was accepted as good and has failed.
+//
+// Whatever was computed from that work is still unretired, since it follows that work. So a visit to
+// the unretired work and the waiters, in the order that they were submitted, finds every output that
+// is bad and every read of one. It takes in only the streams that bad data reaches.
+type lateFailure struct {
+	stream *streamState
+	upTo   uint64 // The stream's unretired work up to this number has failed.
+	cause  error
+	urgent bool // The work may never end.
+
+	origin  *WorkError // The origin is the first work that failed, and stands for the rest.
+	visits  visits
+	joined  map[*streamState]*spoiled // A stream that has no bad work so far has nil.
+	spoiled []*spoiled
+	taints  map[*Data]*taint
+}
+
+// spoiled is a stream's first bad work, which is reported for all of it.
+type spoiled struct {
+	stream *streamState
+	err    *WorkError
+	by     culprit
+}
+
+// taint is what is bad of some data, at the time that the visits have got to.
+type taint struct {
+	lost  *WorkError // The data can never be good again.
+	parts map[*part]spoilage
+}
+
+type spoilage struct {
+	source *WorkError // The part's readers name this failure.
+	clock  uint64     // Bad work last wrote the part at this time.
+}
+
+func (f *lateFailure) propagateLocked() {
+	f.joined, f.taints = map[*streamState]*spoiled{}, map[*Data]*taint{}
+	f.joinLocked(f.stream, 0)
+	for len(f.visits) > 0 {
+		switch v := heap.Pop(&f.visits).(visit); {
+		case v.waiter != nil:
+			if input := f.badInputLocked(v.waiter.uses); input != nil {
+				v.waiter.tellLocked(input, f.urgent)
+				v.waiter.stream.changed.Broadcast()
+			}
+		case v.cleared != nil:
+			f.clearLocked(v.cleared)
+		default:
+			f.visitWorkLocked(v.at)
+		}
+	}
+	for _, first := range f.spoiled {
+		first.stream.failures.addLocked(first.err, first.by)
+	}
+}
+
+// order is the time at which the entry is visited.
+func (e *entry) order() uint64 { return cmp.Or(e.rare().began, e.clock) }
+
+// joinLocked has a stream's work and waiters after this time visited.
 func (f *lateFailure) joinLocked(s *streamState, clock uint64) {
-	if _, joined := f.streams[s]; joined {
+	if _, joined := f.joined[s]; joined {
 		return
 	}
-	f.streams[s] = nil
-	for seq := s.enteredLocked(); seq > s.done && s.entryLocked(seq).began > clock; seq-- {
-		heap.Push(&f.items, replayItem{clock: s.entryLocked(seq).began, at: position{s, seq}})
+	f.joined[s] = nil
+	jn := &s.journal
+	for seq := jn.entered(); seq > jn.Retired && jn.atLocked(seq).order() > clock; seq-- {
+		heap.Push(&f.visits, visit{clock: jn.atLocked(seq).order(), at: position{Line: &jn.Line, Seq: seq}})
 	}
-	waiting := &s.callbacks.waiting
-	for i := waiting.len() - 1; i >= 0 && (*waiting.at(i)).clock > clock; i-- {
-		heap.Push(&f.items, replayItem{clock: (*waiting.at(i)).clock, callback: *waiting.at(i)})
+	for w := s.failures.waiters; w != nil; w = w.next {
+		if w.clock > clock && len(w.uses) > 0 && (w.status == nil || f.urgent) {
+			heap.Push(&f.visits, visit{clock: w.clock, waiter: w})
+		}
 	}
 }
 
-func (f *lateFailure) replayWorkLocked(at position) {
-	s, e := at.stream, at.stream.entryLocked(at.seq)
-	own := s == f.stream && at.seq <= f.upTo
-	input := f.badInputLocked(e.uses)
+func (f *lateFailure) visitWorkLocked(at position) {
+	s, e := at.Stream, entryAtLocked(at)
+	own, more := s == f.stream && at.Seq <= f.upTo, e.rare()
+	uses := f.taintedUsesLocked(s, e)
 	var mark, source *WorkError
-	switch {
-	case own:
-		mark = &WorkError{Work: s.describeLocked(e), Err: f.cause, origin: f.origin}
-		if source = mark; f.origin == nil {
-			f.origin = mark
+	if own {
+		mark = &WorkError{Work: s.describeEntry(e), Err: f.cause, origin: f.origin}
+		source, f.origin = mark, cmp.Or(f.origin, mark)
+	} else if input := f.badInputLocked(uses); input != nil && more.waiter == nil && !e.failed { // A waiter reports its own inputs.
+		// The mark points straight at the work that failed, so a long chain makes no long error.
+		mark, source = &WorkError{Work: s.describeEntry(e), Err: input, origin: f.origin}, input.Mark
+	}
+	if mark != nil {
+		uses = e.uses
+		if f.joined[s] == nil {
+			f.joined[s] = &spoiled{s, mark, culprit{work: at.Seq, clock: e.clock, scope: e.scope, urgent: f.urgent}}
+			f.spoiled = append(f.spoiled, f.joined[s])
 		}
-	case input != nil && e.point == nil && !e.failed:
-		// It points straight at the work that failed, so a long chain makes no long error.
-		mark, source = &WorkError{Work: s.describeLocked(e), Err: input, origin: f.origin}, input.Mark
+		f.joined[s].by.last = e.clock
 	}
-	if mark != nil && f.streams[s] == nil {
-		f.streams[s] = mark
-		s.workFailedLocked(mark, culprit{work: at.seq, scope: e.scope})
-		s.announceLocked(notice{failure: mark, seq: at.seq, urgent: f.urgent})
+	if own && more.waiter != nil && more.waiter.kind == forRead {
+		// Its waiter is visited first, so that a read of bad data names the data.
+		more.waiter.tellLocked(f.joined[s].err, f.urgent)
 	}
-	if e.point != nil {
-		f.tellPointLocked(at, e, input, own)
-	}
-	if f.spreadLocked(e, mark, source, own) || e.wasCutSinceLocked() {
-		for _, follower := range e.followers {
-			f.joinLocked(follower, e.began)
+	if f.spreadLocked(e, uses, mark, source, own) {
+		for _, follower := range more.followers {
+			f.joinLocked(follower, e.order())
 		}
+	}
+	for i := range more.cleared {
+		heap.Push(&f.visits, visit{clock: more.cleared[i].clock, cleared: &more.cleared[i]})
 	}
 	e.failed = e.failed || mark != nil
 }
 
-// wasCutSinceLocked reports whether an output has been split since the entry was queued. The entry then
-// stands as the last writer of parts that it does not touch, so their readers follow it and not the true writer.
-func (e *entry) wasCutSinceLocked() bool {
-	return slices.ContainsFunc(e.uses, func(u Use) bool { return u.isOutput() && u.data.parts.cutAt >= e.clock })
+// taintedUsesLocked gives at least the entry's uses of tainted data. Each of a launch's many inputs
+// can fail in turn, so the launch must not cost its length each time.
+func (f *lateFailure) taintedUsesLocked(s *streamState, e *entry) (uses []Use) {
+	if len(e.uses) <= max(len(f.taints), mostCauses) {
+		return e.uses
+	}
+	more := s.journal.extraLocked(e)
+	if more.byData == nil {
+		more.byData = map[*Data][]Use{}
+		for _, u := range e.uses {
+			more.byData[u.data] = append(more.byData[u.data], u)
+		}
+	}
+	for x := range f.taints {
+		uses = append(uses, more.byData[x]...)
+	}
+	return uses
 }
 
-func (f *lateFailure) tellPointLocked(at position, e *entry, input *MarkedError, own bool) {
-	e.point.tellLocked(input)
-	if own || e.point.observes { // A read answers only for its data.
-		f.tellOfEarlierWorkLocked(e.point)
-	}
-	if input != nil && f.streams[at.stream] == nil { // Its waiter has not been woken yet.
-		at.stream.announceLocked(notice{seq: at.seq, urgent: f.urgent})
-	}
-}
-
-func (f *lateFailure) tellOfEarlierWorkLocked(p *Point) {
-	if first := f.streams[p.stream]; first != nil && p.status == nil {
-		p.status = first
-	}
-}
-
-// badInputLocked finds an input that holds bad data at this step of the replay.
+// badInputLocked finds an input that holds bad data at this time.
 func (f *lateFailure) badInputLocked(uses []Use) *MarkedError {
-	for i := range uses {
-		u := &uses[i]
-		if mark := f.useless[u.data]; mark != nil {
-			return &MarkedError{Data: u.data.name(), Mark: mark}
-		}
-		if u.mode&reads == 0 {
-			continue
-		}
-		for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
-			if mark := f.bad[p]; mark != nil {
-				return &MarkedError{Data: u.data.name(), Mark: mark}
+	for _, u := range uses {
+		switch t := f.taints[u.data]; {
+		case t == nil:
+		case t.lost != nil:
+			return u.data.marked(t.lost)
+		case u.of.Has(track.Reads | track.Shares):
+			for _, p := range u.data.ranges.Parts(u.of.Span) {
+				if bad, found := t.parts[p]; found {
+					return u.data.marked(bad.source)
+				}
 			}
 		}
 	}
 	return nil
 }
 
-// spreadLocked replays an entry's writes, and reports whether any of its outputs is bad after them.
+// spreadLocked goes through an entry's writes, and reports whether its followers may meet bad data.
 // mark is nil if the entry is good. source is the failure that its readers are to name.
-func (f *lateFailure) spreadLocked(e *entry, mark, source *WorkError, own bool) (bad bool) {
-	for i := range e.uses {
-		u := &e.uses[i]
-		if !u.isOutput() {
+func (f *lateFailure) spreadLocked(e *entry, uses []Use, mark, source *WorkError, own bool) (bad bool) {
+	for _, u := range uses {
+		t := f.taints[u.data]
+		if !u.isOutput() || t == nil && mark == nil {
 			continue
+		}
+		if t == nil {
+			t = &taint{parts: map[*part]spoilage{}}
+			f.taints[u.data] = t
 		}
 		// Work that may never end could write at any time. An allocation that failed left no
 		// memory, but one that was only given up with its stream's other work may yet succeed.
-		givenUp := own && f.urgent
-		if own && f.stream.lost != nil || mark != nil && u.mode&allocates != 0 && !givenUp {
-			u.data.permanentMark, f.useless[u.data], e.spared = mark, source, false
-		} else if givenUp && u.mode&allocates != 0 && !e.failed {
+		ranges, allocates, givenUp := &u.data.ranges, u.of.Has(track.Allocates), own && f.urgent
+		if own && f.stream.lost != nil || mark != nil && allocates && !givenUp {
+			ranges.Lost, t.lost, e.spared = mark, source, false
+		} else if givenUp && allocates && !e.failed {
 			e.spared = true
 		}
-		bad = bad || f.useless[u.data] != nil
-		for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
-			switch {
-			case u.isEmpty() || u.mode&allocates != 0:
-			case e.failed, mark == nil && u.replaces(p): // What follows a failed entry has been dealt with.
-				delete(f.bad, p)
+		for _, p := range ranges.Written(u.of) {
+			switch old, was := t.parts[p]; {
+			case allocates:
+			case e.failed, mark == nil && u.of.Replaces(p.Span): // What follows a failed entry has been dealt with.
+				delete(t.parts, p)
 			case mark != nil:
-				if f.bad[p] == nil || u.mode&reads == 0 {
-					f.bad[p] = source
+				if !was || !u.of.Has(track.Reads) {
+					old.source = source
 				}
-				if p.mark == nil && p.cleanAt <= e.clock { // Otherwise later work has marked or overwritten the part since.
-					p.mark = mark
+				t.parts[p] = spoilage{old.source, e.clock}
+				if p.Mark == nil && p.CleanAt <= e.clock { // Otherwise later work has marked or overwritten the part since.
+					p.Mark = mark
 				}
 			}
-			bad = bad || f.bad[p] != nil
 		}
+		// After a cut, the entry stands as the last writer of parts that it does not touch, so their
+		// readers follow it and not the true writer.
+		bad = bad || t.lost != nil || ranges.CutAt >= e.clock ||
+			slices.ContainsFunc(ranges.Parts(u.of.Span), func(p *part) bool { return t.parts[p].source != nil })
 	}
 	return bad
 }
 
-// replayItem is a piece of work or a callback.
-type replayItem struct {
-	clock    uint64
-	at       position
-	callback *callback
+// clearLocked does what a ClearMark would have done had the failure been known then.
+func (f *lateFailure) clearLocked(c *clearing) {
+	if t := f.taints[c.data]; t != nil {
+		for _, p := range c.data.ranges.Parts(c.span) {
+			if t.parts[p].clock < c.clock {
+				delete(t.parts, p)
+			}
+		}
+	}
 }
 
-// replayItems is a heap with the earliest on top.
-type replayItems []replayItem
+// visit is some work, a waiter or a clearing.
+type visit struct {
+	clock   uint64
+	at      position
+	waiter  *waiter
+	cleared *clearing
+}
 
-func (h *replayItems) Len() int      { return len(*h) }
-func (h *replayItems) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-func (h *replayItems) Push(item any) { *h = append(*h, item.(replayItem)) }
+// visits is a heap with the earliest on top.
+type visits []visit
 
-func (h *replayItems) Less(i, j int) bool {
+func (h *visits) Len() int      { return len(*h) }
+func (h *visits) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *visits) Push(v any)    { *h = append(*h, v.(visit)) }
+
+func (h *visits) Less(i, j int) bool {
 	a, b := &(*h)[i], &(*h)[j]
-	return a.clock < b.clock || a.clock == b.clock && a.at.seq < b.at.seq // The pieces of a transfer have one clock.
+	return a.clock < b.clock || a.clock == b.clock && a.at.Seq < b.at.Seq // The chunks of a write have one clock.
 }
 
-func (h *replayItems) Pop() any {
+func (h *visits) Pop() any {
 	last := (*h)[len(*h)-1]
 	*h = (*h)[:len(*h)-1]
 	return last

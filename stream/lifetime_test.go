@@ -46,7 +46,7 @@ func TestCloseNeverWaitsAndTearsDownAfterTheWork(t *testing.T) {
 }
 
 // Each call of the backend holds a thread.
-func TestManyStreamsAreTornDownAFewAtATime(t *testing.T) {
+func TestManyStreamsAreTornDownOneAtATime(t *testing.T) {
 	r := newRig(t, complete, stream.Config{})
 	closing, letClose := r.gate()
 	r.on(func() error { closing(); return nil }, "Close")
@@ -57,9 +57,9 @@ func TestManyStreamsAreTornDownAFewAtATime(t *testing.T) {
 		require.NoError(t, s.Close())
 	}
 	finish()
-	r.until(func() bool { return r.Stats().Unfinished == 0 && r.count("Close") >= 8 }, "the teardowns are due")
+	r.until(func() bool { return r.Stats().Unfinished == 0 && r.count("Close") >= 1 }, "the teardowns are due")
 	assert.ErrorIs(t, r.Shutdown(brief(t)), context.DeadlineExceeded)
-	assert.Equal(t, 8, r.count("Close"))
+	assert.Equal(t, 1, r.count("Close"))
 	letClose()
 	require.NoError(t, r.Shutdown(r.ctx))
 	assert.Equal(t, 100, r.count("Close"))

@@ -58,7 +58,7 @@ func TestLongReadsWithNoRoomToStageHoldUpNoLaunch(t *testing.T) {
 			_, read := s.readLong(r.ctx, x.Data, &x.value)
 			reads = append(reads, read)
 		}
-		assert.EqualValues(t, 32<<20, r.Stats().StagedBytes)
+		assert.EqualValues(t, 20<<20, r.Stats().StagedBytes)
 		assert.NoError(t, receive(r, background(func() error { s.launch("k", nothing); return nil })))
 		open()
 		for _, read := range reads {

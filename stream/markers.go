@@ -1,9 +1,12 @@
 package stream
 
 import (
-	"sort"
+	"context"
+	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream/internal/markers"
+	"github.com/gpusink/gpusink/stream/internal/pace"
 )
 
 const (
@@ -14,189 +17,139 @@ const (
 	stampEvery = 16
 )
 
-// markerSet is a stream's markers and stamps, which show how far its queue has got.
-type markerSet struct {
-	placed ring[*marker] // These are not yet seen to be reached, oldest first.
-	spare  []*marker     // Only the holder of the queue lock takes one.
-	pins   int           // This is the sum of the markers' pins.
+type marker = markers.Marker[Marker]
 
-	upTo      uint64 // The work up to here has ended or has a marker behind it.
-	wanted    uint64 // Somebody waits for the work up to here, and no further.
-	allocated uint64 // This is the latest allocation.
-	freed     uint64 // This is the latest free.
-	unstamped uint   // This counts the suspects since the last stamp.
-	noStamps  bool   // The backend cannot stamp after all.
+// polls is how a stream finds out how far its queue has got: its markers and stamps, how its polls
+// are going, and who is waiting for them. Device.mu guards it. Only the holder of the queue lock takes a spare marker.
+type polls struct {
+	stream    *streamState
+	markers   markers.Set[Marker]
+	stamper   Stamper // The stamper, the idler and the notifier are nil unless the backend has them and they are of use.
+	unstamped uint    // So many suspects have been queued since the last stamp.
+	wanted    uint64  // Somebody waits for the work up to this number, and no further.
+	allocated uint64  // The latest allocation has this number.
+	freed     uint64  // The latest free has this number.
+
+	noStamps bool // The backend cannot stamp after all.
+	busy     bool // The stream is on the poller's list of those with work.
+	attended bool // The stream is on the poller's list of those that somebody waits for.
+	moved    bool // One of the stream's users has seen it move since the poller's last visit.
+	starved  bool // The holder of the queue lock is parked until there is room.
+	reported bool // A failure to follow the stream is reported only once until it moves on.
+
+	parked, spinning int    // So many goroutines wait for the stream in each way.
+	seen             uint64 // The journal had issued so much at the poller's last visit.
+	fenced           uint64 // Stream.Poll is waiting for the fence before this number, unless it is 0.
+	notified         uint64 // The driver will signal after the work up to this number.
+	awaitsSource     uint64 // The work of this number waits for a source, on this stream or on one that it follows.
+
+	outage   pace.Outage
+	stall    pace.Stall
+	lastMove time.Time // The queue of a dead device last moved at this time.
+	idler    Idler
+	notifier Notifier
 }
 
-type marker struct {
-	Marker
-	seq    uint64 // It is behind the work up to here.
-	pins   int    // This counts the calls that are using it without the lock. It is not moved meanwhile.
-	placed bool
-	failed bool // The latest work that it was seen to end had failed.
-}
+func (p *polls) want(seq uint64) { p.wanted = max(p.wanted, seq) }
 
-func (ms *markerSet) want(seq uint64) { ms.wanted = max(ms.wanted, seq) }
-
-func (ms *markerSet) pin(m *marker) {
-	m.pins++
-	ms.pins++
-}
-
-func (s *streamState) unpinLocked(m *marker) {
-	ms := &s.markers
-	m.pins--
-	ms.pins--
-	if m.pins == 0 && !m.placed {
-		ms.spare = append(ms.spare, m)
-		s.settleLocked()
+func (p *polls) unpinLocked(m *marker) {
+	p.markers.Unpin(m)
+	if p.stream.closed {
+		p.stream.settleLocked()
 	}
 }
 
-// passed makes the markers up to seq spare.
-func (ms *markerSet) passed(seq uint64) {
-	ms.recycle(seq)
-	ms.upTo = max(ms.upTo, seq)
-}
-
-func (ms *markerSet) recycle(seq uint64) {
-	for ms.placed.len() > 0 && ms.at(0).seq <= seq {
-		m := ms.placed.take()
-		if m.placed = false; m.pins == 0 {
-			ms.spare = append(ms.spare, m)
-		}
+// ensureSpareUnlocks makes a marker if none is spare. It needs the queue lock, so that nobody else takes it.
+func (p *polls) ensureSpareUnlocks() error {
+	if len(p.markers.Spare()) > 0 {
+		return nil
 	}
-}
-
-func (ms *markerSet) at(i int) *marker { return *ms.placed.at(i) }
-
-// before counts the placed markers that are not behind the work seq.
-func (ms *markerSet) before(seq uint64) int {
-	return sort.Search(ms.placed.len(), func(i int) bool { return ms.at(i).seq >= seq })
-}
-
-// first gives the oldest marker behind the work up to seq, or nil.
-func (ms *markerSet) first(seq uint64) *marker {
-	if i := ms.before(seq); i < ms.placed.len() {
-		return ms.at(i)
+	s, m := p.stream, new(marker)
+	if err := s.dev.callBoundUnlocks(func() (err error) { m.Own, err = s.backend.NewMarker(); return err }); err != nil {
+		return err
 	}
+	if m.Own == nil {
+		return report.New("the backend returned a nil marker")
+	}
+	p.markers.Keep(m)
 	return nil
+}
+
+// fileLocked takes back a marker that was placed behind all issued work, or was not.
+func (p *polls) fileLocked(m *marker, placed bool) {
+	if jn := &p.stream.journal; placed && jn.issued > jn.ended {
+		p.markers.File(m, jn.issued)
+		p.stream.queue.changed.Broadcast()
+	} else {
+		p.markers.Keep(m)
+	}
+}
+
+// placeUnlocks puts a marker behind all issued work. It needs the queue lock.
+func (p *polls) placeUnlocks(ctx context.Context) error {
+	q := &p.stream.queue
+	if err := p.ensureSpareUnlocks(); err != nil {
+		return err
+	}
+	if err := q.admitUnlocks(); err != nil {
+		return err
+	}
+	m, placed := p.markers.Take(), false
+	defer func() { p.fileLocked(m, placed) }()
+	err := q.putUnlocks(ctx, m.Own.Place)
+	placed = err == nil
+	return err
 }
 
 // behindOldestLocked gives the later work that shares the oldest entry's marker. Nothing shows
 // how far among them the queue has got.
-func (s *streamState) behindOldestLocked() (later []*entry) {
-	if s.ended > s.done {
-		return nil
+func (p *polls) behindOldestLocked() (later []*entry) {
+	jn := &p.stream.journal
+	last := jn.issued
+	if m := p.markers.First(jn.Retired + 1); m != nil {
+		last = m.Seq
 	}
-	last := s.issued
-	if m := s.markers.first(s.done + 1); m != nil {
-		last = m.seq
-	}
-	for seq := s.done + 2; seq <= last; seq++ {
-		if e := s.entryLocked(seq); e.suspect {
+	for seq := jn.Retired + 2; seq <= last && jn.ended == jn.Retired; seq++ {
+		if e := jn.atLocked(seq); e.suspect {
 			later = append(later, e)
 		}
 	}
 	return later
 }
 
-// takeSpare gives a marker that is free to be placed, or nil.
-func (ms *markerSet) takeSpare() *marker {
-	n := len(ms.spare) - 1
-	if n < 0 {
-		return nil
-	}
-	m := ms.spare[n]
-	ms.spare = ms.spare[:n]
-	return m
-}
-
-// ensureSpareUnlocks makes a marker if none is spare. It needs the queue lock, so that nobody else takes it.
-func (s *streamState) ensureSpareUnlocks() error {
-	if len(s.markers.spare) > 0 {
-		return nil
-	}
-	m := new(marker)
-	if err := s.dev.callBoundUnlocks(func() (err error) { m.Marker, err = s.backend.NewMarker(); return err }); err != nil {
-		return err
-	}
-	if m.Marker == nil {
-		return report.New("the backend returned a nil marker")
-	}
-	s.markers.spare = append(s.markers.spare, m)
-	return nil
-}
-
-// fileMarkerLocked takes back a marker that was placed behind all issued work, or was not.
-func (s *streamState) fileMarkerLocked(m *marker, placed bool) {
-	ms := &s.markers
-	if !placed || s.issued <= s.ended {
-		ms.spare = append(ms.spare, m)
-		return
-	}
-	m.seq, m.placed = s.issued, true
-	*ms.placed.push() = m
-	ms.upTo = s.issued
-	s.queue.changed.Broadcast()
-}
-
-// placeMarkerUnlocks puts a marker behind all issued work. It needs the queue lock.
-func (s *streamState) placeMarkerUnlocks() error {
-	if err := s.ensureSpareUnlocks(); err != nil {
-		return err
-	}
-	m, placed := s.markers.takeSpare(), false
-	defer func() { s.fileMarkerLocked(m, placed) }()
-	err := s.touchUnlocks(func() error {
-		if s.admitter != nil {
-			if err := s.admitter.Admit(); err != nil {
-				return err
-			}
-		}
-		return m.Place()
-	})
-	placed = err == nil
-	return err
-}
-
 // stampsNextLocked counts a suspect, and reports whether the word is written after it.
-func (s *streamState) stampsNextLocked() bool {
-	ms := &s.markers
-	if s.stamper == nil || ms.noStamps {
-		return false
-	}
-	ms.unstamped = (ms.unstamped + 1) % stampEvery
-	return ms.unstamped == 0
+func (p *polls) stampsNextLocked() bool {
+	p.unstamped = (p.unstamped + 1) % stampEvery
+	return p.unstamped == 0 && p.stamper != nil && !p.noStamps
 }
 
-// stampedLocked gives the work that the progress word shows to have ended, or done.
-func (s *streamState) stampedLocked() (seq uint64, readable bool) {
-	word := uint32(s.done)
-	if s.stamper != nil && s.journal.len() > 0 && report.Call(func() error { word = s.stamper.Stamped(); return nil }) != nil {
-		return s.done, false
+// stampedLocked gives the work that the progress word shows to have ended, or else the last that is retired.
+func (p *polls) stampedLocked() (seq uint64, readable bool) {
+	jn := &p.stream.journal
+	word := uint32(jn.Retired)
+	if p.stamper != nil && jn.len() > 0 && report.Call(func() error { word = p.stamper.Stamped(); return nil }) != nil {
+		return jn.Retired, false
 	}
-	if seq = s.done + uint64(word-uint32(s.done)); seq > s.done && seq <= s.enteredLocked() && s.entryLocked(seq).stamped {
+	if seq = jn.Retired + uint64(word-uint32(jn.Retired)); seq > jn.Retired && seq <= jn.entered() && jn.atLocked(seq).stamped {
 		return seq, true
 	}
-	return s.done, true
+	return jn.Retired, true
 }
 
 // afterStampLocked lets a busy submitter retire its own work by the progress word. That takes
 // no driver call, keeps the journal in one processor's cache, and spares the stream the
 // poller's next visit. A stamp that failed only widens the suspects.
-func (s *streamState) afterStampLocked(c *calls) {
-	ms := &s.markers
-	switch {
+func (p *polls) afterStampLocked(c *calls) {
+	switch d, jn := p.stream.dev, &p.stream.journal; {
 	case c.noStamps:
-		ms.noStamps = true
+		p.noStamps = true
 	case c.stamping.own != nil:
-		ms.unstamped = stampEvery - 1 // The next launch tries again.
-		s.reportPollErrorLocked(c.stamping.own)
-	case s.dev.config.Sticky && s.dev.dead == nil && ms.freed <= s.ended: // A pending free is left to a poll, in which the backend can give its memory back.
-		done := s.done
-		seq, _ := s.stampedLocked()
-		s.endLocked(seq)
-		s.polls.moved = s.polls.moved || s.done > done
+		p.unstamped = stampEvery - 1 // The next launch tries again.
+		p.reportLocked(c.stamping.own)
+	case d.config.Sticky && d.dead == nil && p.freed <= jn.ended: // A pending free is left to a poll, in which the backend can give its memory back.
+		before := jn.Retired
+		seq, _ := p.stampedLocked()
+		jn.endLocked(seq)
+		p.moved = p.moved || jn.Retired > before
 	}
 }

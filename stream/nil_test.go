@@ -47,7 +47,7 @@ func TestNilAndZeroDataAndPoints(t *testing.T) {
 	for _, x := range []*stream.Data{nil, {}} {
 		x.SplitAt(1)
 		freed := x.Free(nil, nil)
-		for _, err := range []error{freed, x.ClearMark(0, 0), x.Access(t.Context(), succeeds)} {
+		for _, err := range []error{freed, x.ClearMark(0, 0), x.Access(t.Context(), 0, 8, succeeds)} {
 			assert.ErrorContains(t, err, "the data is nil")
 		}
 	}
@@ -62,13 +62,13 @@ func TestNilArguments(t *testing.T) {
 	r := newRig(t, basic, stream.Config{})
 	s, x := r.lane("s"), r.cell("x")
 	for _, wait := range []func(context.Context) error{
-		s.Sync, r.Sync, r.Shutdown, s.Point(nil, nil).Wait, func(ctx context.Context) error { return x.Access(ctx, succeeds) },
+		s.Sync, r.Sync, r.Shutdown, s.Point(nil, nil).Wait, func(ctx context.Context) error { return x.Access(ctx, 0, 8, succeeds) },
 	} {
 		assert.EqualError(t, wait(nil), "the context is nil")
 	}
 	_, err := r.NewStream(nil, stream.Options{})
 	assert.ErrorContains(t, err, "the backend is nil")
-	assert.ErrorContains(t, x.Access(r.ctx, nil), "function is nil")
+	assert.ErrorContains(t, x.Access(r.ctx, 0, 8, nil), "function is nil")
 	s.then(nil)
 	assert.ErrorContains(t, s.sync(), "function is nil")
 }

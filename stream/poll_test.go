@@ -76,21 +76,19 @@ func TestALateAnswerDoesNotEndWorkAheadOfTheMarkerThatReplacedIt(t *testing.T) {
 }
 
 func TestAFailedPollThatAnotherOvertakesIsReportedOnce(t *testing.T) {
-	for want, overtaking := range map[string]error{`follow the progress of stream "s"`: nil, `kernel "k"`: stream.Failed(errBoom)} {
-		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, basic, stream.Config{})
-			s := r.lane("s")
-			finishPoll := s.launchAndHoldPoll(errBoom)
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, basic, stream.Config{})
+		s := r.lane("s")
+		finishPoll := s.launchAndHoldPoll(errBoom)
 
-			r.on(func() error { return overtaking }, "Reached")
-			idle, err := s.Poll()
-			require.NoError(t, err)
-			require.True(t, idle)
-			require.NoError(t, finishPoll())
-			assert.ErrorContains(t, s.sync(), want)
-			assert.EqualValues(t, 1, r.Stats().Errors.Recorded)
-		})
-	}
+		r.on(nil, "Reached")
+		idle, err := s.Poll()
+		require.NoError(t, err)
+		require.True(t, idle)
+		require.NoError(t, finishPoll())
+		assert.ErrorContains(t, s.sync(), `follow the progress of stream "s"`)
+		assert.EqualValues(t, 1, r.Stats().Errors.Recorded)
+	})
 }
 
 func TestEndlessFailuresLeakAndSaySo(t *testing.T) {

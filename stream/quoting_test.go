@@ -44,7 +44,7 @@ func TestEveryNameIsQuotedInEveryError(t *testing.T) {
 		"a copy": {work + " kind data", func(c scene) error { c.s.Write(c.work, 1, nil, c.x.Out()); return c.s.sync() }},
 		"a mark": {work + " kind data", func(c scene) error {
 			c.s.Submit(c.work, fails, c.x.Out())
-			return c.x.Access(c.ctx, succeeds)
+			return c.x.Access(c.ctx, 0, 8, succeeds)
 		}},
 		"a late failure": {work, func(c scene) error {
 			stuck(c)
@@ -68,7 +68,7 @@ func TestEveryNameIsQuotedInEveryError(t *testing.T) {
 		"a failed close":  {"stream", func(c scene) error { c.on(fails, "Close"); return c.s.Close() }},
 		"a closed stream": {"stream", func(c scene) error { return errors.Join(c.s.Close(), c.s.sync()) }},
 		"a closed device": {"device", func(c scene) error { return errors.Join(c.Shutdown(c.ctx), c.Usable()) }},
-		"freed data":      {"kind data", func(c scene) error { return errors.Join(c.x.Free(nil, nil), c.x.Access(c.ctx, succeeds)) }},
+		"freed data":      {"kind data", func(c scene) error { return errors.Join(c.x.Free(nil, nil), c.x.Access(c.ctx, 0, 8, succeeds)) }},
 		"a bad range":     {"kind data", func(c scene) error { return c.x.ClearMark(9, 1) }},
 		"another device": {"kind data device", func(c scene) error {
 			other := newRig(c.t, basic, stream.Config{}).lane("other")

@@ -44,7 +44,7 @@ func TestTwoPollsOfAFailedMarkerReportItOnce(t *testing.T) {
 		s := r.numberedStream(func(number int64) (bool, error) {
 			if number == 1 {
 				_ = delay()
-				return false, errBoom
+				return false, stream.Failed(errBoom)
 			}
 			return true, nil
 		})
@@ -126,7 +126,8 @@ func TestSyncAsksANewSourceAfterOneEndedItsGoroutine(t *testing.T) {
 		_, err = l.Watch(stream.Source{Poll: fails})
 		require.NoError(t, err)
 		open()
-		require.ErrorIs(t, receive(r, synced), errBoom)
+		require.ErrorContains(t, receive(r, synced), "Goexit")
+		require.ErrorIs(t, l.sync(), errBoom)
 	})
 }
 
@@ -184,7 +185,7 @@ func TestStreamsThatWaitForEachOthersFailedWorkAreNotGivenUp(t *testing.T) {
 		var ended atomic.Bool
 		firstFails := func(number int64) (bool, error) {
 			if number == 1 && ended.Load() {
-				return false, errBoom
+				return false, stream.Failed(errBoom)
 			}
 			return ended.Load(), nil
 		}

@@ -33,8 +33,9 @@ func (d *Device) Shutdown(ctx context.Context) error {
 	}
 	defer done()
 	d.closed = true
-	barriers, err := d.closeStreamsUnlocks(ctx)
-	if err != nil {
+	barriers := d.barriersLocked()
+	defer barriers.endLocked()
+	if err := d.closeStreamsUnlocks(ctx, barriers); err != nil {
 		return err
 	}
 	var e SyncError
@@ -48,14 +49,14 @@ func (d *Device) Shutdown(ctx context.Context) error {
 		}
 	}
 	if err := d.tracer.awaitUnlocks(ctx); err != nil {
-		return d.withFaultLocked(err)
+		return err
 	}
 	endless, err := d.awaitLastCallbacksUnlocks(ctx)
 	if err != nil {
 		return err
 	}
 	if err := d.tracer.awaitUnlocks(ctx); err != nil { // Those callbacks may have failed.
-		return d.withFaultLocked(err)
+		return err
 	}
 	if e.Result != nil && d.dead != nil { // The fatal error takes its place.
 		e.Deferred = append(e.Deferred, e.Result)
@@ -66,7 +67,7 @@ func (d *Device) Shutdown(ctx context.Context) error {
 	err = d.concludeLocked(e, barriers)
 	for s := range d.streams { // They are drained, so they can be forgotten.
 		if !s.failures.toDevice {
-			s.handErrorsToDeviceLocked()
+			s.failures.handToDeviceLocked()
 		}
 		s.continueClosingLocked()
 	}
@@ -75,9 +76,9 @@ func (d *Device) Shutdown(ctx context.Context) error {
 
 // foreignCodeLocked lists all that a shutdown waits for, and that could be waiting for its caller.
 func (d *Device) foreignCodeLocked() []wait.Target {
-	on := []wait.Target{d.holding.All(), d.handler.jobs.All(), d.callbacks.jobs.All()}
+	on := []wait.Target{d.background.holding.All(), d.handler.turns.Jobs.All(), d.callbacks.jobs.All()}
 	for s := range d.streams {
-		on = append(on, s.callbacks.jobs.All(), s.queue.heldBy())
+		on = append(on, s.callbacks.turns.Jobs.All(), s.queue.heldBy())
 	}
 	for _, r := range d.managed {
 		if owner, ok := r.(wait.HasJobs); ok {
@@ -87,14 +88,13 @@ func (d *Device) foreignCodeLocked() []wait.Target {
 	return on
 }
 
-func (d *Device) closeStreamsUnlocks(ctx context.Context) ([]barrier, error) {
+func (d *Device) closeStreamsUnlocks(ctx context.Context, all barriers) error {
 	streams := d.sortedStreamsLocked()
 	for _, s := range streams {
-		s.progress.Broadcast() // A submitter that is waiting for room gives up.
+		s.changed.Broadcast() // A submitter that is waiting for room gives up.
 	}
-	barriers, err := d.awaitStreamsUnlocks(ctx)
-	if err != nil {
-		return nil, err
+	if err := d.awaitStreamsUnlocks(ctx, all); err != nil {
+		return err
 	}
 	for _, s := range streams {
 		s.closeLocked()
@@ -102,15 +102,15 @@ func (d *Device) closeStreamsUnlocks(ctx context.Context) ([]barrier, error) {
 	}
 	for _, s := range streams {
 		if err := s.awaitLastWorkUnlocks(ctx); err != nil {
-			return nil, d.withFaultLocked(err)
+			return d.withFaultLocked(err)
 		}
 	}
-	for d.poller.nudge(); d.poller.running || d.background > 0 || d.standing > 0; {
-		if err := d.quiet.Wait(ctx, &d.mu); err != nil {
-			return nil, d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
+	for d.poller.nudge(); d.background.count > 0 || d.standing > 0; {
+		if err := d.background.quiet.Wait(ctx, &d.mu); err != nil {
+			return d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
 		}
 	}
-	return barriers, nil
+	return nil
 }
 
 // awaitLastWorkUnlocks waits for what a barrier does not: work that was being issued when the
@@ -118,17 +118,17 @@ func (d *Device) closeStreamsUnlocks(ctx context.Context) ([]barrier, error) {
 func (s *streamState) awaitLastWorkUnlocks(ctx context.Context) error {
 	for s.queue.taken() || s.journal.len() > 0 {
 		var err error
-		if seq := s.issued; s.queue.taken() {
-			err = s.awaitHolderUnlocks(ctx)
+		if seq := s.journal.issued; s.queue.taken() {
+			err = s.queue.awaitHolderUnlocks(ctx)
 		} else {
-			s.markers.want(seq)
-			err = s.parkUnlocks(ctx, seq, func() bool { return s.done >= seq })
+			s.polls.want(seq)
+			err = s.parkUnlocks(ctx, seq, func() bool { return s.journal.Retired >= seq })
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return s.awaitCallbacksUnlocks(ctx, s.callbacks.beforeClose)
+	return s.callbacks.awaitUnlocks(ctx, s.callbacks.beforeClose)
 }
 
 // awaitLastCallbacksUnlocks waits for the callbacks queued so far, as by a release, and for the
@@ -140,14 +140,14 @@ func (d *Device) awaitLastCallbacksUnlocks(ctx context.Context) (endless bool, e
 		streams := d.sortedStreamsLocked()
 		queued := make([]uint64, len(streams))
 		for i, s := range streams {
-			queued[i] = s.callbacks.queued
+			queued[i] = s.callbacks.turns.Added()
 		}
 		for i, s := range streams {
-			if err := s.awaitCallbacksUnlocks(ctx, queued[i]); err != nil {
+			if err := s.callbacks.awaitUnlocks(ctx, queued[i]); err != nil {
 				return false, d.withFaultLocked(err)
 			}
 		}
-		if err := d.awaitHandlerUnlocks(ctx); err != nil || d.callbacks.chained == chained {
+		if err := d.handler.awaitUnlocks(ctx); err != nil || d.callbacks.chained == chained {
 			return false, err
 		}
 	}

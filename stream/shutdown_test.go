@@ -26,7 +26,7 @@ func TestShutdownEndsWhileOthersGoOnCalling(t *testing.T) {
 		"Read":        func(s lane, x *cell) { _, _ = s.read(x) },
 		"Poll":        func(s lane, _ *cell) { _, _ = s.Poll() },
 		"Point":       func(s lane, x *cell) { _ = s.Point(nil, nil, x.In()).Wait(s.rig.ctx) },
-		"Access":      func(s lane, x *cell) { _ = x.Access(s.rig.ctx, succeeds) },
+		"Access":      func(s lane, x *cell) { _ = x.Access(s.rig.ctx, 0, 8, succeeds) },
 		"Record":      func(s lane, _ *cell) { s.rig.Record(errBoom) },
 		"Fail": func(s lane, _ *cell) {
 			_, _ = s.Watch(stream.Source{Poll: succeeds, Abort: func(error) error { return nil }})

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream/internal/pace"
+	"github.com/gpusink/gpusink/stream/internal/serial"
 )
 
 // Source is something that a stream's work depends on and that fails out of band,
@@ -31,16 +33,13 @@ type source struct {
 func (src *source) name() string { return report.Named("source", src.Name) }
 
 // sources is a stream's sources. They are asked in rounds, on a goroutine that nothing else
-// depends on, so that one which blocks or exits harms no other stream.
+// depends on, so that one which blocks or exits harms no other stream. Device.mu guards it.
 type sources struct {
-	list []*source // Stopped ones stay for a while, so that stopping takes a constant time.
-	live int
-
-	running   bool
-	due       bool   // Another round is wanted.
-	begun     uint64 // This counts the rounds that have begun.
-	finished  uint64 // This is the number of the last round that asked every source.
-	askedUpTo uint64 // The work up to here had ended when that round began.
+	stream    *streamState
+	live      int
+	askedUpTo uint64    // The work up to this number had ended when the last whole round began.
+	list      []*source // Stopped sources stay for a while, so that stopping takes a constant time.
+	rounds    serial.Queue
 }
 
 // Watch attaches a source until stop is called or the source fails. Its failure
@@ -64,136 +63,128 @@ func (s *Stream) Watch(src Source) (stop func(), err error) {
 	return func() {
 		c.dev.mu.Lock()
 		defer c.dev.mu.Unlock()
-		c.unwatchLocked(watched)
-		c.retireLocked()
+		c.sources.unwatchLocked(watched)
+		c.journal.retireLocked()
 	}, nil
 }
 
-func (s *streamState) liveSourcesLocked() []*source {
-	return slices.DeleteFunc(slices.Clone(s.sources.list), func(src *source) bool { return src.stopped })
+func (ss *sources) liveLocked() []*source {
+	return slices.DeleteFunc(slices.Clone(ss.list), func(src *source) bool { return src.stopped })
 }
 
-func (s *streamState) unwatchLocked(src *source) {
+func (ss *sources) unwatchLocked(src *source) {
 	if src.stopped {
 		return
 	}
-	ss := &s.sources
 	src.stopped = true
-	if ss.live--; ss.live == 0 {
-		delete(s.dev.watching, s)
-		s.progress.Broadcast()
+	ss.live--
+	if ss.live == 0 {
+		delete(ss.stream.dev.watching, ss.stream)
+		ss.stream.changed.Broadcast()
 	}
 	if len(ss.list) > 2*ss.live {
-		ss.list = s.liveSourcesLocked() // A round may be reading the old list.
+		ss.list = ss.liveLocked() // A round may be reading the old list.
 	}
 }
 
-// askSourcesLocked makes sure that another round begins.
-func (s *streamState) askSourcesLocked() {
-	ss := &s.sources
-	if ss.live == 0 || s.dev.dead != nil {
-		return
-	}
-	if ss.due = true; !ss.running {
-		ss.running = true
-		s.dev.spawnLocked(func() { s.runRoundsUnlocks() })
+// askLocked makes sure that another round begins.
+func (ss *sources) askLocked() {
+	if d := ss.stream.dev; ss.live > 0 && d.dead == nil && ss.rounds.Again() {
+		d.background.count++
 	}
 }
 
-func (s *streamState) runRoundsUnlocks() {
-	d, ss := s.dev, &s.sources
-	defer d.asking.Stop(d.asking.Enter())
-	defer func() {
-		if ss.running = false; ss.finished < ss.begun { // A Poll has ended this goroutine.
-			s.askSourcesLocked()
-		}
-	}()
-	for ss.due {
-		ss.due = false
-		ss.begun++
-		ended, list := s.ended, ss.list
-		if err := s.boundPatientlyUnlocks(func() {
-			for _, src := range list {
-				s.askSourceUnlocks(src)
-			}
-		}); err != nil && d.dead == nil { // Work that cannot be vouched for must not read clean.
-			for _, src := range list {
-				s.sourceFailedLocked(src, outcome{own: err})
+func (ss *sources) roundUnlocks() {
+	s, d := ss.stream, ss.stream.dev
+	defer d.background.holding.Stop(d.background.holding.Enter())
+	defer d.background.asking.Stop(d.background.asking.Enter())
+	ended, list := s.journal.ended, ss.list
+	err := ss.boundUnlocks(func() {
+		for _, src := range list {
+			if !src.stopped && d.dead == nil {
+				d.guardUnlocks(src.Poll, func(o outcome) { ss.failedLocked(src, o) })
 			}
 		}
-		ss.finished, ss.askedUpTo = ss.begun, ended
-		s.progress.Broadcast()
-		s.retireLocked()
+	})
+	for i := 0; i < len(list) && err != nil && d.dead == nil; i++ { // Work whose sources cannot be asked must not read clean.
+		ss.failedLocked(list[i], outcome{own: err})
 	}
+	ss.askedUpTo = ended
 }
 
-// boundPatientlyUnlocks bears with a failing Config.Bind for as long as with failing polls, and reports it once.
-func (s *streamState) boundPatientlyUnlocks(fn func()) error {
-	for start, tries := time.Now(), 1; ; tries++ {
+func (ss *sources) endedLocked() {
+	ss.stream.changed.Broadcast()
+	ss.stream.journal.retireLocked()
+	ss.stream.dev.background.doneLocked()
+}
+
+// boundUnlocks bears with a failing Config.Bind for as long as with failing polls, and reports it once.
+func (ss *sources) boundUnlocks(fn func()) error {
+	s := ss.stream
+	for outage := (pace.Outage{}); ; {
 		err := s.dev.boundUnlocks(fn)
-		if err == nil || s.dev.dead != nil || tries >= fewestTries && time.Since(start) >= longestOutage {
+		if err == nil || s.dev.dead != nil || outage.Fail(time.Now()) {
 			return err
 		}
-		if tries == 1 {
-			s.recordLocked(report.Errorf("prepare a thread for the sources of %s: %w", s.name(), err))
+		if outage.Failures == 1 {
+			s.failures.recordLocked(report.Errorf("prepare a thread for the sources of %s: %w", s.name(), err))
 		}
-		s.dev.runUnlocks(func() { time.Sleep(blameTick) })
+		s.dev.runUnlocks(func() { time.Sleep(pace.Blame) })
 	}
 }
 
-func (s *streamState) askSourceUnlocks(src *source) {
-	if !src.stopped {
-		s.dev.guardUnlocks(src.Poll, func(o outcome) { s.sourceFailedLocked(src, o) })
-	}
-}
-
-func (s *streamState) sourceFailedLocked(src *source, o outcome) {
+func (ss *sources) failedLocked(src *source, o outcome) {
 	if !o.failed() || src.stopped {
 		return
 	}
 	if o.own != nil {
 		o.own = report.Errorf("%s: %w", src.name(), o.own)
 	}
-	cause := o.own
-	if s.dev.poisonLocked(o.fatal); o.fatal != nil {
-		cause = report.Errorf("%s: %w", src.name(), s.dev.dead)
+	d, cause := ss.stream.dev, o.own
+	if o.fatal != nil {
+		d.poisonLocked(o.fatal)
+		cause = report.Errorf("%s: %w", src.name(), d.dead)
 	}
-	s.abortLocked(cause, o, []*source{src})
+	ss.abortLocked(cause, o, []*source{src})
 }
 
-// abortLocked fails the stream's unfinished work, and then aborts these sources with cause.
+// abortLocked fails the stream's unfinished work, and then aborts some sources with cause.
 // o is what Device.sort made of cause, since that cannot run under the lock.
-func (s *streamState) abortLocked(cause error, o outcome, sources []*source) {
-	d := s.dev
-	if d.poisonLocked(o.fatal); o.own != nil {
+func (ss *sources) abortLocked(cause error, o outcome, some []*source) {
+	s, d := ss.stream, ss.stream.dev
+	d.poisonLocked(o.fatal)
+	if o.own != nil {
 		s.failAllLocked(o.own)
 	}
-	for _, src := range sources {
-		if s.unwatchLocked(src); src.Abort == nil {
-			continue
+	for _, src := range some {
+		ss.unwatchLocked(src)
+		if src.Abort != nil {
+			d.spawnLocked(func() { ss.abortOneUnlocks(src, cause) })
 		}
-		failed := func(o outcome) {
-			if d.poisonLocked(o.fatal); o.own != nil {
-				s.recordLocked(report.Errorf("abort %s: %w", src.name(), o.own))
-			}
-		}
-		d.spawnLocked(func() {
-			if err := s.boundPatientlyUnlocks(func() { d.guardUnlocks(func() error { return src.Abort(cause) }, failed) }); !d.isDeadLocked(err) {
-				failed(outcome{own: err})
-			}
-		})
 	}
-	s.retireLocked()
+	s.journal.retireLocked()
+}
+
+func (ss *sources) abortOneUnlocks(src *source, cause error) {
+	d := ss.stream.dev
+	failed := func(o outcome) {
+		d.poisonLocked(o.fatal)
+		if o.own != nil {
+			ss.stream.failures.recordLocked(report.Errorf("abort %s: %w", src.name(), o.own))
+		}
+	}
+	if err := ss.boundUnlocks(func() { d.guardUnlocks(func() error { return src.Abort(cause) }, failed) }); !d.isDeadLocked(err) {
+		failed(outcome{own: err})
+	}
 }
 
 // awaitRoundUnlocks waits until a round after the one with this number has asked every source.
-func (s *streamState) awaitRoundUnlocks(ctx context.Context, begun uint64) error {
-	ss := &s.sources
-	for ss.finished <= begun && ss.live > 0 && s.dev.dead == nil {
-		if ss.begun == begun || !ss.running { // A round whose Poll ended its goroutine never finishes.
-			s.askSourcesLocked()
+func (ss *sources) awaitRoundUnlocks(ctx context.Context, begun uint64) error {
+	for s := ss.stream; ss.rounds.Done() <= begun && ss.live > 0 && s.dev.dead == nil; {
+		if ss.rounds.Begun() == begun {
+			ss.askLocked()
 		}
-		if err := s.progress.Wait(ctx, &s.dev.mu, s.dev.asking.All()); err != nil {
+		if err := s.changed.Wait(ctx, &s.dev.mu, s.dev.background.asking.All()); err != nil {
 			return s.gaveUpLocked(err)
 		}
 	}

@@ -5,8 +5,8 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"time"
 
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
@@ -36,52 +36,35 @@ type Stream struct {
 }
 
 // streamState is a stream without its user's handle, so that the device and unfinished
-// work do not keep that alive. What every launch reads comes first, in few cache lines.
+// work do not keep that alive. Each of its jobs has a type of its own, which says what always holds of its fields.
+//
+// A stream is open, then closed, and is torn down once it is closed and nothing uses its backend.
 type streamState struct {
+	// These fields never change.
 	dev       *Device
-	exclusive bool
-	closed    bool
-	lost      error // This is why its progress can no longer be followed.
 	ctx       context.Context
-	observer  observer
+	mayEnd    bool // ctx can end.
+	exclusive bool
 
-	// Each of these is nil if the backend does not have it.
-	stamper  Stamper
-	admitter Admitter
+	// Device.mu guards the rest. What every launch touches comes first, in few cache lines.
+	closed   bool
+	teardown teardown
+	lost     error // The stream's progress can no longer be followed, for this reason.
+	rank     *rank // A stream has a rank only while it is in a group.
+	launches uint64
+	changed  wait.Cond // changed is broadcast when work is retired or fails, when room is given back, and when a round of sources ends.
 
-	// Work is numbered from 1, and done <= ended <= markers.upTo <= issued.
-	done   uint64 // The work up to here is retired: nothing can fail it any more.
-	ended  uint64 // The queue has been seen to pass here.
-	issued uint64 // The work up to here is in the queue.
-	// The journal holds the numbers above done: those up to issued, and one more while
-	// its issue function runs.
-	journal    ring[entry]
-	launches   uint64
-	staged     int64
-	headSince  time.Time // This is when the oldest entry became the oldest.
-	readsAside int       // This counts the long reads that are waiting for room.
-
-	queue      queueLock
-	markers    markerSet
-	polls      polls
-	progress   wait.Cond      // It is broadcast when work is retired or fails, and when a callback or a round of sources ends.
-	dependents []*streamState // These streams look again when work here is retired.
-	blockedOn  *streamState   // This stream is among that one's dependents, for its oldest work.
-	after      lastWork       // The queue already waits for this much of other streams' work.
-	conflicts  []position     // The holder of the queue lock reuses this list.
-
-	orderer  Orderer
-	idler    Idler
-	notifier Notifier
-	backend  Backend
-	id       uint64
-	label    string
-
-	callbacks callbacks
+	journal   journal
+	queue     queue
+	polls     polls
 	sources   sources
+	callbacks callbacks
+	reads     reads
 	failures  failures
-	ctxEnded  error // This is why its context skips work. It is made once, so that it can be compared.
-	teardown  teardown
+
+	backend Backend
+	id      uint64
+	label   string
 }
 
 // NewStream starts following b. If it fails, b is not closed.
@@ -92,22 +75,7 @@ func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
 	if b == nil {
 		return nil, misuse("new stream: the backend is nil")
 	}
-	s := &streamState{dev: d, backend: b, ctx: o.Context, exclusive: o.Exclusive}
-	if s.ctx == nil {
-		s.ctx = context.Background()
-	}
-	s.failures.next = new(notice)
-	s.orderer, _ = b.(Orderer)
-	s.admitter, _ = b.(Admitter)
-	if d.blame {
-		s.stamper, _ = b.(Stamper)
-	}
-	if s.exclusive {
-		s.notifier, _ = b.(Notifier)
-	}
-	if s.exclusive && d.config.Sticky {
-		s.idler, _ = b.(Idler)
-	}
+	s := d.newStreamState(b, o)
 	collected := rt.Cleanup((*streamState).collected)
 
 	d.mu.Lock()
@@ -124,14 +92,44 @@ func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
 	return handle, nil
 }
 
+func (d *Device) newStreamState(b Backend, o Options) *streamState {
+	s := &streamState{dev: d, backend: b, ctx: o.Context, exclusive: o.Exclusive}
+	if s.ctx == nil {
+		s.ctx = context.Background()
+	}
+	s.mayEnd = s.ctx.Done() != nil
+	s.journal.Stream, s.queue.stream, s.polls.stream, s.sources.stream, s.callbacks.stream, s.failures.stream = s, s, s, s, s, s
+	s.sources.rounds.Init(&d.mu, s.sources.roundUnlocks)
+	s.callbacks.turns.Init(&d.mu, s.callbacks.runUnlocks)
+	s.sources.rounds.Ended, s.callbacks.turns.Due, s.callbacks.turns.Ended = s.sources.endedLocked, s.callbacks.dueLocked, s.callbacks.endedLocked
+	s.queue.orderer, _ = b.(Orderer)
+	s.queue.admitter, _ = b.(Admitter)
+	if gated, ok := b.(door.Gated); ok {
+		s.queue.gate = gated.Gate()
+	}
+	if d.blame {
+		s.polls.stamper, _ = b.(Stamper)
+	}
+	if s.exclusive {
+		s.polls.notifier, _ = b.(Notifier)
+	}
+	if s.exclusive && d.config.Sticky {
+		s.polls.idler, _ = b.(Idler)
+	}
+	return s
+}
+
+func (s *streamState) busyLocked() bool { return s.journal.len() > 0 || s.callbacks.turns.Busy() }
+
 func (s *streamState) unusableLocked() error {
-	if err := s.dev.unusableLocked(); err != nil {
-		return err
+	if s.dev.dead == nil && !s.dev.closed && !s.closed {
+		return s.lost
 	}
-	if s.closed {
-		return &ClosedError{What: s.name()}
-	}
-	return s.lost
+	return s.closedErrorLocked()
+}
+
+func (s *streamState) closedErrorLocked() error {
+	return cmp.Or[error](s.dev.unusableLocked(), &ClosedError{What: s.name()})
 }
 
 func (s *streamState) name() string { return report.Named("stream", s.label) }
@@ -155,14 +153,14 @@ func (s *Stream) unlock() {
 
 // settleLocked starts whatever has become due: callbacks, then the teardown.
 func (s *streamState) settleLocked() {
-	s.startCallbacksLocked()
+	s.callbacks.turns.Wake()
 	if s.closed {
 		s.continueClosingLocked()
 	}
 }
 
 func (s *streamState) wakeAllLocked() {
-	s.progress.Broadcast()
+	s.changed.Broadcast()
 	s.queue.changed.Broadcast()
 	s.settleLocked()
 }

@@ -1,10 +1,12 @@
 package stream
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"time"
 
 	"github.com/gpusink/gpusink/internal/rt"
+	"github.com/gpusink/gpusink/stream/internal/pace"
 )
 
 // Submit puts work on the stream by calling issue, on this goroutine, after the
@@ -15,199 +17,288 @@ import (
 // The work is skipped, and its outputs marked, if an input is marked or the
 // stream's context, or the handle's, has ended.
 //
-// A stream holds 256 unfinished pieces of work; at that bound Submit waits.
-// It keeps neither w nor uses, and does not allocate.
+// Once 256 submissions are unfinished, Submit waits. It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 	var j job
-	s.fill(&j, w)
-	c := s.lock()
-	if c == nil {
-		_ = failWithNoStream(&j, uses) // It is recorded if there is a device to record it.
+	if !s.begin(&j, w) {
+		_ = j.failWithNoStream(uses) // It is recorded if there is a device to record it.
 		return
 	}
 	defer s.unlock()
-	c.numberLocked(&j)
-	if err := c.submitUnlocks(c.waitContextLocked(j.scope), &j, uses, issue); err != nil {
-		_ = c.failUnlocks(&j, uses, err)
+	if err := j.submitUnlocks(uses, issue); err != nil {
+		_ = j.failUnlocks(uses, err)
 	}
 }
 
-// job is a submission in progress. Its uses are passed beside it, since as a field they
-// would escape to the heap along with the strings.
+// job is a submission in progress, which only its own goroutine touches. Its uses are passed
+// beside it, since as a field they would escape to the heap along with the strings.
 type job struct {
+	stream *streamState
 	work   Work
 	scope  *scope
+	ctx    context.Context // ctx ends the job's waits. Unless the call has its own, it is nil until the first of them.
 	launch uint64
-	began  uint64 // This is the clock of the first of the pieces that it queues in one go.
-	staged int64
-	piece  *heldPiece // The issue function sets it.
-	point  *Point
-	long   *longRead // It is set for a read that lets go of the queue lock between pieces.
+	began  uint64 // The first of the chunks that the job queues in one go had this clock.
+	staged int64  // The next entry stages so many bytes.
+	chunk  *chunk // The issue function sets the chunk.
+	waiter *waiter
+	claims []func() // Each function ends one of a long read's claims.
 
-	followers []*callback // These were queued while it was being issued, and are told if it fails.
+	followers []*callback // The followers were queued while the job was being issued, and are told if it fails.
 
-	hasQueue bool // It holds the stream's queue lock.
-	ranBadly bool // Its failure is the issue function's, so it was not skipped.
-	observes bool // Marked data does not skip it, since its point reports the mark.
+	hasQueue bool // The job holds the queue lock.
+	inGate   bool
+	ranBadly bool // The job's failure is the issue function's, so it was not skipped.
+	observes bool // Marked data does not skip the job, since its waiter reports the mark.
+	resumed  bool // The job is a read whose first chunk is queued, and that answers for the contents at that time.
 	// A fence is a wait's own entry. Neither the end of the stream's context nor the start
 	// of a shutdown stops it.
 	fence bool
 }
 
-// fill completes a description. The exported method must call it directly, since the
-// default site is that method's caller.
-func (s *Stream) fill(j *job, w *Work) {
+// begin fills in a job and takes the device's lock, unless the stream is nil. The exported method
+// must call it directly, since the default site is that method's caller.
+func (s *Stream) begin(j *job, w *Work) (locked bool) {
 	if w != nil {
 		j.work = *w
 	}
 	if !s.valid() {
-		return
+		return false
 	}
-	if j.scope = s.scope; j.work.PC == 0 && s.state.dev.blame {
+	j.stream, j.scope = s.state, s.scope
+	if j.work.PC == 0 && s.state.dev.blame {
 		j.work.PC = rt.Caller(2 + max(j.work.CallerSkip, 0))
 	}
-}
-
-func (s *streamState) numberLocked(j *job) {
-	if j.work.Kind.launches() {
-		s.launches++
-		j.launch = s.launches
-	}
+	s.state.dev.mu.Lock()
+	return true
 }
 
 // submitUnlocks is a submission that makes one journal entry.
-func (s *streamState) submitUnlocks(ctx context.Context, j *job, uses []Use, issue func() error) error {
+func (j *job) submitUnlocks(uses []Use, issue func() error) error {
+	if j.work.Kind.launches() {
+		j.stream.launches++
+		j.launch = j.stream.launches
+	}
 	if issue == nil {
 		return errNilFunc
 	}
-	defer s.leaveQueueLocked(j)
-	if err := s.prepareUnlocks(ctx, j, uses); err != nil {
+	defer j.leaveQueueLocked()
+	if err := j.prepareUnlocks(uses); err != nil {
 		return err
 	}
-	return s.issueUnlocks(j, uses, issue)
+	return j.issueUnlocks(uses, issue)
 }
 
-// enterQueueUnlocks takes the queue lock for a job, and asks whether the queue may be touched.
-func (s *streamState) enterQueueUnlocks(ctx context.Context, j *job) error {
-	if err := s.shutLocked(j); err != nil {
-		return err
-	}
-	if err := s.lockQueueUnlocks(ctx); err != nil {
-		return err
-	}
-	j.hasQueue, s.queue.unbound = true, j.work.Kind != Call && !j.fence
-	return s.admitUnlocks()
-}
-
-func (s *streamState) leaveQueueLocked(j *job) {
-	if j.hasQueue {
-		if j.hasQueue = false; s.queue.followers != nil {
-			j.followers, s.queue.followers = s.queue.followers, nil
+// prepareUnlocks takes the queue lock, and waits until the job may go in the queue. Each
+// time that it has let go of the device's lock, it checks everything again.
+func (j *job) prepareUnlocks(uses []Use) error {
+	s, q := j.stream, &j.stream.queue
+	for mayMark, mayMakeMarker := true, true; ; {
+		if !j.hasQueue {
+			if err := j.enterQueueUnlocks(); err != nil {
+				return err
+			}
+			mayMark = true
 		}
-		s.unlockQueueLocked()
+		err := j.refusalLocked(uses)
+		if err != nil {
+			return err
+		}
+		claimed, boundary := j.findConflictsLocked(uses)
+		conflicts, full := len(q.conflicts) > 0, j.lacksRoomLocked()
+		switch {
+		case claimed != nil:
+			j.leaveQueueLocked() // The long read may need the queue lock in order to finish.
+			err = s.gaveUpLocked(claimed.awaitClaimUnlocks(j.contextLocked()))
+		case mayMark && s.polls.markers.UpTo < s.journal.issued && (full || conflicts || boundary || j.needsBoundaryLocked()):
+			mayMark = false
+			// With no marker here, a wait for another stream could deadlock with it.
+			if err = s.polls.placeUnlocks(j.contextLocked()); err != nil && !conflicts && !timedOut(err) {
+				s.polls.reportLocked(err)
+				err = nil
+			}
+		case full:
+			err = j.awaitRoomUnlocks()
+		case conflicts:
+			err = q.followConflictsUnlocks(j.contextLocked())
+		case mayMakeMarker && len(s.polls.markers.Spare()) == 0 && j.needsMarkerLocked():
+			mayMakeMarker = false
+			if err := s.polls.ensureSpareUnlocks(); err != nil {
+				s.polls.reportLocked(err)
+			}
+		case !j.passGate():
+			ctx := j.contextLocked()
+			s.dev.runUnlocks(func() { err = q.gate.AwaitOpen(ctx) })
+			err = s.gaveUpLocked(err)
+		default:
+			return nil
+		}
+		if err != nil {
+			return err
+		}
 	}
+}
+
+// passGate reports whether the gate is open. Work whose waits can end also keeps it open while it is
+// issued. A Call cannot, since it may be what shuts the gate.
+func (j *job) passGate() bool {
+	s := j.stream
+	if j.work.Kind == Call || j.scope == nil && j.ctx == nil && !s.mayEnd && s.rank == nil {
+		return !s.queue.gate.IsShut()
+	}
+	j.inGate = s.queue.gate.TryEnter()
+	return j.inGate
+}
+
+func (j *job) leaveGate() {
+	if j.inGate {
+		j.inGate = false
+		j.stream.queue.gate.Leave()
+	}
+}
+
+// enterQueueUnlocks takes the queue lock, and asks whether the queue may be touched.
+func (j *job) enterQueueUnlocks() error {
+	q := &j.stream.queue
+	if !q.tryLocked() {
+		if err := j.shutLocked(); err != nil {
+			return err
+		}
+		if err := q.awaitTurnUnlocks(j.contextLocked()); err != nil {
+			return err
+		}
+	}
+	j.hasQueue, q.unbound = true, j.work.Kind != Call && !j.fence
+	if q.admitter == nil || j.shutLocked() != nil {
+		return nil
+	}
+	return q.admitUnlocks()
+}
+
+func (j *job) leaveQueueLocked() {
+	if !j.hasQueue {
+		return
+	}
+	q := &j.stream.queue
+	j.leaveGate()
+	j.hasQueue, q.conflicts = false, emptied(q.conflicts)
+	if q.followers != nil {
+		j.followers, q.followers = q.followers, nil
+	}
+	q.leaveLocked()
 }
 
 // shutLocked says why the stream takes no such job, if it does not.
-func (s *streamState) shutLocked(j *job) error {
+func (j *job) shutLocked() error {
+	s := j.stream
 	if j.fence && s.dev.dead == nil && !s.closed {
 		return s.lost
 	}
 	return s.unusableLocked()
 }
 
-// refusalLocked says why the job must not run, if it must not.
-func (s *streamState) refusalLocked(j *job, uses []Use) error {
-	if s.observer != nil {
-		s.observer.queuedLocked()
-	}
-	if err := s.shutLocked(j); err != nil {
+// refusalLocked says why the job must not run, if it must not. A mistake comes before a
+// reason to skip, and a mark before the lack of a write that it explains.
+func (j *job) refusalLocked(uses []Use) (refusal error) {
+	s := j.stream
+	s.rank.haltIfDueLocked()
+	if err := j.shutLocked(); err != nil {
 		return err
 	}
+	var marked error
 	for i := range uses {
-		u := &uses[i]
+		u, x := &uses[i], uses[i].data
+		if x == nil && u.kind == ordinary {
+			continue
+		}
 		if err := u.checkLocked(s.dev); err != nil {
 			return err
 		}
-		if u.data != nil && u.data.onHost > 0 && u.onHostLocked() {
-			return misuse("%s is being accessed by the host", u.data.name())
+		switch {
+		case u.kind == recorded && refusal == nil:
+			refusal = u.resource.(*footprint).checkLocked()
+		case x == nil || j.resumed:
+		case x.claims.any() && x.claims.has(x.ranges.Widen(u.of.Span), true):
+			return misuse("%s is being accessed by the host", x.name())
+		case marked != nil || j.observes && x.ranges.Lost == nil:
+		case x.ranges.Mark(u.of) != nil:
+			marked = &skip{x, x.ranges.Mark(u.of)}
+		case x.ranges.Blank(u.of):
+			refusal = x.unwritten(u.of)
 		}
 	}
-	if s.ctx.Err() != nil && !j.fence || j.scope.hasEnded() {
-		return errContextEnded
+	return cmp.Or(j.endedLocked(), marked, refusal)
+}
+
+// findConflictsLocked lists the work on other streams that the queue has yet to wait for. It gives
+// data that the job would write under a long read, if there is any. boundary says that the job reads
+// the output of work here that has no marker yet, whose later readers would then wait for the job too.
+func (j *job) findConflictsLocked(uses []Use) (claimed *Data, boundary bool) {
+	s, q := j.stream, &j.stream.queue
+	q.conflicts = emptied(q.conflicts)
+	for i := range uses {
+		u, x := &uses[i], uses[i].data
+		if x == nil {
+			continue
+		}
+		if u.isOutput() && x.claims.has(u.of.Span, false) {
+			return x, false
+		}
+		x.ranges.Conflicts(u.of, func(at position) {
+			if at.Line == &s.journal.Line {
+				boundary = boundary || !u.isOutput() && at.Seq > s.polls.markers.UpTo
+			} else if q.mustFollowLocked(at) {
+				q.conflicts = append(q.conflicts, at)
+			}
+		})
 	}
-	if j.long.begun() { // A read answers for the contents that its first piece was queued against.
+	return nil, boundary
+}
+
+// needsBoundaryLocked reports whether the work so far needs a marker before the job, so that present
+// waiters, and other streams that use an allocation, do not wait for the job too.
+func (j *job) needsBoundaryLocked() bool {
+	p := &j.stream.polls
+	return !j.stream.dev.config.Sticky || p.wanted > p.markers.UpTo || j.work.Kind == Call || p.allocated > p.markers.UpTo && j.work.Kind != Bookkeeping
+}
+
+// needsMarkerLocked reports whether the job's own end has to be seen. What comes between
+// markers is seen to end with the next one, or when the queue is idle.
+func (j *job) needsMarkerLocked() bool {
+	switch s := j.stream; {
+	case s.dev.blame && j.work.Kind != Bookkeeping:
+		return true
+	case !s.dev.config.Sticky: // Only its own marker can tell whether it failed.
+		return true
+	case !s.exclusive || j.waiter != nil || j.work.Kind == Copy: // The host may wait for this work alone, and not for what comes after it.
+		return true
+	default:
+		return s.journal.issued+1-s.polls.markers.UpTo >= coarseEvery
+	}
+}
+
+func (j *job) lacksRoomLocked() bool {
+	s := j.stream
+	return s.journal.full(j.work.slots()) || j.staged > 0 && s.journal.staged+j.staged > mostStaged
+}
+
+// awaitRoomUnlocks waits for some work to end. The queue is long, so it need not hurry.
+func (j *job) awaitRoomUnlocks() error {
+	s, p, ctx := j.stream, &j.stream.polls, j.contextLocked()
+	p.pollForRoomUnlocks()
+	switch {
+	case !j.lacksRoomLocked() || j.shutLocked() != nil:
+		return nil
+	case ctx.Err() != nil:
+		return s.timeoutLocked(ctx.Err())
+	case p.needsTailLocked() || p.outage.Failures > 0:
+		s.dev.runUnlocks(func() { time.Sleep(time.Millisecond) })
 		return nil
 	}
-	for i := range uses {
-		u := &uses[i]
-		if mark := u.markLocked(); mark != nil && (!j.observes || u.data.permanentMark != nil) {
-			return &skip{u.data, mark}
-		}
+	p.starved = true
+	defer func() { p.starved = false }()
+	if s.dev.poller.attendLocked(s) && time.Until(s.dev.poller.nextSweep) > pace.Blame {
+		s.dev.poller.nudge()
 	}
-	return nil
-}
-
-// skip is the reason of work that met a mark.
-type skip struct {
-	data *Data
-	mark *WorkError
-}
-
-func (e *skip) Error() string { return e.mark.Error() }
-
-// failUnlocks turns the reason that a job did not run into its error, marks its outputs
-// and records it.
-func (s *streamState) failUnlocks(j *job, uses []Use, reason error) error {
-	d := s.dev
-	// Nothing reads clean on a poisoned device, so only another device's data needs a mark.
-	if d.isDeadLocked(reason) {
-		if slices.ContainsFunc(uses, func(u Use) bool { return u.data != nil && u.data.dev != d }) {
-			err := s.workErrorLocked(j, uses, reason)
-			d.runUnlocks(func() { markOutputsElsewhere(d, uses, err) })
-		}
-		return reason
-	}
-	err := s.workErrorLocked(j, uses, reason)
-	elsewhere := d.markOutputsLocked(uses, err)
-	for _, cb := range j.followers { // By the time that it runs, later work may have cleared the marks.
-		cb.tellMarksLocked(cb.uses)
-	}
-	s.workFailedLocked(err, culprit{work: s.issued + 1, scope: j.scope})
-	if elsewhere {
-		d.runUnlocks(func() { markOutputsElsewhere(d, uses, err) })
-	}
-	return err
-}
-
-// failWithNoStream reports work for a nil stream to the device of its data, if it has any.
-func failWithNoStream(j *job, uses []Use) error {
-	for i := range uses {
-		if x := uses[i].data; x != nil {
-			err := &WorkError{Work: (&streamState{dev: x.dev}).describe(&j.work, 0, uses), Err: errNilStream}
-			markOutputsElsewhere(nil, uses, err)
-			x.dev.Record(err)
-			return err
-		}
-	}
-	return errNilStream
-}
-
-func (s *streamState) workErrorLocked(j *job, uses []Use, reason error) *WorkError {
-	err := &WorkError{Work: s.describe(&j.work, j.launch, uses), Err: reason}
-	switch e := reason.(type) { //nolint:errorlint // Only our own errors, unwrapped, mean a skip.
-	case *skip:
-		if err.Skipped, err.Err = true, e.mark.root(); s.isOthersContextLocked(err.Err, j.scope) {
-			err.through = e.data.name()
-		}
-	case *TimeoutError:
-		if !j.ranBadly && (s.ctx.Err() != nil || j.scope.hasEnded()) { // The context ended a wait for room or for the queue lock.
-			err.Skipped, err.Err = true, s.contextEndedLocked(j.scope)
-		}
-	default:
-		if reason == errContextEnded { //nolint:errorlint // It is ours, and never wrapped.
-			err.Skipped, err.Err = true, s.contextEndedLocked(j.scope)
-		}
-	}
-	return err
+	return s.awaitChangeUnlocks(ctx, s.journal.Retired)
 }

@@ -34,7 +34,7 @@ func TestAnIssueFunctionMayPanicExitOrBeNil(t *testing.T) {
 			wg.Go(func() { s.Submit(nil, issue, x.Out()) })
 			wg.Wait()
 			assert.ErrorContains(t, s.sync(), want)
-			assert.ErrorContains(t, x.Access(r.ctx, succeeds), want)
+			assert.ErrorContains(t, x.Access(r.ctx, 0, 8, succeeds), want)
 			assert.Zero(t, x.n.Load())
 		}
 	})
@@ -56,8 +56,8 @@ func TestMistakenUsesAreRefusedAndMarkTheOutputs(t *testing.T) {
 		out := r.cell("out")
 		s.Submit(nil, func() error { t.Error("issued:", want); return nil }, stream.Use{}, good.In(), out.Out(), use)
 		assert.ErrorContains(t, s.sync(), want)
-		assert.ErrorContains(t, out.Access(r.ctx, succeeds), want)
-		assert.NoError(t, good.Access(r.ctx, succeeds))
+		assert.ErrorContains(t, out.Access(r.ctx, 0, 8, succeeds), want)
+		assert.NoError(t, good.Access(r.ctx, 0, 8, succeeds))
 		assert.Zero(t, good.n.Load()+out.n.Load())
 	}
 }
@@ -91,7 +91,7 @@ func TestAFullStreamWaitsForRoomOrItsContext(t *testing.T) {
 		err := hasty.sync()
 		assert.ErrorIs(t, err, context.Canceled)
 		assert.Len(t, as[*stream.SyncError](t, err).Work, 1, "one cause is reported once")
-		assert.ErrorIs(t, x.Access(r.ctx, succeeds), context.Canceled)
+		assert.ErrorIs(t, x.Access(r.ctx, 0, 8, succeeds), context.Canceled)
 	})
 }
 
@@ -101,7 +101,7 @@ func TestACallThatUsesItsOwnStreamIsRefused(t *testing.T) {
 		s.Submit(nil, func() error {
 			s.launch("inner", nothing)
 			other.launch("dependent", nothing, x.In())
-			assert.ErrorContains(t, x.Access(r.ctx, succeeds), "would wait for itself")
+			assert.ErrorContains(t, x.Access(r.ctx, 0, 8, succeeds), "would wait for itself")
 			assert.ErrorContains(t, r.Shutdown(r.ctx), "would wait for itself")
 			return nil
 		}, x.Out())

@@ -5,66 +5,30 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 	"weak"
 
 	"github.com/gpusink/gpusink/internal/report"
 )
 
-// A fault stalls its stream for a while before it is reported. So the first work that was not seen
-// to end is the likely cause, but only if a poll found the stream stalled there shortly before the
-// report. The longer it had been stalled, the older that poll may be.
-const (
-	freshPoll   = 10 * time.Millisecond
-	stalestPoll = 500 * time.Millisecond
-	// The poll that reports a fault can itself block for some 350 ms, so its start is what counts.
-	longestReport = time.Second
-)
-
-// stall is the last place at which polls found that a queue had not moved on.
-type stall struct {
-	ended       uint64
-	first, last time.Time
+// suspects is the work of one stream that may have caused a fault.
+type suspects struct {
+	work   []Entry // Launches come first, in order.
+	first  uint64  // The first of that work has this number. With none, first is 0.
+	fit    bool    // Witnesses have tied the work to the fault.
+	likely bool    // If the fault was on this stream, the first is its likely cause.
+	hidden bool    // The stream had work in flight, and blame is off.
 }
 
-// sawStallLocked takes a time from before the marker was asked, since the process may have been
-// stopped after the answer.
-func (s *streamState) sawStallLocked(asked time.Time) {
-	st := &s.polls.stall
-	if st.ended != s.ended || st.first.IsZero() {
-		*st = stall{s.ended, asked, asked}
-	} else if asked.After(st.last) {
-		st.last = asked
-	}
-}
-
-func (st stall) isFresh(p *poller) bool {
-	reported := time.Now()
-	if p.asking > 0 && reported.Sub(p.began) <= longestReport {
-		reported = p.began
-	}
-	return reported.Sub(st.last) <= max(freshPoll, min(st.last.Sub(st.first), stalestPoll))
-}
-
-// lineup is one stream's suspects.
-type lineup struct {
-	suspects []Entry // Launches come first, in order.
-	first    uint64  // This is the number of the first of them, or 0.
-	fit      bool    // Their witnesses have tied them to the fault.
-	likely   bool    // If the fault was on this stream, the first is its likely cause.
-	hidden   bool    // The stream had work in flight, and blame is off.
-}
-
-// lineupLocked gives the work that fits the fault, if any does. Otherwise it gives the work from
+// suspectsLocked gives the work that fits the fault, if any does. Otherwise it gives the work from
 // the last position known to have ended up to the next stamp, which the stream did not reach.
-func (s *streamState) lineupLocked(fault error) (l lineup) {
-	stamped, readable := s.stampedLocked()
-	from, open := max(stamped, s.ended), s.dev.blame
-	var fitting, launches, copies lineup
-	for seq := s.done + 1; seq <= s.enteredLocked(); seq++ {
-		e := s.entryLocked(seq)
+func (s *streamState) suspectsLocked(fault error) (l suspects) {
+	stamped, readable := s.polls.stampedLocked()
+	from, open := max(stamped, s.journal.ended), s.dev.blame
+	var fitting, launches, copies suspects
+	for seq := s.journal.Retired + 1; seq <= s.journal.entered(); seq++ {
+		e := s.journal.atLocked(seq)
 		running := open && seq > from
-		if e.suspect && (running || e.witness != nil) {
+		if e.suspect && (running || e.rare().witness != nil) {
 			switch described, fits := s.examineLocked(e, fault); {
 			case fits:
 				fitting.add(described, seq)
@@ -77,52 +41,55 @@ func (s *streamState) lineupLocked(fault error) (l lineup) {
 		}
 		open = open && (seq <= from || !e.stamped || !readable)
 	}
-	if fitting.fit = fitting.first != 0; fitting.fit {
+	if fitting.first != 0 {
+		fitting.fit = true
 		return fitting
 	}
-	l.suspects, l.first = append(launches.suspects, copies.suspects...), cmp.Or(launches.first, copies.first)
-	l.likely = len(launches.suspects) == 1 || s.polls.stall.ended == from && s.polls.stall.isFresh(&s.dev.poller)
-	l.hidden = !s.dev.blame && s.ended < s.enteredLocked()
+	l.work, l.first = append(launches.work, copies.work...), cmp.Or(launches.first, copies.first)
+	l.likely = len(launches.work) == 1 || s.polls.stall.Shows(from, s.dev.poller.reportedLocked())
+	l.hidden = !s.dev.blame && s.journal.ended < s.journal.entered()
 	return l
 }
 
-func (l *lineup) add(e Entry, seq uint64) {
-	l.suspects, l.first = append(l.suspects, e), cmp.Or(l.first, seq)
+func (l *suspects) add(e Entry, seq uint64) {
+	l.work, l.first = append(l.work, e), cmp.Or(l.first, seq)
 }
 
-func (l *lineup) hasLaunches() bool { return len(l.suspects) > 0 && l.suspects[0].Launch != 0 }
+func (l *suspects) hasLaunches() bool { return len(l.work) > 0 && l.work[0].Launch != 0 }
 
-func lineupsLocked(streams []*streamState, fault error) []lineup {
-	lineups := make([]lineup, len(streams))
+func suspectsLocked(streams []*streamState, fault error) []suspects {
+	all := make([]suspects, len(streams))
 	for i, s := range streams {
-		lineups[i] = s.lineupLocked(fault)
+		all[i] = s.suspectsLocked(fault)
 	}
-	return lineups
+	return all
 }
 
 // verdict is all the suspects of a fault.
 type verdict struct {
 	suspects            []Entry
 	fit, likely, hidden bool
-	busy                int // This counts the streams with launches among the suspects.
+	busy                int // So many streams have launches among the suspects.
 }
 
 // judge puts the streams with launches before those with only copies.
-func judge(lineups []lineup) *verdict {
-	v := &verdict{fit: slices.ContainsFunc(lineups, func(l lineup) bool { return l.fit })}
+func judge(all []suspects) *verdict {
+	v := &verdict{fit: slices.ContainsFunc(all, func(l suspects) bool { return l.fit })}
 	var copiesOnly []Entry
-	for _, l := range lineups {
-		switch v.hidden = v.hidden || l.hidden; {
+	for _, l := range all {
+		v.hidden = v.hidden || l.hidden
+		switch {
 		case l.fit != v.fit:
 		case l.fit || l.hasLaunches():
-			v.suspects, v.likely = append(v.suspects, l.suspects...), l.likely
+			v.suspects, v.likely = append(v.suspects, l.work...), l.likely
 			v.busy++
 		default:
-			copiesOnly = append(copiesOnly, l.suspects...)
+			copiesOnly = append(copiesOnly, l.work...)
 		}
 	}
 	v.suspects = append(v.suspects, copiesOnly...)
-	if v.likely = v.likely && v.busy == 1 && !v.hidden; v.fit {
+	v.likely = v.likely && v.busy == 1 && !v.hidden
+	if v.fit {
 		v.likely = len(v.suspects) == 1
 	}
 	return v
@@ -161,19 +128,19 @@ func (d *Device) inquire(fault error) {
 	if d.inquiry.Load() != nil {
 		return
 	}
-	var others []lineup
+	var others []suspects
 	for _, other := range d.config.Fate.members(nil) {
 		if other != d {
 			other.mu.Lock()
-			others = append(others, lineupsLocked(other.sortedStreamsLocked(), fault)...)
+			others = append(others, suspectsLocked(other.sortedStreamsLocked(), fault)...)
 			other.mu.Unlock()
 		}
 	}
 	d.inquiry.CompareAndSwap(nil, &others)
 }
 
-// fatalErrorLocked makes the device's fatal error. own is its streams' lineups.
-func (d *Device) fatalErrorLocked(cause error, own []lineup) *PoisonedError {
+// fatalErrorLocked makes the device's fatal error. own is its streams' suspects.
+func (d *Device) fatalErrorLocked(cause error, own []suspects) *PoisonedError {
 	v := judge(slices.Concat(own, *report.OrZero(d.inquiry.Load())))
 	if f := d.config.Fate; f != nil && !f.verdict.CompareAndSwap(nil, v) {
 		v = f.verdict.Load()

@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/rt"
@@ -28,18 +27,18 @@ func (s *Stream) Sync(ctx context.Context) error {
 	if err := c.mayWaitLocked(ctx); err != nil {
 		return err
 	}
-	idle, b := c.exclusive && c.done == c.issued, c.barrierLocked()
-	refusal := c.fenceUnlocks(ctx)
+	idle, b := c.exclusive && c.journal.len() == 0, c.barrierLocked()
+	defer b.endLocked()
+	refusal := b.fenceUnlocks(ctx)
 	if waitEnded(refusal) {
 		return refusal
 	}
-	b.seq = c.issued
-	if err := b.awaitUnlocks(ctx); err != nil {
+	if err := b.awaitUnlocks(ctx, never); err != nil {
 		return err
 	}
 	if idle {
 		if err := c.dev.probeUnlocks(); err != nil {
-			c.recordLocked(err)
+			c.failures.recordLocked(err)
 		}
 	}
 	if c.closed { // Its failures have gone to the device, so this call cannot vouch for it.
@@ -50,7 +49,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 	} else {
 		refusal = report.Errorf("sync %s: %w", c.name(), refusal)
 	}
-	return c.concludeLocked(SyncError{Result: refusal}, b.heardLocked())
+	return b.concludeLocked(SyncError{Result: refusal})
 }
 
 // beginSync starts a synchronization point, before the lock is taken. A goroutine that was given
@@ -60,7 +59,7 @@ func beginSync(ctx context.Context) (end func()) {
 	rt.RunCleanups()
 	if ctx != nil {
 		if cb := callbackOf(ctx); cb != nil {
-			leaveStream, leaveDevice := cb.stream.callbacks.jobs.Join(cb.number), cb.stream.dev.callbacks.jobs.Join(cb.clock)
+			leaveStream, leaveDevice := cb.stream.callbacks.turns.Jobs.Join(cb.number()), cb.stream.dev.callbacks.jobs.Join(cb.clock)
 			return func() { leaveStream(); leaveDevice() }
 		}
 	}
@@ -97,45 +96,8 @@ func (s *streamState) fenceUnlocks(ctx context.Context) error {
 	if s.exclusive {
 		return nil
 	}
-	j := job{work: Work{Kind: Bookkeeping, Op: "work queued directly"}, fence: true}
-	return s.submitUnlocks(ctx, &j, nil, func() error { return nil })
-}
-
-// barrier is what a synchronization point waits for on one stream.
-type barrier struct {
-	listener
-	stream    *streamState
-	rounds    uint64 // This many rounds of sources began before the wait, so it needs a later one.
-	hasFailed bool   // The caller has a failure of its own to return.
-}
-
-func (s *streamState) barrierLocked() barrier {
-	b := barrier{listener: s.listenLocked(s.issued), stream: s, rounds: s.sources.begun}
-	b.callbacks = s.callbacks.queued
-	return b
-}
-
-// awaitUnlocks waits for the work, the callbacks and the sources, unless the work fails in a
-// way that may keep it from ending.
-func (b *barrier) awaitUnlocks(ctx context.Context) error {
-	s := b.stream
-	err := s.awaitUnlocks(ctx, b.seq, func() bool { return b.interruptedLocked() && (b.failure != nil || b.hasFailed) })
-	if err == nil && (s.done >= b.seq || s.dev.dead != nil) {
-		if err = s.awaitCallbacksUnlocks(ctx, b.callbacks); err == nil {
-			err = s.awaitRoundUnlocks(ctx, b.rounds)
-		}
-	}
-	b.interruptedLocked()
-	return s.dev.withFaultLocked(err)
-}
-
-// heardLocked gives the failure that the wait heard of. It comes before the caller's own drain. A callback's
-// counts only if another call may have drained it, for otherwise it is in the sink or counted as dropped.
-func (b *barrier) heardLocked() *WorkError {
-	if n, f := b.ofCallback, &b.stream.failures; b.failure == nil && n != nil && (n.drains != f.drains || f.toDevice) {
-		return n.failure
-	}
-	return b.failure
+	j := job{stream: s, ctx: ctx, work: Work{Kind: Bookkeeping, Op: "work queued directly"}, fence: true}
+	return j.submitUnlocks(nil, func() error { return nil })
 }
 
 // withFaultLocked adds the device's fatal error, if any, to that of a wait that gave up.
@@ -151,70 +113,11 @@ func (d *Device) probeUnlocks() error {
 	if d.config.Probe == nil || d.dead != nil || d.closed {
 		return nil
 	}
-	defer d.letGoLocked(d.holdLocked())
+	defer d.background.letGoLocked(d.background.holdLocked())
 	if err := d.callBoundUnlocks(d.config.Probe); err != nil && d.dead == nil {
 		return report.Errorf("probe %s: %w", d.name(), err)
 	}
 	return nil
-}
-
-// concludeLocked drains, once the wait is over. heard is a late failure of the work that was waited for.
-func (s *streamState) concludeLocked(e SyncError, heard *WorkError) error {
-	d := s.dev
-	e.Work = s.drainLocked()
-	switch {
-	case d.dead != nil:
-		e.Result = d.dead
-	case e.Result != nil:
-		e.Work = withoutCauseOf(e.Result, e.Work)
-	default:
-		e.Result = missed(heard, rootsOf(e.Work))
-	}
-	if d.config.Handler == nil {
-		e.Deferred = report.Split(d.errs.Drain())
-	}
-	return e.orNil()
-}
-
-// rootsOf gives the work that the failures among these lists go back to. Any other root is
-// left out, since a user's error may not serve as a key.
-func rootsOf(lists ...[]error) (roots map[error]bool) {
-	for _, err := range slices.Concat(lists...) {
-		work, ok := err.(*WorkError) //nolint:errorlint // It is as it was recorded.
-		if !ok {
-			continue
-		}
-		if root, ok := work.root().(*WorkError); ok { //nolint:errorlint // A user's own cause may not be fit for a key.
-			if roots == nil {
-				roots = map[error]bool{}
-			}
-			roots[root] = true
-		}
-	}
-	return roots
-}
-
-// missed gives a failure that was heard of, unless its cause is among those that were drained.
-func missed(heard *WorkError, drained map[error]bool) error {
-	if heard == nil || drained[heard.root()] {
-		return nil
-	}
-	return heard
-}
-
-// withoutCauseOf removes the failures that result itself delivers.
-func withoutCauseOf(result error, errs []error) []error {
-	if marked, ok := result.(*MarkedError); ok { //nolint:errorlint // It is our own.
-		result = marked.Mark
-	}
-	told, ok := result.(*WorkError) //nolint:errorlint // It is our own.
-	if !ok {
-		return errs
-	}
-	return slices.DeleteFunc(errs, func(err error) bool {
-		work, ok := err.(*WorkError)                                                                                 //nolint:errorlint // It is as it was recorded.
-		return err == told.root() || ok && (work == told || work.origin != nil && error(work.origin) == told.root()) //nolint:errorlint // These are identities.
-	})
 }
 
 func (e SyncError) orNil() error {
@@ -237,13 +140,15 @@ func (s *Stream) Poll() (idle bool, err error) {
 	defer s.unlock()
 	// Work queued directly shows only behind a new marker. One at a time is enough,
 	// and a second would keep a loop of polls from ever seeing the stream idle.
-	if !c.exclusive && !c.fullLocked(0) && !c.queue.taken() && c.polls.fenced != c.issued+1 && c.unusableLocked() == nil {
-		if err := c.fenceUnlocks(context.Background()); err != nil {
+	if !c.exclusive && !c.journal.full(1) && !c.queue.taken() && c.polls.fenced != c.journal.issued+1 && c.unusableLocked() == nil {
+		if err := c.fenceUnlocks(noWait); timedOut(err) {
+			return false, nil
+		} else if err != nil {
 			return false, err
 		}
-		c.polls.fenced = c.issued + 1
+		c.polls.fenced = c.journal.issued + 1
 	}
-	if idle = c.reachedUnlocks(c.issued) && c.callbacks.queued == c.callbacks.finished; idle {
+	if idle = c.polls.reachedUnlocks(c.journal.issued) && !c.callbacks.turns.Busy(); idle {
 		c.polls.fenced = 0
 	}
 	return idle, c.unusableLocked()
@@ -262,8 +167,9 @@ func (d *Device) Sync(ctx context.Context) error {
 	if d.closed {
 		return d.unusableLocked()
 	}
-	barriers, err := d.awaitStreamsUnlocks(ctx)
-	if err != nil {
+	barriers := d.barriersLocked()
+	defer barriers.endLocked()
+	if err := d.awaitStreamsUnlocks(ctx, barriers); err != nil {
 		return err
 	}
 	result := d.probeUnlocks()
@@ -272,7 +178,7 @@ func (d *Device) Sync(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := d.awaitHandlerUnlocks(ctx); err != nil {
+	if err := d.handler.awaitUnlocks(ctx); err != nil {
 		return err
 	}
 	return d.concludeLocked(SyncError{Result: result}, barriers)
@@ -288,32 +194,6 @@ func (d *Device) mayWait(ctx context.Context) error {
 	return nil
 }
 
-func (d *Device) awaitStreamsUnlocks(ctx context.Context) ([]barrier, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
-	}
-	streams := d.sortedStreamsLocked()
-	barriers := make([]barrier, len(streams))
-	for i, s := range streams {
-		barriers[i] = s.barrierLocked()
-	}
-	for i, s := range streams {
-		// A queue that refuses a marker has only our own work waited for.
-		if err := s.fenceUnlocks(ctx); timedOut(err) {
-			return nil, err
-		}
-		if !s.exclusive {
-			barriers[i].seq = s.issued
-		}
-	}
-	for i := range barriers {
-		if err := barriers[i].awaitUnlocks(ctx); err != nil {
-			return nil, err
-		}
-	}
-	return barriers, nil
-}
-
 func (d *Device) awaitReleasesUnlocks(ctx context.Context, await func(context.Context) error) (err error) {
 	d.runUnlocks(func() {
 		switch err = report.Call(func() error { return await(ctx) }); {
@@ -324,32 +204,4 @@ func (d *Device) awaitReleasesUnlocks(ctx context.Context, await func(context.Co
 		}
 	})
 	return d.withFaultLocked(err)
-}
-
-// concludeLocked drains everything, once the wait for these barriers is over.
-func (d *Device) concludeLocked(e SyncError, barriers []barrier) error {
-	e.barrier = true
-	for i := range barriers {
-		barriers[i].failure = barriers[i].heardLocked()
-	}
-	for _, s := range d.sortedStreamsLocked() {
-		if !s.failures.toDevice {
-			e.Work = append(e.Work, s.drainLocked()...)
-		}
-	}
-	if d.config.Handler == nil {
-		e.Deferred = append(e.Deferred, report.Split(d.errs.Drain())...)
-	}
-	e.Deferred = append(e.Deferred, report.Split(d.handler.failed.Drain())...)
-	if d.dead != nil {
-		e.Result = d.dead
-	}
-	drained := rootsOf(e.Work, e.Deferred)
-	for i := 0; i < len(barriers) && e.Result == nil; i++ {
-		// What a closed stream leaves goes to the handler alone, unless it cut this wait short.
-		if b := &barriers[i]; b.interrupted || !b.stream.failures.toDevice || d.config.Handler == nil {
-			e.Result = missed(b.failure, drained)
-		}
-	}
-	return e.orNil()
 }

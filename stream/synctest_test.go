@@ -18,7 +18,7 @@ func TestWaitsFollowTheBubblesClock(t *testing.T) {
 		s.block(x.Out())
 		for name, wait := range map[string]func(context.Context) error{
 			"Sync": s.Sync, "device Sync": r.Sync, "Wait": s.Point(nil, nil).Wait,
-			"Access": func(ctx context.Context) error { return x.Access(ctx, succeeds) },
+			"Access": func(ctx context.Context) error { return x.Access(ctx, 0, 8, succeeds) },
 		} {
 			began := time.Now()
 			ctx, cancel := context.WithTimeout(r.ctx, 10*time.Millisecond)

@@ -1,97 +1,91 @@
 package stream
 
-import "slices"
+import (
+	"slices"
 
-// Use is something that a piece of work needs: [Data] that it reads or writes, or
-// a [Resource] that it holds. The zero Use is ignored.
-type Use struct {
-	data       *Data
-	resource   Resource // It is set only when there is no data.
-	start, end int64
-	mode       mode
-}
-
-type mode uint8
-
-const (
-	reads      mode = 1 << iota // A mark skips the work.
-	writes                      // Failure marks the range.
-	overwrites                  // Success clears the mark of each part that the range covers.
-	allocates                   // Failure marks the data for good.
-	shares                      // It follows only the allocation, and comes with none of the modes above.
-	witnessed                   // The resource is a Witness.
-	invalid                     // It was made from nil data, or with a range outside the data.
+	"github.com/gpusink/gpusink/stream/internal/track"
 )
 
-// In is a use that reads the data.
-func (x *Data) In() Use { return x.use(reads) }
+// Use is something that work needs: [Data] that it reads or writes, or
+// a [Resource] that it holds. The zero Use is ignored.
+type Use struct {
+	data     *Data
+	resource Resource // A use has a resource only if it has no data.
+	of       track.Use
+	kind     useKind
+}
+
+type useKind uint8
+
+const (
+	ordinary  useKind = iota
+	invalid           // The use was made from nil data, or with a range outside the data.
+	witnessed         // The resource is a Witness.
+	recorded          // The resource is the *footprint of combined work.
+)
+
+// In is a use that reads the data, or some of it.
+func (x *Data) In() Use { return x.use(track.Reads) }
+
+// Copied is In for work that reads every byte, so that all of them must have been written.
+func (x *Data) Copied() Use { return x.use(track.Reads | track.Copies) }
 
 // Out is a use that overwrites all of its range without reading it.
-func (x *Data) Out() Use { return x.use(writes | overwrites) }
+func (x *Data) Out() Use { return x.use(track.Writes | track.Overwrites) }
 
 // InOut is a use that reads and writes the data, or writes only some of it.
-func (x *Data) InOut() Use { return x.use(reads | writes) }
+func (x *Data) InOut() Use { return x.use(track.Reads | track.Writes) }
 
-// Shared is a use that keeps the data alive, and neither orders nor marks it. The work waits
-// only for the data's allocation, and is skipped only if that failed. Other work and reads do
-// not wait for it, so its owner has to keep such uses apart.
-func (x *Data) Shared() Use { return x.use(shares) }
+// Shared is a use of data that many streams touch at once, each in places of its own. A mark skips
+// the work, but the work leaves none. It waits only for the data's allocation, and other work and
+// reads do not wait for it, so its owner has to keep such uses apart.
+func (x *Data) Shared() Use { return x.use(track.Shares) }
 
 // Allocated is the use by the work that allocates the data. If that work fails or
 // is skipped, the data is marked for good. [Stream.Fail] alone does not mark it, since the
 // memory still comes: work that also fills the data must name Out too.
-func (x *Data) Allocated() Use { return x.use(writes | allocates) }
+func (x *Data) Allocated() Use { return x.use(track.Writes | track.Allocates) }
 
-func (x *Data) use(m mode) Use {
+func (x *Data) use(m track.Mode) Use {
 	if !x.valid() {
-		return Use{mode: invalid}
+		return Use{kind: invalid}
 	}
-	return Use{data: x, end: x.options.Bytes, mode: m}
+	return Use{data: x, of: track.Use{Span: track.Span{End: x.options.Bytes}, Mode: m}}
 }
 
 // Range narrows a use to some of its bytes. Work with a range outside the use fails.
 func (u Use) Range(offset, bytes int64) Use {
-	if offset < 0 || bytes < 0 || offset > u.end-u.start-bytes {
-		u.mode |= invalid
+	if offset < 0 || bytes < 0 || offset > u.of.End-u.of.Start-bytes {
+		u.kind = invalid
 		return u
 	}
-	u.start, u.end = u.start+offset, u.start+offset+bytes
+	u.of.Start, u.of.End = u.of.Start+offset, u.of.Start+offset+bytes
+	return u
+}
+
+// Amended gives the use of later work that can still spoil what u writes, and reads none of it. If u
+// writes nothing, that is the zero Use.
+func (u Use) Amended() Use {
+	if !u.isOutput() {
+		return Use{}
+	}
+	u.of.Mode = track.Writes | track.Widened
 	return u
 }
 
 // Hold is a use that keeps r from being released until the work ends.
 func Hold(r Resource) Use { return Use{resource: r} }
 
-// firstPartLocked starts a loop over the parts that the use touches, if it has data. An
-// empty range touches the part that it lies in.
-func (u *Use) firstPartLocked() *part {
-	if u.data == nil {
-		return nil
-	}
-	return u.data.parts.at(u.start)
-}
-
-func (u *Use) nextPartLocked(p *part) *part {
-	if p.end >= u.end {
-		return nil
-	}
-	return p.next
-}
-
-// replaces reports whether the use leaves nothing of what the part held.
-func (u *Use) replaces(p *part) bool {
-	return u.mode&overwrites != 0 && u.start <= p.start && p.end <= u.end
-}
+func (u *Use) isOutput() bool { return u.of.Has(track.Writes) }
 
 // checkLocked finds the mistakes for which device d would always refuse a use.
 func (u *Use) checkLocked(d *Device) error {
-	x := u.data
-	switch {
-	case x == nil && u.mode&invalid != 0:
+	switch x := u.data; {
+	case x == nil && u.kind == invalid:
 		return errNilData
 	case x == nil:
 		return nil
-	case u.mode&invalid != 0:
+	case u.kind == invalid:
 		return misuse("its range is outside %s", x.name())
 	case x.dev != d && x.dev.config.Name == d.config.Name:
 		return misuse("%s belongs to another device than the stream: %s was opened twice", x.name(), d.name())
@@ -110,84 +104,15 @@ func (u *Use) closed() error {
 	return &ClosedError{What: "a resource that it holds"}
 }
 
-// conflictsLocked yields the unretired work that this use must come after. That is the
-// last writer, and also the readers if this use writes.
-func (u *Use) conflictsLocked(yield func(position) bool) {
-	if u.mode&shares != 0 {
-		if u.data != nil && u.data.allocation.pendingLocked() {
-			yield(u.data.allocation)
-		}
-		return
+// markedLocked gives the mark that stops the use, or nil.
+func (u *Use) markedLocked() error {
+	if u.data == nil {
+		return nil
 	}
-	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
-		if p.writer.pendingLocked() && !yield(p.writer) {
-			return
-		}
-		if u.mode&writes == 0 {
-			continue
-		}
-		if p.reader.pendingLocked() && !yield(p.reader) {
-			return
-		}
-		if len(p.readers.seqs) == 0 {
-			continue
-		}
-		for s, seq := range p.readers.seqs {
-			if at := (position{s, seq}); at.pendingLocked() && !yield(at) {
-				return
-			}
-		}
+	if mark := u.data.ranges.Mark(u.of); mark != nil {
+		return u.data.marked(mark)
 	}
-}
-
-// usersLocked yields the unretired work that may touch the range, shared uses included. It is
-// for a use that writes.
-func (u *Use) usersLocked(yield func(position) bool) {
-	for at := range u.conflictsLocked {
-		if !yield(at) {
-			return
-		}
-	}
-	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
-		for s, seq := range p.sharers.seqs {
-			if at := (position{s, seq}); at.pendingLocked() && !yield(at) {
-				return
-			}
-		}
-	}
-}
-
-// registerLocked makes entry e, at this position, the data's latest reader or writer. A
-// writer replaces all that came before, because it was ordered after them.
-func (u *Use) registerLocked(at position, e *entry) {
-	if u.mode&allocates != 0 {
-		u.data.allocation = at
-	}
-	for p := u.firstPartLocked(); p != nil; p = u.nextPartLocked(p) {
-		w := p.writer
-		if u.mode&shares != 0 {
-			w = u.data.allocation
-		}
-		if w.stream != at.stream && w.stream != nil && w.seq > w.stream.done {
-			if n := len(e.follows); n == 0 || e.follows[n-1] != w {
-				e.follows = append(e.follows, w)
-			}
-			w.addFollowerLocked(at.stream)
-		}
-		switch {
-		case u.mode&writes != 0:
-			p.writer, p.reader, p.readers = at, position{}, lastWork{}
-			if u.replaces(p) {
-				p.mark, p.cleanAt = nil, e.clock
-			}
-		case u.mode&shares != 0:
-			p.sharers.addLocked(at)
-		case p.reader.stream == at.stream || !p.reader.pendingLocked():
-			p.reader = at
-		default:
-			p.readers.addLocked(at)
-		}
-	}
+	return nil
 }
 
 func (u *Use) held() Resource {
@@ -197,21 +122,10 @@ func (u *Use) held() Resource {
 	return u.resource
 }
 
-func (u *Use) retainLocked() bool {
-	r := u.held()
-	return (u.data == nil || !u.data.freeing) && (r == nil || r.Retain())
-}
-
-func (u *Use) releaseLocked() {
-	if r := u.held(); r != nil {
-		r.Release()
-	}
-}
-
 // retainLocked holds all of uses, or none.
 func retainLocked(uses []Use) error {
 	for i := range uses {
-		if !uses[i].retainLocked() {
+		if r := uses[i].held(); r != nil && !r.Retain() {
 			releaseLocked(uses[:i])
 			return uses[i].closed()
 		}
@@ -221,17 +135,42 @@ func retainLocked(uses []Use) error {
 
 func releaseLocked(uses []Use) {
 	for i := range uses {
-		uses[i].releaseLocked()
+		if r := uses[i].held(); r != nil {
+			r.Release()
+		}
 	}
 }
 
-// readOnly copies uses for work that only looks at their marks.
-func readOnly(uses []Use) []Use {
+// readOnly copies uses, each with this mode in place of its own unless it is shared.
+func readOnly(uses []Use, mode track.Mode) []Use {
 	uses = slices.Clone(uses)
 	for i := range uses {
-		if uses[i].mode&shares == 0 {
-			uses[i].mode = uses[i].mode&(invalid|witnessed) | reads
+		if u := &uses[i]; u.data != nil && !u.of.Has(track.Shares) {
+			u.of.Mode = mode
 		}
 	}
 	return uses
+}
+
+// markOutputsLocked marks the outputs that are on device d, and reports whether there are others.
+func markOutputsLocked(d *Device, uses []Use, mark *WorkError) (elsewhere bool) {
+	for i := range uses {
+		if u := &uses[i]; u.isOutput() && u.data.dev == d {
+			u.data.ranges.SetMark(u.of, mark)
+		} else if u.isOutput() {
+			elsewhere = true
+		}
+	}
+	return elsewhere
+}
+
+// markOutputsElsewhere marks the outputs that are not on device d, which work names only by mistake.
+func markOutputsElsewhere(d *Device, uses []Use, mark *WorkError) {
+	for i := range uses {
+		if u := &uses[i]; u.isOutput() && u.data.dev != d {
+			u.data.dev.mu.Lock()
+			u.data.ranges.SetMark(u.of, mark)
+			u.data.dev.mu.Unlock()
+		}
+	}
 }

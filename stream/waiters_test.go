@@ -42,7 +42,7 @@ func TestEveryWaiterLearnsOfALateFailure(t *testing.T) {
 					"device Sync": func() error { return r.Sync(r.ctx) },
 					"Read":        func() error { _, err := s.read(x); return err },
 					"Wait":        func() error { return point.Wait(r.ctx) },
-					"Access":      func() error { return x.Access(r.ctx, succeeds) },
+					"Access":      func() error { return x.Access(r.ctx, 0, 8, succeeds) },
 				}
 				if r.full {
 					other, y := r.lane("other"), r.cell("y")

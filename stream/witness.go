@@ -2,13 +2,13 @@ package stream
 
 import "github.com/gpusink/gpusink/internal/report"
 
-// Witness is a [Resource] that knows more of one piece of work than its queue does, such as
+// Witness is a [Resource] that knows more of some work than its queue does, such as
 // memory that a kernel writes when one of its own checks fails. Like a Resource's, its methods
 // are called with the device's lock held: they must not wait or call this package.
 type Witness interface {
 	Resource
 	// Failure is asked once, after the work has ended or the device has died. An error fails
-	// that piece of work alone, as one made by [Failed] does.
+	// that work alone, as one made by [Failed] does.
 	Failure() error
 	// Examine is asked about unfinished work when the device dies of fault, and with a nil
 	// fault when a timeout names the work. It may fill in the entry's Pieces, Arguments and
@@ -16,41 +16,42 @@ type Witness interface {
 	Examine(e *Entry, fault error) (fits bool)
 }
 
-// Witnessed is [Hold] for a witness. A piece of work has one at most: the last that it names.
-func Witnessed(w Witness) Use { return Use{resource: w, mode: witnessed} }
+// Witnessed is [Hold] for a witness. Work has one at most: the last that it names.
+func Witnessed(w Witness) Use { return Use{resource: w, kind: witnessed} }
 
-// concludeOldestLocked takes what the backend and the witness say of the oldest entry, which has ended.
-func (s *streamState) concludeOldestLocked(e *entry) {
-	causes := [2]error{1: e.cause}
-	if e.isMarkedLocked() {
+// concludeOldestLocked takes what the witness and the backend say of the oldest entry, which has ended.
+func (jn *journal) concludeOldestLocked() {
+	s, e := jn.Stream, jn.oldest()
+	causes := [2]error{1: e.more.cause}
+	if e.isMarked() {
 		causes[1] = nil // A backend fails what follows a failure too, which is no news.
 	}
-	if e.witness != nil {
-		if failed := report.Call(func() error { causes[0] = report.NotNil(e.witness.Failure()); return nil }); failed != nil {
+	if witness := e.more.witness; witness != nil {
+		if failed := report.Call(func() error { causes[0] = report.NotNil(witness.Failure()); return nil }); failed != nil {
 			causes[0] = failed
 		}
 	}
 	for _, cause := range causes {
 		switch {
 		case cause == nil:
-		case !e.isMarkedLocked() && s.dev.dead == nil:
-			s.failOldestLocked(cause)
-		default: // Its outputs are bad already, but this is a failure of its own.
-			s.workFailedLocked(&WorkError{Work: s.describeLocked(e), Err: cause}, culprit{work: s.done + 1, scope: e.scope})
+		case !e.isMarked() && s.dev.dead == nil:
+			(&lateFailure{stream: s, upTo: jn.Retired + 1, cause: cause}).propagateLocked()
+		default: // The outputs are bad already, but this is a failure of the work's own.
+			s.failures.addLocked(&WorkError{Work: s.describeEntry(e), Err: cause}, culprit{work: jn.Retired + 1, clock: e.clock, scope: e.scope})
 		}
 	}
 }
 
-// isMarkedLocked reports whether a further failure of the entry has nothing left to mark.
+// isMarked reports whether a further failure of the entry has nothing left to mark.
 // [Stream.Fail] spares an allocation, which can still fail by itself.
-func (e *entry) isMarkedLocked() bool { return e.failed && !e.spared }
+func (e *entry) isMarked() bool { return e.failed && !e.spared }
 
 // examineLocked describes unfinished work, with whatever its witness adds.
 func (s *streamState) examineLocked(e *entry, fault error) (described Entry, fits bool) {
-	described = s.describeLocked(e)
-	if e.witness != nil {
+	described = s.describeEntry(e)
+	if witness := e.rare().witness; witness != nil {
 		// A witness that panics knows nothing.
-		_ = report.Call(func() error { fits = e.witness.Examine(&described, fault); return nil })
+		_ = report.Call(func() error { fits = witness.Examine(&described, fault); return nil })
 		described.Evidence = report.NotNil(described.Evidence)
 	}
 	return described, fits

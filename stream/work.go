@@ -9,7 +9,7 @@ import (
 	"github.com/gpusink/gpusink/internal/rt"
 )
 
-// Kind says what a piece of work can be blamed for.
+// Kind says what work can be blamed for.
 type Kind uint8
 
 const (
@@ -27,13 +27,16 @@ const (
 
 func (k Kind) launches() bool { return k == Call || k == Kernel }
 
-// Work describes a piece of work for errors and blame.
+// Work describes some work for errors and blame.
 type Work struct {
-	Kind            Kind
-	Op              string    // It says what the work is, such as "kernel" or "upload". The default is "work".
-	Name            string    // This is the name of the kernel or the call.
-	Label           string    // This is the user's own name for the work.
-	Blocks, Threads [3]uint32 // These count the grid's blocks, and each block's threads.
+	Kind Kind
+	// Slots is how many places the work takes in the driver's queue, if that is more than one. A
+	// stream's unfinished work takes 768 at most, so that a call waits where its context can end it.
+	Slots           uint16
+	Op              string    // Op says what the work is, such as "kernel" or "upload". The default is "work".
+	Name            string    // Name is the kernel's or the call's.
+	Label           string    // Label is the user's own name for the work.
+	Blocks, Threads [3]uint32 // The grid has so many blocks, and each block so many threads.
 	// PC is the user's line, from [runtime.Callers]. The default is the line that
 	// submitted the work, or CallerSkip frames out from it. Both are ignored when
 	// blame is off.
@@ -41,20 +44,24 @@ type Work struct {
 	CallerSkip int
 }
 
-// Entry is what a stream's journal knew of a piece of work. It keeps nothing alive.
+// Entry is what a stream's journal knew of some work. It keeps nothing alive.
 type Entry struct {
 	Op, Name, Label string
-	Stream          string // This is the stream's label.
-	Launch          uint64 // It counts the stream's kernels and calls from 1, and is 0 for other work.
+	Stream          string // The stream has this label.
+	Launch          uint64 // Launch counts the stream's kernels and calls from 1, and is 0 for other work.
 	Blocks, Threads [3]uint32
-	Buffers         []string // This is the data that the work named.
-	Site            string   // This is the Go line, as in "model/attention.go:88". It is empty when blame is off.
+	Buffers         []string // The work named this data.
+	Site            string   // Site is the Go line, as in "model/attention.go:88", or empty when blame is off.
 
 	// A [Witness] may add these to a suspect, or to the work that a timeout names.
-	Pieces    []Entry  // These pieces of the work, such as a graph's kernels, may have been running.
-	Arguments []string // These are the arguments as the device saw them.
-	Evidence  error    // This ties the work to the fault.
+	Pieces    []Entry  // The work is a graph, and these pieces of it may have been running.
+	Arguments []string // The device saw these arguments.
+	Evidence  error    // Evidence ties the work to the fault.
 }
+
+func (w *Work) slots() int { return max(int(w.Slots), 1) }
+
+func (s *streamState) describeEntry(e *entry) Entry { return s.describe(&e.work, e.launch, e.uses) }
 
 func (s *streamState) describe(w *Work, launch uint64, uses []Use) Entry {
 	e := Entry{

@@ -59,19 +59,26 @@ func dataTypeOf[T Number]() dataType {
 // AllReduce queues dst = op over every rank's src. The two are as long, and either
 // the same memory or apart. Failures come back as for [Comm.Run].
 func AllReduce[T Number](c *Comm, s *cuda.Stream, dst, src *cuda.Buffer[T], op Op) {
-	to, from, bytes := dst.Addr(), src.Addr(), uintptr(dst.Len()*raw.Size[T]())
-	var mistake error
-	switch {
-	case dst.Len() != src.Len():
-		mistake = misuse("the source has %s, but the destination has %d", report.Count(src.Len(), "element"), dst.Len())
-	case to != from && to < from+bytes && from < to+bytes:
-		mistake = misuse("the source and the destination overlap in part")
-	case op < Sum || op > Average:
-		mistake = misuse("there is no reduction %d", op)
+	k := collective{name: "all-reduce", call: func(comm uintptr, n cuda.Native) int {
+		return int(c.lib.allReduce(comm, n.Stream, dst.Addr(), src.Addr(), dst.Len(), dataTypeOf[T](), op))
+	}}
+	// The addresses are taken only once the work is accepted, since that counts as writing.
+	k.mistake = func() error {
+		switch to, from, bytes := dst.Addr(), src.Addr(), uintptr(dst.Len()*raw.Size[T]()); {
+		case dst.Len() != src.Len():
+			return misuse("the source has %s, but the destination has %d", report.Count(src.Len(), "element"), dst.Len())
+		case to != from && to < from+bytes && from < to+bytes:
+			return misuse("the source and the destination overlap in part")
+		case op < Sum || op > Average:
+			return misuse("there is no reduction %d", op)
+		}
+		return nil
 	}
-	c.queue(s, collective{name: "all-reduce", mistake: mistake, call: func(comm uintptr, n cuda.Native) int {
-		return int(c.lib.allReduce(comm, n.Stream, to, from, dst.Len(), dataTypeOf[T](), op))
-	}}, src.In(), dst.Out())
+	if c.Size() == 1 && dst == src { // NCCL queues nothing then.
+		c.queue(s, k, src.In())
+	} else {
+		c.queue(s, k, src.In(), dst.Out())
+	}
 }
 
 // Broadcast queues a copy of rank root's buffer into every other rank's, which must
@@ -84,7 +91,7 @@ func Broadcast[T any](c *Comm, s *cuda.Stream, buffer *cuda.Buffer[T], root int)
 	} else if root == c.Rank() {
 		use = buffer.In()
 	}
-	c.queue(s, collective{name: "broadcast", mistake: mistake, call: func(comm uintptr, n cuda.Native) int {
+	c.queue(s, collective{name: "broadcast", mistake: func() error { return mistake }, call: func(comm uintptr, n cuda.Native) int {
 		return int(c.lib.broadcast(comm, n.Stream, buffer.Addr(), buffer.Len()*raw.Size[T](), root))
 	}}, use)
 }
@@ -98,7 +105,10 @@ func Broadcast[T any](c *Comm, s *cuda.Stream, buffer *cuda.Buffer[T], root int)
 //
 // Run returns once the kernel is in the stream. For the first collective that takes
 // until the peers have made theirs, since NCCL connects then. With 64 collectives
-// unfinished on the stream, it waits. The [Timeout] ends both waits.
+// unfinished on the stream, it waits; an [AllReduce] or a [Broadcast] counts twice. The [Timeout] ends both waits.
+//
+// While work with a check is unfinished, Run first waits for the stream's earlier work and its
+// inputs, so that it never sends what then proves bad.
 //
 // A failure marks the outputs of the stream's unfinished work, and comes back from
 // its next synchronization point. It ends the communicator, and so does a collective
@@ -108,14 +118,14 @@ func (c *Comm) Run(s *cuda.Stream, name string, fn func(comm uintptr, native cud
 	if fn == nil {
 		mistake = misuse("its function is nil")
 	}
-	c.queue(s, collective{name: name, users: true, mistake: mistake, call: fn}, uses...)
+	c.queue(s, collective{name: name, users: true, mistake: func() error { return mistake }, call: fn}, uses...)
 }
 
 // collective is a call to be queued.
 type collective struct {
 	name    string
 	users   bool // whether the name and the call are the user's
-	mistake error
+	mistake func() error
 	call    func(comm uintptr, native cuda.Native) int
 }
 
@@ -153,13 +163,14 @@ func (c *Comm) queue(s *cuda.Stream, k collective, uses ...cuda.Arg) {
 	_, _ = c.watch(s, false)
 	issued := false
 	s.Run(k.name, func(n cuda.Native) error {
-		if issued = true; k.mistake != nil {
-			err := &Error{Op: c.op(k.what()), Err: k.mistake}
+		issued = true
+		if mistake := k.mistake(); mistake != nil {
+			err := &Error{Op: c.op(k.what()), Err: mistake}
 			c.abandon(err)
 			return err
 		}
 		return c.issue(s, k, n)
-	}, append(uses[:len(uses):len(uses)], c.attached.Use())...)
+	}, append(uses[:len(uses):len(uses)], c.use(k, k.name))...)
 	if !issued && !c.closed.Load() {
 		c.abandon(&Error{Op: c.op(k.what()), Err: errSkipped})
 	}

@@ -53,12 +53,13 @@ type loan struct {
 }
 
 func newComm(lib library, dev *cuda.Device, rank, size int, limit time.Duration) *comm {
-	return &comm{
+	c := &comm{
 		lib: lib, dev: dev, rank: rank, size: size, limit: limit,
 		name:      fmt.Sprintf("NCCL rank %d of %d", rank, size),
 		releasing: make(chan struct{}), issuing: make(chan struct{}, 1),
 		lanes: map[stream.Progress]*lane{}, graphs: map[stream.Progress]func(){},
 	}
+	return c
 }
 
 func (c *comm) op(what string) string {

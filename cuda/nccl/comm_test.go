@@ -272,6 +272,8 @@ func TestABorrowedCommunicatorIsLeftToItsOwner(t *testing.T) {
 	assert.ErrorContains(t, err, "it is on device 0, not device 3")
 
 	c := must(borrow(r.dev))(r)
+	p.send("foreign")
+	p.done()
 	r.sum(c, p, 4)
 	require.NoError(t, c.Close())
 	require.NoError(t, r.dev.Sync(r.ctx))

@@ -27,11 +27,11 @@ func (c *Comm) capture(s *cuda.Stream, k collective, uses []cuda.Arg) bool {
 		runtime.AddCleanup(h, c.forgetGraph, s.Progress())
 	}
 	s.With(cuda.CallerSkip(1)).Run(k.name, func(n cuda.Native) error {
-		if k.mistake != nil { // No peer is waiting, since nothing runs yet.
-			return &Error{Op: c.op(k.what()), Err: k.mistake}
+		if mistake := k.mistake(); mistake != nil { // No peer is waiting, since nothing runs yet.
+			return &Error{Op: c.op(k.what()), Err: mistake}
 		}
 		return c.record(k, n)
-	}, append(uses[:len(uses):len(uses)], c.attached.Use())...)
+	}, append(uses[:len(uses):len(uses)], c.use(k, k.name+" in a graph"))...)
 	return true
 }
 

@@ -3,6 +3,7 @@ package nccl
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -110,7 +111,12 @@ func TestTheBindingPassesWhatCExpects(t *testing.T) {
 	Broadcast(c, r.s, pairs, 4)
 	want = append(want, fmt.Sprintf("broadcast %x %[1]x n=12 type=1 root=4 %x", pairs.Addr(), native), "finalize", "destroy")
 	require.NoError(t, r.dev.Shutdown(r.ctx))
-	assert.Equal(t, want, calls())
+	all := calls()
+	verdict := func(call string) bool {
+		return strings.Contains(call, fmt.Sprintf("n=1 type=%d op=%d", typeUint32, Max))
+	}
+	assert.Equal(t, want, slices.DeleteFunc(slices.Clone(all), verdict))
+	assert.Len(t, all, len(want)+11, "each collective is followed by its verdict")
 }
 
 func TestEveryByteOfTheIDArrives(t *testing.T) {

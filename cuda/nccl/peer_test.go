@@ -130,6 +130,7 @@ func serve(ctx context.Context, s *cuda.Stream, commands <-chan string, reply fu
 	var c *Comm
 	var graph *cuda.Graph
 	var sum *cuda.Buffer[float32]
+	foreign := false
 	reply(nil)
 	for command := range commands {
 		var err error
@@ -142,9 +143,17 @@ func serve(ctx context.Context, s *cuda.Stream, commands <-chan string, reply fu
 			n, _ := strconv.Atoi(words[2])
 			in, out := cuda.Upload(s, filled(2, n)), cuda.AllocOn[float32](s, n)
 			for range times {
-				AllReduce(c, s, out, in, Sum)
+				if !foreign {
+					AllReduce(c, s, out, in, Sum)
+					continue
+				}
+				c.Run(s, "raw all-reduce", func(comm uintptr, native cuda.Native) int {
+					return int(c.lib.allReduce(comm, native.Stream, out.Addr(), in.Addr(), n, typeFloat32, Sum))
+				}, in.In(), out.Out())
 			}
 			err = expectAll(ctx, s, out, 3)
+		case "foreign": // The peer acts as other code would from now on, and exchanges no verdicts.
+			foreign = true
 		case "capture": // ELEMENTS
 			n, _ := strconv.Atoi(words[1])
 			in := cuda.Upload(s, filled(2, n))

@@ -35,6 +35,8 @@ func TestCollectivesGiveTheRightValues(t *testing.T) {
 			p.done()
 		}
 
+		p.send("foreign")
+		p.done()
 		p.send("reduce 1 4")
 		raw, other := cuda.Upload(r.s, filled(1, 4)), must(r.dev.NewStream())(r)
 		c.Run(other, "raw all-reduce", func(comm uintptr, n cuda.Native) int {
@@ -139,7 +141,7 @@ func TestTheSurvivorOfAPeersExitGoesOn(t *testing.T) {
 			require.NoError(r, r.s.Sync(r.ctx))
 			go func() {
 				defer close(queued)
-				for range mostUnfinished {
+				for range mostUnfinished / 2 { // Each has a verdict.
 					reduce()
 				}
 				for range 300 {

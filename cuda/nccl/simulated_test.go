@@ -245,12 +245,16 @@ func (n *simulated) collective(comm, stream, dst, src uintptr, count int, combin
 	return start()
 }
 
-func (n *simulated) allReduce(comm, stream, dst, src uintptr, count int, _ dataType, _ Op) result {
+func (n *simulated) allReduce(comm, stream, dst, src uintptr, count int, _ dataType, op Op) result {
 	return n.collective(comm, stream, dst, src, count, func(all [][]float32) []float32 {
 		sum := make([]float32, count)
 		for _, values := range all {
 			for i, v := range values {
-				sum[i] += v
+				if op == Max { // The order of small integers is that of the floats with their bits.
+					sum[i] = max(sum[i], v)
+				} else {
+					sum[i] += v
+				}
 			}
 		}
 		return sum

@@ -155,7 +155,7 @@ func TestNoCallLeavesAnythingOnItsThread(t *testing.T) {
 			return int(c.lib.groupEnd())
 		}, b.InOut())
 		require.NoError(r, r.s.Sync(r.ctx))
-		assert.Equal(r, 5, r.ask("Launches"))
+		assert.Equal(r, 4*2+1, r.ask("Launches"), "each AllReduce is followed by its verdict")
 		assert.Equal(r, c.lib.version() < launchesInBackground, r.ask("Warnings") > 0)
 	})
 }

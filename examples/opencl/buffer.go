@@ -44,7 +44,7 @@ func (b *Buffer) options(label string) finalizer.Options {
 }
 
 func (b *Buffer) track(d *Device, label string) *Buffer {
-	b.data = d.core.NewData(stream.DataOptions{Label: label, Bytes: b.bytes, Resource: b.held})
+	b.data = d.core.NewData(stream.DataOptions{Label: label, Bytes: b.bytes, Resource: b.held, Unwritten: true})
 	return b
 }
 

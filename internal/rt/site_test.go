@@ -18,7 +18,7 @@ func called() uintptr { return rt.Caller(1) }
 func TestLineGivesFolderFileAndLine(t *testing.T) {
 	_, _, line, _ := runtime.Caller(0)
 	for _, pc := range []uintptr{rt.Caller(0), inlined(), called()} {
-		assert.Equal(t, fmt.Sprint("site/site_test.go:", line+1), rt.Line(pc))
+		assert.Equal(t, fmt.Sprint("rt/site_test.go:", line+1), rt.Line(pc))
 	}
 }
 

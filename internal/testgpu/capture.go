@@ -163,3 +163,14 @@ func (d *Driver) GraphDestroy(h driver.Graph) driver.Result {
 	}
 	return r
 }
+
+// StreamCaptureTail implements driver.Driver.
+func (d *Driver) StreamCaptureTail(h driver.Stream) (driver.CaptureTail, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, r := d.stream(OpStreamCaptureTail, h)
+	if r != driver.Success || s.capture == nil {
+		return driver.CaptureTail{}, r
+	}
+	return driver.CaptureTail{First: uintptr(len(s.capture.commands)), Count: min(len(s.capture.commands), 1)}, r
+}

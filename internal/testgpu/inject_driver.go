@@ -460,6 +460,16 @@ func (in *Injector) LaunchKernel(l *driver.Launch) driver.Result {
 	if r := in.before(OpLaunchKernel); r != driver.Success {
 		return r
 	}
+	if l.Then == 0 {
+		return in.inner.LaunchKernel(l)
+	}
+	recorded := in.before(OpEventRecord)
+	if recorded == driver.Success {
+		return in.inner.LaunchKernel(l)
+	}
+	then := l.Then
+	l.Then = 0
+	defer func() { l.Then, l.Recorded = then, recorded }()
 	return in.inner.LaunchKernel(l)
 }
 
@@ -469,4 +479,12 @@ func (in *Injector) Dumps() driver.DumpSettings {
 		return driver.DumpSettings{}
 	}
 	return in.inner.Dumps()
+}
+
+// StreamWaitValue32 implements driver.Driver.
+func (in *Injector) StreamWaitValue32(s driver.Stream, p driver.Ptr, value uint32) driver.Result {
+	if r := in.before(OpStreamWaitValue32); r != driver.Success {
+		return r
+	}
+	return in.inner.StreamWaitValue32(s, p, value)
 }

@@ -49,3 +49,11 @@ func (in *Injector) GraphDestroy(g driver.Graph) driver.Result {
 	}
 	return in.inner.GraphDestroy(g)
 }
+
+// StreamCaptureTail implements driver.Driver.
+func (in *Injector) StreamCaptureTail(s driver.Stream) (driver.CaptureTail, driver.Result) {
+	if r := in.before(OpStreamCaptureTail); r != driver.Success {
+		return driver.CaptureTail{}, r
+	}
+	return in.inner.StreamCaptureTail(s)
+}

@@ -64,7 +64,7 @@ func TestNthCountsMatchingCallsSinceAdd(t *testing.T) {
 	in.StreamQuery(0)
 	in.Add(testgpu.Rule{Nth: 3})
 	in.Add(testgpu.Rule{Nth: 4, Ops: []testgpu.Op{testgpu.OpStreamQuery}, Code: driver.OutOfMemory})
-	in.LaunchKernel(nil)
+	in.LaunchKernel(new(driver.Launch))
 	in.CtxPopCurrent()
 	assert.Equal(t, []int{2, 4}, failures(in, 6))
 	assert.Equal(t, []testgpu.Injection{
@@ -121,7 +121,7 @@ func TestObserverRunsFirstAndMayUseTheInjector(t *testing.T) {
 		}
 	})
 	assert.Equal(t, driver.Success, in.StreamQuery(0))
-	assert.Equal(t, driver.InvalidValue, in.LaunchKernel(nil))
+	assert.Equal(t, driver.InvalidValue, in.LaunchKernel(new(driver.Launch)))
 	in.Observe(nil)
 	in.StreamQuery(0)
 	assert.Equal(t, []testgpu.Op{testgpu.OpStreamQuery, testgpu.OpLaunchKernel}, seen)

@@ -11,6 +11,14 @@ import (
 // LaunchKernel implements driver.Driver. A kernel with no Go function gives
 // NotSupported.
 func (d *Driver) LaunchKernel(l *driver.Launch) driver.Result {
+	r := d.launch(l)
+	if r == driver.Success && l.Then != 0 {
+		l.Recorded = d.EventRecord(l.Then, l.Stream)
+	}
+	return r
+}
+
+func (d *Driver) launch(l *driver.Launch) driver.Result {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s, r := d.openStream(OpLaunchKernel, l.Stream)

@@ -49,6 +49,8 @@ const (
 	OpStreamSynchronize   Op = "StreamSynchronize"
 	OpStreamWaitEvent     Op = "StreamWaitEvent"
 	OpStreamWriteValue32  Op = "StreamWriteValue32"
+	OpStreamWaitValue32   Op = "StreamWaitValue32"
+	OpStreamCaptureTail   Op = "StreamCaptureTail"
 	OpStreamAddCallback   Op = "StreamAddCallback"
 	OpStreamGetCtx        Op = "StreamGetCtx"
 	OpStreamIsCapturing   Op = "StreamIsCapturing"
@@ -93,7 +95,7 @@ var allOps = []Op{
 	OpModuleGetFunction, OpModuleGetGlobal, OpModuleFunctionNames, OpFuncGetParamInfo,
 	OpFuncGetAttribute, OpFuncSetAttribute, OpLaunchKernel, OpStreamBeginCapture,
 	OpStreamEndCapture, OpGraphInstantiate, OpGraphLaunch, OpGraphExecDestroy, OpGraphDestroy,
-	OpDumps,
+	OpDumps, OpStreamWaitValue32, OpStreamCaptureTail,
 }
 
 // Ops lists every operation.
@@ -105,7 +107,7 @@ func (op Op) feature() (driver.Feature, bool) {
 	case OpMemPoolCreate, OpMemPoolSetThreshold, OpMemPoolUsage, OpMemPoolTrimTo, OpMemPoolDestroy,
 		OpMemAllocAsync, OpMemFreeAsync:
 		return driver.Pools, true
-	case OpStreamWriteValue32:
+	case OpStreamWriteValue32, OpStreamWaitValue32:
 		return driver.WriteValue, true
 	case OpStreamAddCallback:
 		return driver.Callbacks, true

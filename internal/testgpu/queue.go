@@ -271,3 +271,11 @@ func (d *Driver) setInCallback(in bool) {
 	t.inCallback = in
 	d.saveThread(t)
 }
+
+// places is how much of queueDepth the command takes. A real queue holds 121 launches with 32,000 bytes of parameters.
+func (c *command) places() int {
+	if c.kernel == nil {
+		return 1
+	}
+	return 1 + c.kernel.paramBytes()/4200
+}

@@ -92,7 +92,7 @@ func (s *stream) submit(op Op, commands ...*command) driver.Result {
 	for i, c := range commands {
 		w := &work{command: c}
 		if i == len(commands)-1 {
-			w.places = 1
+			w.places = c.places()
 		}
 		s.push(w)
 	}

@@ -3,6 +3,7 @@ package testgpu
 import (
 	"encoding/binary"
 	"sync/atomic"
+	"time"
 
 	"github.com/gpusink/gpusink/internal/cu/driver"
 )
@@ -94,4 +95,18 @@ func (d *Driver) StreamWriteValue32(on driver.Stream, dst driver.Ptr, value uint
 		atomic.StoreUint32(word, value)
 	}
 	return d.transfer(OpStreamWriteValue32, on, write, span{at: dst, bytes: 4, align: 4})
+}
+
+// StreamWaitValue32 implements driver.Driver.
+func (d *Driver) StreamWaitValue32(on driver.Stream, p driver.Ptr, value uint32) driver.Result {
+	wait := func(c *Call) {
+		for word := &At[uint32](c, p, 1)[0]; atomic.LoadUint32(word) < value; {
+			select {
+			case <-time.After(50 * time.Microsecond):
+			case <-c.Done():
+				return
+			}
+		}
+	}
+	return d.transfer(OpStreamWaitValue32, on, wait, span{at: p, bytes: 4, align: 4})
 }

@@ -105,14 +105,18 @@ func (g *Group[S]) settle(r *run, w deadline, found *drained) error {
 			}
 			// Only a failure cuts a Sync short. A rank is also busy while its own callback is the caller.
 			again = found.add(err) != nil && r.ranks[rank].State().Busy
-			switch result := resultOf(err); result.(type) { //nolint:errorlint // Only the outermost counts.
-			case nil, *stream.WorkError: // Another call has drained that.
-			default:
+			if result := resultOf(err); slices.ContainsFunc(report.Split(result), isNotWork) {
 				return cmp.Or(r.poisoned(), report.Errorf("rank %d: %w", rank, result))
 			}
 		}
 	}
 	return r.poisoned()
+}
+
+// isNotWork is false for a failure of work, which is a Sync's result only if another call has drained it.
+func isNotWork(err error) bool {
+	_, isWork := err.(*stream.WorkError) //nolint:errorlint // Only the outermost counts.
+	return !isWork
 }
 
 // syncRank guards against a Member of the user's own.

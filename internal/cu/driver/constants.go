@@ -14,7 +14,7 @@ type Feature int
 // The optional features.
 const (
 	Pools         Feature = iota // MemPool*, MemAllocAsync, MemFreeAsync
-	WriteValue                   // StreamWriteValue32
+	WriteValue                   // StreamWriteValue32, StreamWaitValue32
 	ParamInfo                    // FuncGetParamInfo
 	FunctionNames                // ModuleFunctionNames
 	Callbacks                    // StreamAddCallback, which NVIDIA means to remove

@@ -50,10 +50,13 @@ type Launch struct {
 	// Starts, unless it is empty, says where each argument starts in Params. They may
 	// then lie anywhere in it, and the driver moves them to the kernel's offsets.
 	Starts []int
+	// Then, unless it is zero, is recorded behind a launch that succeeds, with Recorded as the result.
+	Then     Event
+	Recorded Result
 
 	// Frame is the binding's, which builds its call here rather than in pooled memory.
 	Frame struct {
-		Args     [11]uintptr
+		Calls    [16]uintptr
 		Extra    [6]uintptr
 		Pointers []uintptr
 	}
@@ -118,6 +121,8 @@ type Driver interface {
 	StreamSynchronize(Stream) Result
 	StreamWaitEvent(Stream, Event) Result
 	StreamWriteValue32(s Stream, dst Ptr, value uint32) Result
+	// StreamWaitValue32 holds the stream until the word at p is at least value.
+	StreamWaitValue32(s Stream, p Ptr, value uint32) Result
 	// StreamAddCallback runs fn once on the driver's thread, also behind a fault.
 	// fn must not block, panic or call the driver.
 	StreamAddCallback(s Stream, fn func(Result)) Result
@@ -167,9 +172,16 @@ const (
 	CaptureRuined // It lasts until the capture is ended.
 )
 
+// CaptureTail stands for the nodes that a capture's next one would follow. It changes whenever the stream is given a node.
+type CaptureTail struct {
+	First uintptr
+	Count int
+}
+
 // Graphs is the part of a Driver that captures work and replays it.
 type Graphs interface {
 	StreamBeginCapture(Stream, CaptureMode) Result
+	StreamCaptureTail(Stream) (CaptureTail, Result)
 	StreamEndCapture(Stream) (Graph, Result)
 	GraphInstantiate(Graph) (GraphExec, Result)
 	GraphLaunch(GraphExec, Stream) Result

@@ -152,7 +152,7 @@ func TestHeaderSymbolNames(t *testing.T) {
 	var claims []string
 	for _, s := range new(procs).symbols() {
 		assert.NotZero(t, stub.Symbol(s.name), "the stub has no %s", s.name)
-		if s.name != "cuEventElapsedTime" { // its _v2 is too new
+		if s.name != "cuEventElapsedTime" && s.name != "cuStreamGetCaptureInfo_v2" { // their successors are too new
 			claims = append(claims, fmt.Sprintf("!__builtin_strcmp(EXPANSION(%s), %q)", strings.TrimSuffix(s.name, "_v2"), s.name))
 		}
 	}

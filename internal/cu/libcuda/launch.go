@@ -1,25 +1,27 @@
 package libcuda
 
 import (
-	"runtime"
-
 	"github.com/gpusink/gpusink/internal/cu/dl"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 func (l *library) LaunchKernel(k *driver.Launch) driver.Result {
-	args := &k.Frame.Args
-	args[0], args[1], args[2], args[3] = uintptr(k.Function), uintptr(k.Grid[0]), uintptr(k.Grid[1]), uintptr(k.Grid[2])
-	args[4], args[5], args[6] = uintptr(k.Block[0]), uintptr(k.Block[1]), uintptr(k.Block[2])
-	args[7], args[8] = uintptr(k.Shared), uintptr(k.Stream)
+	p := &k.Frame.Calls
+	p[dl.PairFirst], p[1], p[2], p[3], p[4] = l.launchKernel, uintptr(k.Function), uintptr(k.Grid[0]), uintptr(k.Grid[1]), uintptr(k.Grid[2])
+	p[5], p[6], p[7] = uintptr(k.Block[0]), uintptr(k.Block[1]), uintptr(k.Block[2])
+	p[8], p[9] = uintptr(k.Shared), uintptr(k.Stream)
 	if len(k.Starts) == 0 {
-		args[9], args[10] = 0, asBuffer(k)
+		p[10], p[11] = 0, asBuffer(k)
 	} else {
-		args[9], args[10] = asPointers(k), 0
+		p[10], p[11] = asPointers(k), 0
 	}
-	r := driver.Result(dl.CallWith(l.launchKernel, args[:]))
-	runtime.KeepAlive(k)
-	return r
+	p[dl.PairSecond], p[13], p[14] = 0, uintptr(k.Then), uintptr(k.Stream)
+	if k.Then != 0 {
+		p[dl.PairSecond] = l.eventRecord
+	}
+	launched, recorded := dl.CallPair(p)
+	k.Recorded = driver.Result(recorded)
+	return driver.Result(launched)
 }
 
 // asBuffer gives the arguments as cuLaunchKernel's extra, which spares a pointer to each.

@@ -39,3 +39,7 @@ func (l *library) StreamGetCtx(s driver.Stream) (driver.Context, driver.Result) 
 func (l *library) StreamIsCapturing(s driver.Stream) (driver.CaptureStatus, driver.Result) {
 	return getLast[driver.CaptureStatus](l.streamIsCapturing, uintptr(s))
 }
+
+func (l *library) StreamWaitValue32(s driver.Stream, p driver.Ptr, value uint32) driver.Result {
+	return call(l.streamWaitValue32, uintptr(s), uintptr(p), uintptr(value), 0)
+}

@@ -23,7 +23,7 @@ type procs struct {
 	memPoolCreate, memPoolSetAttribute, memPoolGetAttribute, memPoolTrimTo uintptr
 	memPoolDestroy, memAllocFromPoolAsync, memFreeAsync                    uintptr
 
-	streamWriteValue32 uintptr
+	streamWriteValue32, streamWaitValue32 uintptr
 
 	streamAddCallback uintptr
 
@@ -36,7 +36,7 @@ type procs struct {
 	moduleGetFunctionCount, moduleEnumerateFunctions, funcGetName uintptr
 
 	streamBeginCapture, streamEndCapture, graphInstantiateWithFlags, graphLaunch uintptr
-	graphExecDestroy, graphDestroy                                               uintptr
+	graphExecDestroy, graphDestroy, streamGetCaptureInfo                         uintptr
 }
 
 // The groups of symbols that are not a driver.Feature.
@@ -53,8 +53,8 @@ type symbol struct {
 }
 
 // symbols lists all but cuInit. A bare name that cuda.h maps to _v2 is an older
-// ABI, but any other _v2 has another signature. cuEventElapsedTime is the one
-// exception: its _v2 is the same call, and came only with CUDA 12.8.
+// ABI, but any other _v2 has another signature. Two are older than
+// cuda.h would have them, since cuEventElapsedTime_v2 needs CUDA 12.8 and cuStreamGetCaptureInfo_v3 needs 12.3.
 func (p *procs) symbols() []symbol {
 	return []symbol{
 		{"cuDriverGetVersion", &p.driverGetVersion, required},
@@ -115,6 +115,7 @@ func (p *procs) symbols() []symbol {
 		{"cuMemFreeAsync", &p.memFreeAsync, driver.Pools},
 
 		{"cuStreamWriteValue32_v2", &p.streamWriteValue32, driver.WriteValue},
+		{"cuStreamWaitValue32_v2", &p.streamWaitValue32, driver.WriteValue},
 
 		{"cuStreamAddCallback", &p.streamAddCallback, driver.Callbacks},
 
@@ -129,6 +130,7 @@ func (p *procs) symbols() []symbol {
 		{"cuCoredumpGetAttribute", &p.coredumpGetAttribute, coreDumps},
 
 		{"cuStreamBeginCapture_v2", &p.streamBeginCapture, graphs},
+		{"cuStreamGetCaptureInfo_v2", &p.streamGetCaptureInfo, graphs},
 		{"cuStreamEndCapture", &p.streamEndCapture, graphs},
 		{"cuGraphInstantiateWithFlags", &p.graphInstantiateWithFlags, graphs},
 		{"cuGraphLaunch", &p.graphLaunch, graphs},

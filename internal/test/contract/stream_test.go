@@ -91,6 +91,52 @@ var streamCases = []testCase{
 		g.ok(g.StreamSynchronize(g.other))
 		assert.Equal(g.t, []int32{1}, value)
 	}},
+	{name: "a launch records its event behind it, unless it is refused", run: func(g *rig) {
+		p, value := pinned(g, int32(0))
+		open, l := g.hold(g.s), g.config(g.s, "store", arg(p))
+		l.Then, l.Block[0] = g.event(false), 1<<20
+		g.is(driver.InvalidValue, g.LaunchKernel(l))
+		g.is(driver.Success, g.EventQuery(l.Then), "never recorded")
+		l.Block[0] = 1
+		g.ok(g.LaunchKernel(l))
+		g.ok(l.Recorded)
+		g.is(driver.NotReady, g.EventQuery(l.Then))
+		open()
+		g.ok(poll(func() driver.Result { return g.EventQuery(l.Then) }))
+		assert.Equal(g.t, []int32{1}, value)
+	}},
+	{name: "a stream waits for a word that the host sets", run: func(g *rig) {
+		g.need(driver.WriteValue)
+		p, words := pinned[uint32](g, 0, 0)
+		g.launch(g.s, "store", arg(p+4)) // Loading the kernel would wait for the word.
+		g.sync()
+		words[1] = 0
+		defer atomic.StoreUint32(&words[0], 1)
+		g.ok(g.StreamWaitValue32(g.s, p, 1))
+		g.launch(g.s, "store", arg(p+4))
+		g.is(driver.NotReady, g.StreamQuery(g.s))
+		atomic.StoreUint32(&words[0], 1)
+		g.ok(g.StreamSynchronize(g.s))
+		assert.EqualValues(g.t, 1, words[1])
+	}},
+	{name: "a capture's tail moves only when a node is added", run: func(g *rig) {
+		tail := func() driver.CaptureTail {
+			now, r := g.StreamCaptureTail(g.s)
+			g.ok(r)
+			return now
+		}
+		g.ok(g.StreamBeginCapture(g.s, driver.CaptureRelaxed))
+		for range 3 {
+			before := tail()
+			g.launch(g.other, "noop")
+			assert.Equal(g.t, before, tail())
+			g.launch(g.s, "noop")
+			assert.NotEqual(g.t, before, tail())
+		}
+		graph, r := g.StreamEndCapture(g.s)
+		g.ok(r)
+		g.ok(g.GraphDestroy(graph))
+	}},
 	{name: "elapsed time needs two finished timing events", run: func(g *rig) {
 		start, end, untimed := g.event(true), g.event(true), g.event(false)
 		g.ok(g.EventRecord(start, g.s))

@@ -28,6 +28,7 @@ type graph struct {
 type piece struct {
 	uses    []use
 	compute func()
+	kind    kind
 }
 
 func (w *world) captureGraph() {
@@ -52,7 +53,7 @@ func (w *world) captureGraph() {
 	w.Logf("capture graph %d:", index)
 	record := func(s *cuda.Stream) error {
 		if w.oneIn(2) {
-			from = append(from, w.temporary(s, g))
+			from = append(from, w.temporary(s))
 		}
 		src := pick(w, from)
 		for range count {
@@ -90,13 +91,11 @@ func (w *world) keepGraph(g *graph) {
 	w.graphs = append(w.graphs, g)
 }
 
-// temporary is new in each replay: it has no mark, and no known values.
-func (w *world) temporary(s *cuda.Stream, g *graph) *buffer {
+// temporary keeps its values and marks from one replay to the next, as any buffer does.
+func (w *world) temporary(s *cuda.Stream) *buffer {
 	b := w.newBuffer()
 	w.Logf("  %s = AllocOn", b.name)
 	b.device = cuda.AllocOn[uint32](s, cells, cuda.Label(b.name))
-	u := b.use(whole, out)
-	g.pieces = append(g.pieces, piece{[]use{u}, func() { clear(u.values()) }})
 	w.reach(temporaryCaptured)
 	return b
 }
@@ -115,11 +114,11 @@ func (w *world) piece(s *cuda.Stream, dst, src *buffer) piece {
 			w.deviceView(dst, to).Upload(s, values)
 		}
 		clear(values) // They must have been fixed by now.
-		return piece{[]use{written}, func() { copy(written.values(), slices.Repeat([]cell{{value, true}}, written.len())) }}
+		return piece{[]use{written}, func() { copy(written.values(), slices.Repeat([]cell{{value, true}}, written.len())) }, transfer}
 	case choice == 2 && (onDevice(dst) || onDevice(src)) && (dst != src || !to.overlaps(from)):
 		w.Logf("  copy %s%v to %s%v", src.name, from, dst.name, to)
 		cuda.Copy[uint32](s, w.view(dst, to), w.view(src, from))
-		return piece{[]use{read, written}, func() { copy(written.values(), read.values()) }}
+		return piece{[]use{read, written}, func() { copy(written.values(), read.values()) }, transfer}
 	}
 	id, keep, target := mostOps+w.dice.Uint32N(1000), uint32(0), w.view(dst, to).Out()
 	if w.oneIn(2) {
@@ -127,27 +126,30 @@ func (w *world) piece(s *cuda.Stream, dst, src *buffer) piece {
 	}
 	w.Logf("  launch from %s%v to %s%v, InOut: %v", src.name, from, dst.name, to, keep == 1)
 	s.Launch(w.kernels["mix"], oneThread, cuda.Value(id), cuda.Value(uint32(to.len())), cuda.Value(keep), w.view(src, from).In(), target)
-	return piece{[]use{read, written}, func() { mixInto(id, read, written) }}
+	return piece{[]use{read, written}, func() { mixInto(id, read, written) }, kernel}
 }
 
-// combine gives the uses of a replay. It reads each part that a piece reads before any has
-// overwritten it, and it follows the graph's earlier replays.
+// combine gives the uses of a replay. It reads each part of which a piece reads a cell before any has
+// overwritten that, and it follows the graph's earlier replays.
 func combine(pieces []piece) []use {
-	type part struct {
-		mem *memory
-		span
-	}
-	uses, overwritten := []use{new(memory).use(whole, out)}, map[part]bool{}
+	uses, overwritten := []use{new(memory).use(whole, out)}, map[*memory]*[cells]bool{}
 	for _, p := range pieces {
 		for _, u := range p.uses {
+			if overwritten[u.mem] == nil {
+				overwritten[u.mem] = new([cells]bool)
+			}
+			done := overwritten[u.mem]
 			for lo := u.touched.lo; lo < u.touched.hi; lo = u.mem.boundary(lo+1, 1) {
-				at := part{u.mem, span{lo, u.mem.boundary(lo+1, 1)}}
-				one := use{span: span{max(u.lo, at.lo), min(u.hi, at.hi)}, mem: u.mem, mode: u.mode, touched: at.span}
-				if overwritten[at] {
+				part := span{lo, u.mem.boundary(lo+1, 1)}
+				one := use{span: span{max(u.lo, part.lo), min(u.hi, part.hi)}, mem: u.mem, mode: u.mode, touched: part}
+				if !slices.Contains(done[one.lo:one.hi], false) {
 					one.mode &^= in
 				}
-				if u.covered.has(lo) {
-					one.covered, overwritten[at] = at.span, true
+				for i := one.lo; i < one.hi && u.mode == out; i++ {
+					done[i] = true
+				}
+				if u.mode&out != 0 && !slices.Contains(done[part.lo:part.hi], false) {
+					one.covered = part
 				}
 				if one.mode != 0 {
 					uses = append(uses, one)

@@ -64,7 +64,8 @@ func (w *world) keep(b *buffer) {
 
 func (w *world) newBuffer() *buffer {
 	w.made++
-	return &buffer{memory: new(memory), name: fmt.Sprint("b", w.made), parts: map[span]*cuda.Buffer[uint32]{}}
+	fresh := &memory{blank: [cells]level(slices.Repeat([]level{bad}, cells))}
+	return &buffer{memory: fresh, name: fmt.Sprint("b", w.made), parts: map[span]*cuda.Buffer[uint32]{}}
 }
 
 // span picks all of b, one of its parts, or any range.
@@ -175,7 +176,7 @@ func (w *world) allocPinned() {
 	b.pinned, err = cuda.AllocPinned[uint32](w.ctx, w.dev, cells, cuda.Label(b.name))
 	require.NoError(w, err)
 	for i := range b.values {
-		b.values[i].known = true
+		b.values[i].known, b.blank[i] = true, good
 	}
 	w.keep(b)
 }
@@ -199,7 +200,9 @@ func (w *world) clearMark() {
 		b.values[i].known = b.values[i].known && b.marks[i] == good
 	}
 	u.covered = u.touched
-	w.record(w.newOp(host, nil, u))
+	o := w.newOp(host, nil, u)
+	o.fill(badIf(b.ruined))
+	w.record(o)
 }
 
 // closeBuffer sometimes keeps the buffer, so that later steps misuse it.

@@ -39,6 +39,7 @@ type cell struct {
 type memory struct {
 	values [cells]cell
 	marks  [cells]level
+	blank  [cells]level    // whether nothing has written the cell
 	cuts   [cells + 1]bool // where its parts meet
 	ruined bool
 	closed bool
@@ -115,10 +116,11 @@ const (
 
 // op is something that the program asked for.
 type op struct {
-	id   int
-	kind kind
-	on   *queue
-	uses []use
+	id     int
+	kind   kind
+	on     *queue
+	uses   []use
+	pieces []piece // Only a replay has them.
 
 	ran     level // good if it was queued, bad if it was refused or skipped
 	verdict level // its result, or what it is told; a late failure can worsen it
@@ -283,6 +285,31 @@ func (m *model) failLate(q *queue) {
 		} else if o.writes() {
 			l := max(min(o.verdict, unsure), badIf(before == good && o.verdict == bad))
 			spoilt[o.on], o.on.trouble = max(spoilt[o.on], l), max(o.on.trouble, l)
+		}
+	}
+}
+
+// blank says whether the op would read what nothing has written. A copy reads every cell, and a kernel may read only one.
+func (o *op) blank() (l level) {
+	if o.pieces != nil {
+		_, l = oneByOne(o.pieces, len(o.pieces))
+		return l
+	}
+	for _, u := range o.uses {
+		if cells := u.mem.blank[u.lo:u.hi]; u.mode == in && o.kind == transfer {
+			l = max(l, slices.Max(cells))
+		} else if u.mode == in && o.kind == kernel {
+			l = max(l, slices.Min(cells))
+		}
+	}
+	return l
+}
+
+// fill counts the outputs as written, unless the op was stopped before it reached the driver.
+func (o *op) fill(stopped level) {
+	for _, u := range o.uses {
+		for i := u.lo; i < u.hi && u.mode&out != 0 && o.kind != allocation; i++ {
+			u.mem.blank[i] = min(u.mem.blank[i], stopped)
 		}
 	}
 }

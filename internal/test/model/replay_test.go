@@ -1,6 +1,8 @@
 package model_test
 
 import (
+	"slices"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/internal/cu/driver"
@@ -14,7 +16,8 @@ func (w *world) replay() {
 	}
 	g, s := pick(w, w.graphs), w.stream()
 	o := w.newOp(kernel, s.queue, g.uses...)
-	sound := o.input() == good && !g.closed && !s.cancelled && !o.usesAny(isClosed)
+	o.pieces = append([]piece{}, g.pieces...)
+	sound := o.input() == good && o.blank() == good && !g.closed && !s.cancelled && !o.usesAny(isClosed)
 	failsCheck := sound && g.checks && w.oneIn(8)
 	w.Logf("%s: replay graph %d on %s, fails a check: %v", o.label(), g.index, s.name, failsCheck)
 	w.execs.next = order{o.id, failsCheck}
@@ -24,7 +27,8 @@ func (w *world) replay() {
 	w.reachIf(o.usesAny(isClosed), replayOfClosedBuffer)
 	w.reachIf(o.input() == bad, replaySkipped)
 	w.reachIf(sound && w.blocked(w.dependencies(o).must&^s.work.must), replayOrdered)
-	before, least := g.marksOneByOne(0), g.marksOneByOne(len(g.pieces))
+	before, _ := oneByOne(g.pieces, 0)
+	least, _ := oneByOne(g.pieces, len(g.pieces))
 	if w.queued(o, refused || g.closed) {
 		for _, p := range g.pieces {
 			p.compute()
@@ -37,7 +41,9 @@ func (w *world) replay() {
 	// Reads hold the device to the model's marks, so it is enough to hold the model to the rule.
 	for m, alone := range least {
 		for i, mark := range m.marks {
-			require.GreaterOrEqual(w, mark, alone.marks[i], "a replay marks less than its pieces would have")
+			if !g.overwrites(m, span{m.boundary(i, -1), m.boundary(i+1, 1)}) { // Pieces can clear a part between them, which none could alone.
+				require.GreaterOrEqual(w, mark, alone.marks[i], "a replay marks less than its pieces would have")
+			}
 			w.reachIf(!refused && mark > alone.marks[i], replayMoreCautious)
 			w.reachIf(mark == good && before[m].marks[i] == bad, replayClearedMark)
 		}
@@ -47,24 +53,30 @@ func (w *world) replay() {
 	}
 }
 
-// marksOneByOne gives a copy of each of the graph's buffers, as it would be after
-// so many pieces had been queued one by one.
-func (g *graph) marksOneByOne(count int) map[*memory]*memory {
-	copies := map[*memory]*memory{}
-	for _, p := range g.pieces {
+func (g *graph) overwrites(m *memory, part span) bool {
+	return slices.ContainsFunc(g.uses, func(u use) bool { return u.mem == m && u.covered == part })
+}
+
+// oneByOne gives a copy of each of the pieces' buffers, as it would be after so many
+// of them had been queued one by one. blank says whether one would read what nothing has written.
+func oneByOne(pieces []piece, count int) (copies map[*memory]*memory, blank level) {
+	copies = map[*memory]*memory{}
+	for _, p := range pieces {
 		for _, u := range p.uses {
 			copied := *u.mem
 			copies[u.mem] = &copied
 		}
 	}
-	for _, p := range g.pieces[:count] {
-		var alone op
+	for _, p := range pieces[:count] {
+		alone := op{kind: p.kind}
 		for _, u := range p.uses {
 			alone.uses = append(alone.uses, copies[u.mem].use(u.span, u.mode))
 		}
+		blank = max(blank, alone.blank())
+		alone.fill(good)
 		alone.leaveMarks()
 	}
-	return copies
+	return copies, blank
 }
 
 // failCheck waits for the replay at once, so that no later step depends on when its failure is seen.

@@ -79,7 +79,7 @@ func (w *world) downloadFrom(s *stream, b *buffer, from span) {
 	u, dst := b.use(from, in), make([]uint32, from.len())
 	o := w.newOp(transfer, s.queue, u)
 	w.Logf("%s: download %s%v on %s", o.label(), b.name, from, s.name)
-	want := max(o.input(), badIf(b.closed || s.cancelled))
+	want := max(o.input(), o.blank(), badIf(b.closed || s.cancelled))
 	d, data := s.everything(), w.dependencies(o)
 	if want != good {
 		data.must = 0

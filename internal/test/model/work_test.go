@@ -19,7 +19,8 @@ func isRuined(m *memory) bool { return m.ruined }
 // work may run.
 func (w *world) queued(o *op, refused bool) bool {
 	closed, input := o.usesAny(isClosed), o.input()
-	skip := max(input, badIf(o.on.cancelled))
+	skip := max(input, badIf(o.on.cancelled), o.blank())
+	o.fill(max(skip, badIf(closed)))
 	o.ran = max(skip, badIf(refused || closed))
 	o.verdict = o.ran
 	if o.ran != good {

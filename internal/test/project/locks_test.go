@@ -34,7 +34,7 @@ func lockFaults(files *token.FileSet, file *ast.File) (faults []string) {
 			name := calledName(call)
 			letsGo := strings.HasSuffix(name, "Unlocks") || name == "Unlock" || name == "unlock" || name == "Wait"
 			switch {
-			case name == "Lock" || name == "lock":
+			case name == "Lock" || name == "lock" || name == "begin":
 				holds = true
 			case locked && letsGo:
 				faults = append(faults, files.Position(call.Pos()).String()+": "+fn.Name.Name+" lets go of the lock in "+name)

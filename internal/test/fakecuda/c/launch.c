@@ -122,6 +122,14 @@ API cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
   DONE;
 }
 
+API cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, void *id, void *graph, void **nodes, size_t *count) {
+  LOCKED;
+  OBJECT(s, stream, STREAM);
+  NEED(!id && !graph, INVALID_VALUE);
+  *status = s->capture, *nodes = &s->launches, *count = s->launches != NULL;
+  DONE;
+}
+
 API cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   LOCKED;
   OBJECT(s, stream, STREAM);

@@ -174,3 +174,9 @@ API cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr p, cuuint32_t value, un
   NEED(flags == 0 && ++calls != REFUSED_WRITE, INVALID_VALUE);
   return fill(p, value, 4, 1, stream);
 }
+
+// Work here runs as it is queued, so nothing can wait.
+API cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr p, cuuint32_t value, unsigned flags) {
+  NEED(stream && p && flags == 0 && *(cuuint32_t *)p >= value, INVALID_VALUE);
+  return OK;
+}

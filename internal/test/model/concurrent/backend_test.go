@@ -110,7 +110,7 @@ func (m *marker) Reached() (reached bool, err error) {
 			m.busy, err = false, errBusy
 		case m.queue.next < m.upTo:
 		case m.behind != nil && m.behind.fate == failsLate:
-			err = d.failed(m.behind.failure)
+			err = stream.Failed(m.behind.failure)
 		default:
 			reached = true
 		}

@@ -65,7 +65,7 @@ func (a *actor) access(l *lane) {
 	c := pick(a, l.device.cells)
 	o := a.begin(&op{kind: access, device: l.device, reads: []*cell{c}})
 	a.wait(o, nothing, func(ctx context.Context) error {
-		return c.api.Access(ctx, func() error {
+		return c.api.Access(ctx, 0, 8, func() error {
 			a.do(func() {
 				o.ran, o.runs = a.tickLocked(), o.runs+1
 				o.readCellsLocked()

@@ -13,9 +13,6 @@ import (
 
 const lanesEach, cellsEach = 3, 4
 
-// promise lets a device's backend say more than it has to.
-var promise = func(*device, *stream.Config) {}
-
 // world is two devices and the history of a program. Its lock is never held across a
 // call of the library.
 type world struct {
@@ -43,9 +40,8 @@ type device struct {
 	cells    []*cell
 
 	handler bool
-	flaky   bool              // Some polls fail once.
-	sticky  bool              // Its work fails only by killing it.
-	failed  func(error) error // This is how a marker says that its work failed.
+	flaky   bool // Some polls fail once.
+	sticky  bool // Its work fails only by killing it.
 
 	dice  *rand.Rand // It needs the world's lock.
 	died  moment
@@ -77,7 +73,7 @@ func newWorld(ctx context.Context, dice *rand.Rand) (*world, error) {
 	w := &world{ctx: ctx, calm: dice.IntN(2) == 0, fatal: dice.IntN(4) == 0, abrupt: dice.IntN(3) == 0, nested: 60}
 	w.outside = sync.NewCond(&w.mu)
 	for i, name := range []string{"A", "B"} {
-		w.devices[i] = &device{world: w, name: name, dice: fork(dice), died: never, failed: func(err error) error { return err }}
+		w.devices[i] = &device{world: w, name: name, dice: fork(dice), died: never}
 		if err := w.devices[i].open(dice); err != nil {
 			return nil, err
 		}
@@ -90,7 +86,8 @@ func (d *device) open(dice *rand.Rand) (err error) {
 	if d.handler, d.flaky = dice.IntN(2) == 0, dice.IntN(4) == 0; d.handler {
 		c.Handler = (&actor{world: d.world, dice: fork(dice)}).handler(d)
 	}
-	promise(d, &c)
+	d.sticky = d.dice.IntN(3) == 0
+	c.FatalStops, c.Sticky = d.dice.IntN(2) == 0, d.sticky
 	if d.api, err = stream.NewDevice(c); err != nil {
 		return err
 	}

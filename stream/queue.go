@@ -1,0 +1,177 @@
+package stream
+
+import (
+	"container/list"
+	"context"
+
+	"github.com/gpusink/gpusink/internal/rt"
+	"github.com/gpusink/gpusink/internal/wait"
+	"github.com/gpusink/gpusink/stream/internal/track"
+)
+
+// queue is the right to put things in a stream's backend, which is called the queue lock, and what
+// only its holder may touch. Device.mu guards every field that can change.
+//
+// The holder puts a marker behind the queue's work before it waits for anything or runs
+// a Call. So another stream that needs a marker here never waits for long, and two
+// streams that need each other's cannot deadlock.
+type queue struct {
+	stream   *streamState
+	admitter Admitter // The admitter, the orderer and the gate are nil unless the backend has them.
+	gate     *wait.Gate
+	orderer  Orderer
+
+	holder    uint64 // This goroutine has the queue lock. With none, holder is 0.
+	holds     uint64 // The queue lock has been taken so many times.
+	unbound   bool   // The holder is on the fast path, and skips Config.Bind.
+	published bool   // The holder is in jobs, which is filled only once somebody waits for it.
+
+	followers []*callback               // The followers name data that the holder's submission writes, and that may yet fail.
+	conflicts []position                // The holder's work has yet to be ordered after these.
+	after     track.Latest[streamState] // The backend already waits for so much of other streams' work.
+
+	changed wait.Cond // changed is broadcast when the queue lock is given up, and when a marker is placed.
+	line    list.List // The line has a *contender for each goroutine that waits, first come first served.
+	jobs    wait.Jobs
+}
+
+type contender struct {
+	goroutine uint64
+	granted   bool
+	wake      wait.Cond
+}
+
+func (q *queue) taken() bool { return q.holder != 0 }
+
+func (q *queue) give(goroutine uint64) {
+	q.holder = goroutine
+	q.holds++
+}
+
+// heldBy is the target of a wait that depends on the present holder, if there is one.
+func (q *queue) heldBy() wait.Target {
+	if q.taken() && !q.published {
+		q.published = true
+		q.jobs.Start(q.holds, q.holder)
+	}
+	return q.jobs.UpTo(q.holds)
+}
+
+func (q *queue) tryLocked() bool {
+	if q.taken() || q.stream.teardown != standing {
+		return false
+	}
+	q.give(rt.Goroutine())
+	return true
+}
+
+// awaitTurnUnlocks waits for a queue lock that is taken, and takes it.
+func (q *queue) awaitTurnUnlocks(ctx context.Context) error {
+	me := &contender{goroutine: rt.Goroutine()}
+	place := q.line.PushBack(me)
+	q.heldBy()
+	for !me.granted {
+		if err := me.wake.Wait(ctx, &q.stream.dev.mu, q.jobs.All()); err != nil {
+			q.line.Remove(place)
+			return q.stream.gaveUpLocked(err)
+		}
+	}
+	return nil
+}
+
+func (q *queue) leaveLocked() {
+	s, jn := q.stream, &q.stream.journal
+	if q.published {
+		q.jobs.Stop(q.holds)
+	}
+	// Work that was retired while it was still being issued wakes nobody later.
+	retired := jn.Open != 0 && jn.Open <= jn.Retired
+	q.holder, q.unbound, q.published, jn.Open = 0, false, false, 0
+	q.changed.Broadcast()
+	if q.line.Len() > 0 {
+		next := q.line.Remove(q.line.Front()).(*contender)
+		next.granted = true
+		next.wake.Broadcast()
+		q.give(next.goroutine)
+		q.heldBy() // The rest of the line now depends on this one.
+	}
+	if retired {
+		jn.wakeDependentsLocked()
+	}
+	if s.closed {
+		s.settleLocked()
+	}
+}
+
+// callUnlocks calls the backend for the holder of the queue lock.
+func (q *queue) callUnlocks(fn func() error) error {
+	if q.unbound {
+		return q.stream.dev.callUnlocks(fn)
+	}
+	return q.stream.dev.callBoundUnlocks(fn)
+}
+
+// putUnlocks is callUnlocks for a call that puts something in the queue, and so has to pass the gate.
+func (q *queue) putUnlocks(ctx context.Context, fn func() error) (err error) {
+	if !q.gate.TryEnter() {
+		q.stream.dev.runUnlocks(func() { err = q.gate.Enter(ctx) })
+	}
+	if err != nil {
+		return q.stream.timeoutLocked(err)
+	}
+	defer q.gate.Leave()
+	return q.callUnlocks(fn)
+}
+
+// admitUnlocks asks whether the queue may be touched.
+func (q *queue) admitUnlocks() error {
+	if q.admitter == nil {
+		return nil
+	}
+	return q.callUnlocks(q.admitter.Admit)
+}
+
+// awaitHolderUnlocks waits for the holder of the queue lock to place a marker or to finish.
+func (q *queue) awaitHolderUnlocks(ctx context.Context) error {
+	return q.stream.gaveUpLocked(q.changed.Wait(ctx, &q.stream.dev.mu, q.heldBy()))
+}
+
+func (q *queue) mustFollowLocked(at position) bool {
+	return at.BeingIssued() || at.Seq > at.Stream.journal.ended && !q.after.Covers(at)
+}
+
+// followConflictsUnlocks orders the queue after the conflicts.
+func (q *queue) followConflictsUnlocks(ctx context.Context) error {
+	for _, at := range q.conflicts {
+		for q.stream.dev.dead == nil && q.mustFollowLocked(at) {
+			if err := q.followUnlocks(ctx, at); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// followUnlocks takes one step towards ordering the queue after work on another stream.
+func (q *queue) followUnlocks(ctx context.Context, at position) error {
+	if q.orderer == nil || at.BeingIssued() {
+		return awaitEndUnlocks(ctx, at, never)
+	}
+	other := at.Stream
+	m := other.polls.markers.First(at.Seq)
+	if m == nil && !other.queue.tryLocked() {
+		other.polls.want(at.Seq)
+		return other.queue.awaitHolderUnlocks(ctx)
+	}
+	if m == nil {
+		defer other.queue.leaveLocked()
+		return other.polls.placeUnlocks(ctx)
+	}
+	other.polls.markers.Pin(m)
+	defer other.polls.unpinLocked(m)
+	if err := q.putUnlocks(ctx, func() error { return q.orderer.After(m.Own) }); err != nil {
+		return err
+	}
+	q.after.Set(position{Line: at.Line, Seq: m.Seq})
+	return nil
+}
