@@ -16,10 +16,14 @@ import (
 )
 
 func pages(t *testing.T) []string {
-	docs, err := filepath.Glob(filepath.Join(root(t), "docs", "*.md"))
-	require.NoError(t, err)
-	require.NotEmpty(t, docs)
-	return append(docs, filepath.Join(root(t), "README.md"))
+	var all []string
+	for _, pattern := range []string{"README.md", "CHANGELOG.md", "docs/*.md", "docs/*/*.md", "examples/*/README.md"} {
+		found, err := filepath.Glob(filepath.Join(root(t), filepath.FromSlash(pattern)))
+		require.NoError(t, err)
+		require.NotEmpty(t, found, pattern)
+		all = append(all, found...)
+	}
+	return all
 }
 
 var (
