@@ -34,11 +34,11 @@ func readBaseline(path string) (baseline, error) {
 	return b, nil
 }
 
-// against is the row with a target of the baseline's ratio and so much more, if the baseline has one.
-func (v versus) against(b baseline, name string, more float64) row {
+// against is the row with a target of this share of the baseline's time above C's, if the baseline has one.
+func (v versus) against(b baseline, name string, share float64) row {
 	earlier, known := b[name]
 	if !known {
 		return v.row(name)
 	}
-	return v.within(name, earlier+more).noting("baseline %.3f", earlier)
+	return v.within(name, 1+(earlier-1)*share).noting("baseline %.3f", earlier)
 }

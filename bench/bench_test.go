@@ -119,10 +119,10 @@ func TestABaselineIsAnEarlierTable(t *testing.T) {
 	require.NoError(t, os.WriteFile(path, fmt.Appendln(nil, heading, "\n", earlier.row("case"), "\n", earlier.row("case off")), 0o600))
 	base, err := readBaseline(path)
 	require.NoError(t, err)
-	for ours, want := range map[time.Duration]string{1290: met, 1310: missed} {
-		assert.Equal(t, want, versus{c: figure{time: 1000}, ours: figure{time: ours}}.against(base, "case", 0.10).verdict)
+	for ours, want := range map[time.Duration]string{1130: met, 1150: missed} {
+		assert.Equal(t, want, versus{c: figure{time: 1000}, ours: figure{time: ours}}.against(base, "case", 0.70).verdict)
 	}
-	assert.Empty(t, earlier.against(base, "new case", 0.10).verdict)
+	assert.Empty(t, earlier.against(base, "new case", 0.70).verdict)
 
 	require.NoError(t, os.WriteFile(path, []byte("no table\n"), 0o600))
 	_, err = readBaseline(path)

@@ -37,7 +37,7 @@ func launchSaxpy(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.report(versus{f[0], f[1], f[3]}.against(t.baseline, t.name, 0.10).withNoAllocs(f[3]))
+	t.report(versus{f[0], f[1], f[3]}.against(t.baseline, t.name, 0.70).withNoAllocs(f[3]))
 	t.report(versus{f[0], f[1], f[2]}.row(t.name + " blame off").withNoAllocs(f[2]))
 	t.report(versus{f[0], f[1], f[4]}.row(t.name + " bare purego"))
 	return nil
@@ -84,7 +84,7 @@ func launchEmpty(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.report(versus{f[0], f[1], f[3]}.against(t.baseline, t.name, 0.10).withNoAllocs(f[3]))
+	t.report(versus{f[0], f[1], f[3]}.against(t.baseline, t.name, 0.70).withNoAllocs(f[3]))
 	t.report(versus{f[0], f[1], f[2]}.row(t.name + " blame off").withNoAllocs(f[2]))
 	t.report(versus{f[0], f[1], f[4]}.row(t.name + " bare purego"))
 	return nil

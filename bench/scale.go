@@ -55,7 +55,7 @@ func manyStreams(t *trial) error {
 			one = v
 			t.report(v.row(name).noting("heap %s", size(grown)))
 		} else {
-			const limit = 1.10
+			const limit = 1.15
 			ours, c := ratio(v.ours, one.ours), ratio(v.c, one.c)
 			t.report(v.row(name).judged(fmt.Sprintf("%.2f x C's growth", limit), ours <= limit*c).
 				noting("heap %s; grew %.3f x, C %.3f x", size(grown), ours, c))

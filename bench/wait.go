@@ -37,7 +37,7 @@ func launchAndSync(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.report(versus{f[0], f[1], f[2]}.against(t.baseline, t.name, 0.05))
+	t.report(versus{f[0], f[1], f[2]}.against(t.baseline, t.name, 1))
 	return nil
 }
 

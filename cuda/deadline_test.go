@@ -8,7 +8,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
@@ -95,5 +98,45 @@ func TestALongWaitUsesTheDriversSignal(t *testing.T) {
 		}()
 		r.sync(r.s)
 		assert.Equal(r, 1, r.faults.Calls(testgpu.OpStreamAddCallback))
+	})
+}
+
+// A call that waited in the driver would return only when the held kernel had given up, after the test's own context.
+func TestACallThatMakesManyEntriesKeepsItsDeadline(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		r.skipIfSanitized(fillsQueue)
+		noop, triples := r.kernel("noop"), cuda.AllocOn[[3]byte](r.s, 4<<20)
+		long := r.capture(func(c *cuda.Stream) {
+			for range 200 {
+				c.Launch(noop, one)
+			}
+		})
+		var library driver.Function
+		r.raw(func() { library = r.rawKernel("noop") })
+		for name, queue := range map[string]func(*cuda.Stream){
+			"Replay": func(s *cuda.Stream) { s.Replay(long) },
+			"Fill":   func(s *cuda.Stream) { triples.Fill(s, [3]byte{1, 2, 3}) },
+			"Run": func(s *cuda.Stream) {
+				s.Run("library", func(n cuda.Native) error {
+					for range 12 {
+						r.ok(r.base.LaunchKernel(&driver.Launch{Function: library, Stream: driver.Stream(n.Stream), Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{1, 1, 1}}))
+					}
+					return nil
+				})
+			},
+		} {
+			queue(r.s)
+			r.sync(r.s)
+			release := r.hold(r.s)
+			ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
+			for request := r.s.WithContext(ctx); ctx.Err() == nil; {
+				queue(request)
+			}
+			cancel()
+			require.NoError(r, r.ctx.Err(), name)
+			assert.Less(r, r.dev.Stats().Unfinished, 100, name)
+			release()
+			_ = r.s.Sync(r.ctx) // The last call may have been skipped.
+		}
 	})
 }

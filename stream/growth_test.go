@@ -141,6 +141,31 @@ var jobs = map[string]func(j *job) func(){
 			}
 		}
 	},
+	"streams/still read a buffer as it is split": func(j *job) func() {
+		x := j.data()
+		j.busy(x.In())
+		return func() {
+			for i := range j.n {
+				x.SplitAt(int64(i))
+			}
+			launch(j.stream(), x.Out())
+		}
+	},
+	"streams/each fails an input of one launch": func(j *job) func() {
+		streams, inputs := j.streams(j.n), []stream.Use{}
+		for _, s := range streams {
+			x := j.data()
+			launch(s, x.Out())
+			inputs = append(inputs, x.In())
+		}
+		launch(j.stream(), inputs...)
+		return func() {
+			for _, s := range streams {
+				s.Fail(errBoom)
+			}
+			j.finish(j.Sync, errBoom)
+		}
+	},
 	"streams/launch and sync each": func(j *job) func() {
 		streams := j.streams(j.n)
 		return func() {

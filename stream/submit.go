@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -227,7 +226,13 @@ func (j *job) refusalLocked(uses []Use) (refusal error) {
 			refusal = x.unwritten(u.of)
 		}
 	}
-	return cmp.Or(j.endedLocked(), marked, refusal)
+	if ended := j.endedLocked(); ended != nil {
+		return ended
+	}
+	if marked != nil {
+		return marked
+	}
+	return refusal
 }
 
 // findConflictsLocked lists the work on other streams that the queue has yet to wait for. It gives

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -281,4 +282,22 @@ func TestARealFaultIsFoundAtItsRankAndStep(t *testing.T) {
 		t.Log(failure)
 		assert.ErrorContains(t, g.Reset(ctx), "cannot be reset")
 	})
+}
+
+func TestResetInventsNoCancellationWhenARankFailsAsAStepBegins(t *testing.T) {
+	r := newRig(t, []int{0, 1})
+	for range 3000 {
+		var failing sync.WaitGroup
+		failing.Go(func() { r.ranks[0].s.Fail(errCause) })
+		var err error
+		for err == nil {
+			err = r.step(0, func(rank int) error {
+				r.ranks[rank].s.Run("nothing", func(cuda.Native) error { return nil })
+				return nil
+			})
+		}
+		failing.Wait()
+		require.ErrorIs(t, err, errCause)
+		require.NoError(t, r.g.Reset(r.ctx))
+	}
 }
