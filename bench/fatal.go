@@ -26,9 +26,9 @@ const (
 type naming struct {
 	Machine, Text string
 	Exact         bool
-	Streams       []string // These two have an entry for each suspect.
+	Streams       []string // Streams and the next field have an entry for each suspect.
 	Launches      []uint64
-	Evidence      string // This is the text of its CheckError.
+	Evidence      string // Evidence is the text of its CheckError.
 }
 
 func fatalPlan(seed uint64) []task {

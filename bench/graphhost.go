@@ -33,7 +33,7 @@ type replayCalls struct {
 	*rig
 	graph  *cuda.Graph
 	clock  *clockedDriver
-	shares []time.Duration // This is a call's time outside cuGraphLaunch.
+	shares []time.Duration // Each share is a call's time outside cuGraphLaunch.
 	allocs []float64
 }
 

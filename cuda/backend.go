@@ -17,7 +17,7 @@ import (
 type queue struct {
 	dev    *device
 	handle driver.Stream
-	word   *cumem.Block // This is the progress word, if there is one.
+	word   *cumem.Block // word is the progress word, if there is one.
 	frees  cumem.Frees
 
 	// The queue lock guards the rest.
@@ -82,8 +82,8 @@ func (q *queue) captureStatus() (status driver.CaptureStatus, err error) {
 type marker struct {
 	queue  *queue
 	event  driver.Event
-	number uint32 // It writes this to the word.
-	frees  uint64 // This many of the queue's frees are before it.
+	number uint32 // The marker writes its number to the word.
+	frees  uint64 // So many of the queue's frees are before the marker.
 }
 
 func (q *queue) NewMarker() (stream.Marker, error) {
@@ -240,7 +240,7 @@ func (q *queue) Close() error {
 // borrowedQueue is a stream that another library owns, and may be capturing.
 type borrowedQueue struct {
 	*queue
-	loan releaser // It tells the owner.
+	loan releaser // loan tells the owner.
 	// stopCounting takes the stream out of openLoans. Close calls it too, since the handle's release may not run.
 	stopCounting func()
 }

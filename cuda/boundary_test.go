@@ -167,3 +167,19 @@ func TestAWaitForTheEventOfAFaultedDeviceEnds(t *testing.T) {
 	assert.NoError(r, healthy.Shutdown(r.ctx))
 	is[*cuda.PoisonedError](r, r.dev.Shutdown(r.ctx))
 }
+
+func TestAnEventCarriesAMarkToAnotherDevice(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		e, s := r.embedder(), must(r.device(0).NewStream())(r)
+		bad, x, behind := e.ids(r.s, -1, 5), outputs(r.s), cuda.Upload(s, ramp(4))
+		r.sync(s)
+		release := r.hold(r.s)
+		e.embed(r.s, e.plain, bad, x.Out())
+		s.WaitEvent(r.s.RecordEvent(x.In()))
+		behind.Fill(s, 1)
+		release()
+		is[*cuda.CheckError](r, as[*cuda.MarkedError](r, tryDownload(r, s, behind)))
+		_ = s.Sync(r.ctx) // The wait itself may be reported apart.
+		is[*cuda.CheckError](r, r.s.Sync(r.ctx))
+	})
+}

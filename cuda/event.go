@@ -17,7 +17,7 @@ type Event struct {
 	dev     *Device
 	point   *stream.Point
 	timer   *timer
-	refused error // It was recorded in a capture, and has no point.
+	refused error // An event that was recorded in a capture is refused, and has no point.
 }
 
 // timer is the driver's event. Its fields are fixed once RecordEvent returns.
@@ -106,7 +106,8 @@ func (e *Event) usable() error {
 
 // WaitEvent makes the stream's later work wait for e, which may be on another stream
 // or device. It orders work; failure travels only with buffers, and those are
-// ordered across streams without it. But if e's device dies first, the work that was waiting fails.
+// ordered across streams without it. No work can name another device's buffer, so if e is
+// another device's and names a marked one, or that device dies first, the stream fails as by [Stream.Fail].
 func (s *Stream) WaitEvent(e *Event) {
 	w := s.work(stream.Bookkeeping, "wait for event", 0)
 	if s.refuseInCapture(&w) != nil {
@@ -133,8 +134,9 @@ func (s *Stream) awaitOtherDevice(w *stream.Work, point *stream.Point) {
 			}
 		}
 		_, status := point.Poll()
-		if dead, ok := status.(*PoisonedError); ok { //nolint:errorlint // Only the event's own device is meant.
-			return report.Errorf("the device of an event that it waited for has failed: %w", dead)
+		switch status.(type) { //nolint:errorlint // Only the event's own device and buffers are meant.
+		case *PoisonedError, *MarkedError:
+			return report.Errorf("it waited for an event of another device: %w", status)
 		}
 		return nil
 	}

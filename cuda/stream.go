@@ -22,9 +22,9 @@ import (
 // either bound, the next call waits.
 type Stream struct {
 	own *streamOwner
-	how settings // It applies to the work queued through this handle.
+	how settings // how applies to the work queued through this handle.
 
-	scoped *stream.Stream // It is set by WithContext, and then stands in for own.inner.
+	scoped *stream.Stream // scoped is set by WithContext, and then stands in for own.inner.
 }
 
 // streamOwner is shared by the handles that With makes.
@@ -34,7 +34,7 @@ type streamOwner struct {
 	queue    *queue
 	releaser *releaser
 	ctx      context.Context
-	capture  *capture // It is set for the stream that Capture gives its function.
+	capture  *capture // capture is set for the stream that Capture gives its function.
 }
 
 // NewStream makes a stream that does not synchronize with the default stream.

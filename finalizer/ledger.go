@@ -13,7 +13,7 @@ type entrance = door.Queue
 type ledger struct {
 	queue   *Queue
 	started atomic.Bool
-	dropped []string // It is guarded by queue.mu.
+	dropped []string // dropped is guarded by queue.mu.
 }
 
 func (l *ledger) Start() { l.started.Store(true) }

@@ -18,7 +18,7 @@ const (
 // pace is the line of callers that wait for the worker to catch up. The queue's lock guards it.
 type pace struct {
 	line     []*wait.Cond
-	released uint64 // This counts the releases that the worker has finished.
+	released uint64 // released counts the releases that the worker has finished.
 	// stuck says that none has finished during a whole wait. Waiting again would only add delay.
 	stuck bool
 	// excused is how many may be pending before anyone waits again, after a wait that gave no turn.

@@ -38,22 +38,22 @@ type Queue struct {
 
 	errs    sink.Recorder
 	options QueueOptions
-	held    atomic.Int64 // This is Stats.Held. It is briefly low when a Release overtakes a Close.
-	closed  atomic.Bool  // It is set under mu.
+	held    atomic.Int64 // held is Stats.Held. It is briefly low when a Release overtakes a Close.
+	closed  atomic.Bool  // closed is set under mu.
 	ledger  ledger
 
 	smallOwners sync.Map // The keys are the types that reportTiny has judged.
 
 	mu          sync.Mutex
-	live        *Resource   // This starts the list of resources, newest first.
-	first, last *Resource   // These end the line of releases that wait for a worker.
+	live        *Resource   // live starts the list of resources, newest first.
+	first, last *Resource   // first and last end the line of releases that wait for a worker.
 	running     []*Resource // They are in the order that they started.
-	reports     []uint64    // These are the tickets of errors on their way to the recorder, in order.
+	reports     []uint64    // reports are the tickets of errors on their way to the recorder, in order.
 	working     bool        // The worker is running.
 	tickets     uint64
 	stats       Stats
 	pace        pace
-	finished    wait.Cond // It is broadcast when a resource is finished.
+	finished    wait.Cond // finished is broadcast when a resource is finished.
 }
 
 // releases lets a device refuse a Shutdown that a running release is waiting for.

@@ -18,7 +18,7 @@ type registry struct {
 
 type entry struct {
 	number uint64
-	listed *Resource // It is set only while a queue keeps the Resource alive anyway.
+	listed *Resource // listed is set only while a queue keeps the Resource alive anyway.
 }
 
 // registration tells a finalizer from the others that its object has had.

@@ -48,8 +48,8 @@ type Resource struct {
 
 	queue   *Queue
 	options Options
-	cleanup runtime.Cleanup // It is zero under SetFinalizer.
-	owner   object          // It is nil under Attach.
+	cleanup runtime.Cleanup // cleanup is zero under SetFinalizer.
+	owner   object          // owner is nil under Attach.
 
 	// The rest is guarded by queue.mu.
 	target     target    // nil once its release starts, so that the handle can be collected

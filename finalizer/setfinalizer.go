@@ -97,7 +97,7 @@ type object interface {
 type finalized[T any] struct {
 	Resource
 	pointer weak.Pointer[T]
-	hook    weak.Pointer[hook[T]] // It is set only by SetFinalizerWith.
+	hook    weak.Pointer[hook[T]] // hook is set only by SetFinalizerWith.
 	key     registration
 	fn      func(*T) error
 }

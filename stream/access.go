@@ -115,7 +115,7 @@ func (x *Data) awaitUsersUnlocks(ctx context.Context, u track.Use) error {
 		}
 		for _, at := range pending {
 			for at.Pending() && !over() {
-				if err := awaitEndUnlocks(ctx, at, over); err != nil {
+				if err := awaitRetiredUnlocks(ctx, at, over); err != nil {
 					return err
 				}
 			}

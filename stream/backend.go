@@ -10,8 +10,8 @@ import (
 // across a failure too: later work may fail with it, but must not overtake earlier work.
 // Package streamtest checks a Backend against the rules in this file.
 //
-// Calls that touch the queue (a marker's Place, and the optional methods other
-// than Stamped) never overlap each other or an issue function of the same
+// NewMarker, a marker's Place, and the optional methods other
+// than Stamped never overlap each other or an issue function of the same
 // stream. All calls run under [Config.Bind], but for a fast path: the issue function
 // of work whose [Kind] is not [Call], and what is queued with it, run on the caller's
 // thread as it is.

@@ -23,7 +23,7 @@ func (s *streamState) barrierLocked() *barrier {
 		b = new(barrier)
 	}
 	b.stream, b.kind, b.clock, b.callbacks, b.rounds = s, forSync, math.MaxUint64, s.callbacks.turns.Added(), s.sources.rounds.Begun()
-	b.heard = append(b.heard, s.failures.open...)
+	b.heard = append(b.heard, s.failures.owed...)
 	b.listLocked()
 	return b
 }
@@ -163,7 +163,7 @@ func (d *Device) concludeLocked(e SyncError, all barriers) error {
 	if d.config.Handler == nil {
 		e.Deferred = append(e.Deferred, report.Split(d.errs.Drain())...)
 	}
-	e.Deferred, e.barrier = append(e.Deferred, report.Split(d.handler.failed.Drain())...), true
+	e.Deferred, e.ofDevice = append(e.Deferred, report.Split(d.handler.failed.Drain())...), true
 	if d.dead != nil {
 		e.Result = d.dead
 	} else if e.Result == nil && len(missed) > 0 {

@@ -41,7 +41,7 @@ type callbacks struct {
 // deviceCallbacks sums up the callbacks of all of a device's streams. Device.mu guards it.
 type deviceCallbacks struct {
 	unfinished int
-	goroutines map[uint64]bool // These goroutines are running callbacks.
+	goroutines map[uint64]bool // Each of the goroutines is running callbacks.
 	jobs       wait.Jobs       // A callback's ticket is its clock. Shutdown waits on the jobs, since a stream may be in no list yet.
 	chained    uint64          // A callback or the handler has queued so many callbacks.
 }
@@ -138,7 +138,7 @@ func (cb *callback) followWritersLocked() {
 		u.data.callbacks++
 		u.data.ranges.Conflicts(u.of, func(at position) {
 			if at.BeingIssued() {
-				at.Stream.queue.followers = append(at.Stream.queue.followers, cb)
+				at.Stream.queue.trailing = append(at.Stream.queue.trailing, cb)
 			} else if at.Stream == cb.stream {
 				return
 			}
@@ -181,14 +181,14 @@ func (cs *callbacks) runUnlocks() {
 	cs.running, cb.started, d.callbacks.goroutines[me] = cb, time.Now(), true
 	d.callbacks.jobs.Start(cb.clock, me)
 	cb.unlistLocked()
-	ctx, status := cs.stream.contextLocked(), cb.verdictLocked()
+	ctx, status := cs.stream.contextLocked(), cb.statusLocked()
 	d.guardUnlocks(func() error { return cb.run(ctx, status) }, func(o outcome) {
 		delete(d.callbacks.goroutines, me)
 		d.callbacks.jobs.Stop(cb.clock)
 		d.poisonLocked(o.fatal)
 		if o.own != nil {
 			failed := &WorkError{Work: cs.stream.describe(&cb.work, 0, nil), Err: o.own}
-			cs.stream.failures.addLocked(failed, culprit{callback: cb.number(), clock: cb.clock, scope: cb.scope})
+			cs.stream.failures.addLocked(failed, place{callback: cb.number(), clock: cb.clock, scope: cb.scope})
 		}
 	})
 }

@@ -100,7 +100,7 @@ func (s *streamState) tearDownUnlocks() error {
 	d, spare := s.dev, s.polls.markers.Spare()
 	defer func() {
 		s.teardown = tornDown
-		d.standing--
+		d.backends--
 		s.continueClosingLocked()
 	}()
 	s.polls.markers, s.queue.after = markers.Set[Marker]{UpTo: s.journal.issued}, track.Latest[streamState]{}

@@ -21,12 +21,7 @@ type Combined struct {
 	witness Resource
 }
 
-// effects is what the pieces do to one Data. Device.mu guards it.
-type effects struct {
-	read, written, shared track.Spans // These are whole parts, so that their number does not grow with the pieces'.
-	filled, overwritten   track.Spans // These are the very bytes.
-	replaced              track.Spans // The overwritten bytes cover these parts.
-}
+type effects = track.Effects[streamState, WorkError]
 
 // Add takes the uses of the next piece. It fails, and adds nothing, if device d would refuse them
 // for good: if one is closed, is on another device, or is data whose allocation failed. It also
@@ -46,7 +41,7 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 		switch u := &uses[i]; {
 		case u.checkLocked(d) != nil:
 			return u.checkLocked(d)
-		case u.data != nil && u.data.ranges.Lost != nil:
+		case u.data != nil && u.data.ranges.Ruined != nil:
 			return u.markedLocked()
 		case u.of.Has(track.Allocates):
 			return misuse("the allocation of %s cannot be combined with other work", u.data.name())
@@ -66,10 +61,16 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 	}
 	c.witness = witness
 	for _, u := range uses { // A piece reads before it writes, whatever the order of its uses.
-		c.readLocked(u)
+		if x := u.data; x != nil {
+			c.effectsOn(x).Read(&x.ranges, u.of, func(of track.Use) { c.needs = append(c.needs, Use{data: x, of: of}) })
+		} else if u.resource != nil {
+			c.hold(u)
+		}
 	}
 	for _, u := range uses {
-		c.writeLocked(u)
+		if x := u.data; x != nil {
+			c.effects[x].Write(&x.ranges, u.of)
+		}
 	}
 	return nil
 }
@@ -77,58 +78,24 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 // same is ==, which would panic on a type that cannot be compared.
 func same[T comparable](a, b T) bool { return reflect.ValueOf(a).Comparable() && a == b }
 
-func (c *Combined) readLocked(u Use) {
-	x := u.data
-	if x == nil {
-		c.hold(u)
-		return
-	}
+func (c *Combined) effectsOn(x *Data) *effects {
 	if c.effects[x] == nil {
 		c.data, c.effects[x] = append(c.data, x), new(effects)
 	}
-	e := c.effects[x]
-	if x.ranges.Blank(u.of) && !u.of.Has(track.Copies) && !e.filled.Serves(u.of) {
-		c.needs = append(c.needs, u)
-	} else if x.ranges.Blank(u.of) && u.of.Has(track.Copies) {
-		e.filled.Gaps(u.of.Span, func(s track.Span) { c.needs = append(c.needs, u.Range(s.Start-u.of.Start, s.End-s.Start)) })
-	}
-	if u.of.Has(track.Shares) {
-		e.shared.Add(x.ranges.Widen(u.of.Span))
-	} else if u.of.Has(track.Reads) {
-		e.overwritten.Gaps(u.of.Span, func(s track.Span) { e.read.Add(x.ranges.Widen(s)) })
-	}
+	return c.effects[x]
 }
 
 func (c *Combined) hold(u Use) {
-	if u.resource == nil || same(u.resource, u.resource) && c.held[u.resource] {
-		return
-	}
-	if same(u.resource, u.resource) {
+	if same(u.resource, u.resource) { // Otherwise it cannot be a key.
+		if c.held[u.resource] {
+			return
+		}
 		c.held[u.resource] = true
 	}
 	if u.kind == witnessed {
 		u.kind = ordinary
 	}
 	c.holds = append(c.holds, u)
-}
-
-func (c *Combined) writeLocked(u Use) {
-	e := c.effects[u.data]
-	if u.of.Fills() {
-		e.filled.Add(u.of.Span)
-	}
-	if u.data == nil {
-		return
-	}
-	if u.of.Has(track.Overwrites) {
-		e.overwritten.Add(u.of.Span)
-	}
-	for _, p := range u.data.ranges.Written(u.of) {
-		e.written.Add(p.Span)
-		if e.overwritten.Covers(p.Span) {
-			e.replaced.Add(p.Span)
-		}
-	}
 }
 
 // Unseen fails if one of uses reads what the pieces write. Work with such a use that is
@@ -140,7 +107,7 @@ func (c *Combined) Unseen(d *Device, uses ...Use) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, u := range uses {
-		if e := c.effects[u.data]; e != nil && u.of.Has(track.Reads) && e.filled.Overlaps(u.of.Span) {
+		if e := c.effects[u.data]; e != nil && u.of.Has(track.Reads) && e.Filled.Overlaps(u.of.Span) {
 			return misuse("it reads %s, whose writer has only been recorded; do it before the capture or after a replay", u.data.name())
 		}
 	}
@@ -155,8 +122,10 @@ func (c *Combined) Uses() (uses []Use) {
 	}
 	print := &footprint{needs: slices.Clone(c.needs)}
 	for _, x := range c.data {
-		uses = c.effects[x].appendUses(uses, x)
-		for _, s := range c.effects[x].filled {
+		for _, of := range c.effects[x].Uses(&x.ranges) {
+			uses = append(uses, Use{data: x, of: of})
+		}
+		for _, s := range c.effects[x].Filled {
 			if x.options.Unwritten {
 				print.fills = append(print.fills, x.Out().Range(s.Start, s.End-s.Start))
 			}
@@ -164,40 +133,10 @@ func (c *Combined) Uses() (uses []Use) {
 	}
 	uses = append(uses, c.holds...)
 	if len(print.needs)+len(print.fills) > 0 {
-		uses = append(uses, Use{resource: print, kind: recorded})
+		uses = append(uses, Use{resource: print, kind: combined})
 	}
 	if c.witness != nil {
 		uses = append(slices.DeleteFunc(uses, func(u Use) bool { return u.resource != nil && same(u.resource, c.witness) }), Use{resource: c.witness, kind: witnessed})
-	}
-	return uses
-}
-
-func (e *effects) appendUses(uses []Use, x *Data) []Use {
-	add := func(s track.Span, m track.Mode) {
-		uses = append(uses, Use{data: x, of: track.Use{Span: s, Mode: m | track.Widened}})
-	}
-	if x.options.Bytes == 0 { // No span can tell what is done to it, so it is taken as an input.
-		add(track.Span{}, track.Reads)
-	}
-	var edges []int64
-	for _, s := range slices.Concat(e.read, e.written, e.replaced) {
-		edges = append(edges, s.Start, s.End)
-	}
-	slices.Sort(edges)
-	edges = slices.Compact(edges)
-	for i := 1; i < len(edges); i++ {
-		s, m := track.Span{Start: edges[i-1], End: edges[i]}, track.Mode(0)
-		for mode, set := range map[track.Mode]track.Spans{track.Reads: e.read, track.Writes: e.written, track.Overwrites: e.replaced} {
-			if set.Covers(s) {
-				m |= mode
-			}
-		}
-		if m != 0 {
-			add(s, m)
-		}
-	}
-	for _, s := range e.shared {
-		add(s, track.Shares)
 	}
 	return uses
 }

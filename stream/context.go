@@ -61,8 +61,8 @@ func (j *job) contextLocked() context.Context {
 	return j.ctx
 }
 
-// endedLocked says why the job is skipped, once its group has halted the step or one of its contexts has ended.
-func (j *job) endedLocked() error {
+// cancelledLocked says why the job is skipped, once its group has halted the step or one of its contexts has ended.
+func (j *job) cancelledLocked() error {
 	switch s := j.stream; {
 	case j.fence:
 	case s.rank != nil && s.rank.halted && s.rank.open:

@@ -64,11 +64,11 @@ func (x *Data) marked(mark *WorkError) *MarkedError { return &MarkedError{Data: 
 
 // unwritten is the mistake of a use that reads blank memory.
 func (x *Data) unwritten(u track.Use) error {
-	which := "any"
+	which := "any of them"
 	if u.Has(track.Copies) {
-		which = "all"
+		which = "some or all of them"
 	}
-	return misuse("it reads bytes %d to %d of %s, and nothing has written %s of them yet; %s",
+	return misuse("it reads bytes %d to %d of %s, and nothing has written %s yet; %s",
 		u.Start, u.End, x.name(), which, report.See("nothing-has-written-it"))
 }
 
@@ -102,8 +102,8 @@ func (x *Data) ClearMark(offset, bytes int64) error {
 	d, u := x.dev, x.InOut().Range(offset, bytes)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if x.ranges.Lost != nil {
-		return x.marked(x.ranges.Lost)
+	if x.ranges.Ruined != nil {
+		return x.marked(x.ranges.Ruined)
 	}
 	if u.kind == invalid {
 		return misuse("clear %s: the range is outside it", x.name())
@@ -136,7 +136,7 @@ func (x *Data) Free(inOrder func(Backend) error, hold Resource) error {
 	defer d.mu.Unlock()
 	was := x.freeing
 	x.freeing = true
-	if was || inOrder == nil || x.claims.any() || x.callbacks > 0 || x.ranges.Lost != nil || d.abandoned > 0 || d.dead != nil {
+	if was || inOrder == nil || x.claims.any() || x.callbacks > 0 || x.ranges.Ruined != nil || d.abandoned > 0 || d.dead != nil {
 		return nil
 	}
 	users := x.ranges.Users(x.Out().of.Span)

@@ -27,7 +27,7 @@ type Config struct {
 	Fatal func(err error) bool
 	// FatalStops promises that after a fatal error the device runs no more work, so all
 	// that its work holds is released at once. Otherwise what work holds is kept until its
-	// marker is reached, and are leaked if the marker fails or the queue stalls for 2 s.
+	// marker is reached, and is leaked if the marker fails or the queue stalls for 2 s.
 	FatalStops bool
 	// Remedy ends the text of a [PoisonedError].
 	Remedy string
@@ -64,7 +64,7 @@ const deviceSinkCapacity = 256
 // the failures with no owner. It is safe for concurrent use, and has goroutines
 // only while work is unfinished.
 type Device struct {
-	// These fields never change, or need no lock.
+	// The first fields never change, or need no lock.
 	config  Config
 	blame   bool
 	tracer  *tracer                    // A device has a tracer only if its Trace has a function.
@@ -84,7 +84,7 @@ type Device struct {
 
 	streams  map[*streamState]struct{} // A stream stays until it is torn down and drained.
 	made     uint64                    // So many streams have ever been made.
-	standing int                       // So many streams are not yet torn down.
+	backends int                       // So many backends have yet to be closed.
 	watching map[*streamState]struct{} // The watching streams have sources.
 	managed  []Releaser
 

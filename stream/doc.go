@@ -11,22 +11,16 @@
 // failed as a [*SyncError].
 package stream
 
-// The life of a piece of work is told in docs/design.md, which also has a glossary.
-// It passes through these files in turn:
+// docs/contributing/design.md follows a launch, a late failure and a shutdown, and has a glossary.
+// Each job has a type that owns its fields:
 //
-//	submit.go   is the only way in. It takes the queue lock, and refuses or skips the work.
-//	order.go    makes the queue wait for conflicting work on other streams.
-//	issue.go    enters the work in the journal, and calls the backend.
-//	markers.go  keeps the markers and stamps that show how far the queue has got.
-//	poll.go     finds out that the work has ended, for a waiter (wait.go) or for poller.go.
-//	journal.go  retires it, once the work that it follows is retired and source.go has asked.
-//	witness.go  asks, just before that, whether it failed.
-//	late.go     fails it after all, with everything that was computed from it.
-//	failures.go keeps the failures, and tells those who are waiting.
-//	sync.go     waits for it, and drains the failures.
-//
-// What work uses is in use.go, data.go, parts.go and marks.go. After a fault, fault.go
-// poisons the device, suspects.go picks the suspects and poisoned.go describes them.
+//	job       is a submission: submit.go takes or refuses it, and issue.go calls the backend.
+//	queue     is the right to use a backend, and its order after other streams.
+//	journal   is the unretired work. late.go fails it after all, with what was computed from it.
+//	polls     finds out how far a queue has got, for a waiter or for the device's poller.
+//	Data      is memory, with its marks and the host's claims on it.
+//	failures  keeps what has failed for the synchronization points, and tells each waiter.
+//	barrier   is the waiter of a synchronization point.
 //
 // Locks are taken in this order:
 //
@@ -41,7 +35,7 @@ package stream
 //
 // A function whose name ends in Locked needs Device.mu and holds it throughout. One whose
 // name ends in Unlocks needs it too, but may let go midway, so its caller checks again.
-// The methods of plain containers, such as ring and part, rely on their owner's lock.
+// The methods of plain containers, such as those in stream/internal, rely on their owner's lock.
 //
-// Under Device.mu the only foreign code is a Resource's and a Piece's methods, Stamped,
-// and a context's methods. An error's methods never run there, nor does Config.Fatal.
+// Under Device.mu the only foreign code is the methods of a Resource, a Witness, staging memory
+// and a context, and Stamped. An error's methods never run there, nor does Config.Fatal.

@@ -10,6 +10,7 @@ import (
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/sink"
+	"github.com/gpusink/gpusink/stream/internal/listing"
 )
 
 // SyncError is what a synchronization point found. Its fields keep three cases
@@ -25,8 +26,7 @@ type SyncError struct {
 	// collected streams left behind.
 	Deferred []error
 
-	read    bool // It comes from a read.
-	barrier bool // It comes from a device.
+	read, ofDevice bool // The error comes from a read, or from a call on the device.
 }
 
 func (e *SyncError) Error() string {
@@ -75,7 +75,7 @@ func resultOK(err error) bool {
 	case nil:
 		return true
 	case *SyncError:
-		return e != nil && e.Result == nil && (e.read || len(e.Work) == 0) && (!e.barrier || !slices.ContainsFunc(e.Deferred, mayBeWork))
+		return e != nil && e.Result == nil && (e.read || len(e.Work) == 0) && (!e.ofDevice || !slices.ContainsFunc(e.Deferred, mayBeWork))
 	case *WorkError, *MarkedError: // Its cause may be the SyncError of some other call.
 		return false
 	case interface{ Unwrap() error }:
@@ -109,7 +109,7 @@ type WorkError struct {
 	Skipped bool
 	Err     error
 
-	origin  *WorkError // This is the report of the late failure that spoiled the work, if one did.
+	origin  *WorkError // The origin is the late failure that spoiled the work, if one did.
 	through string     // The end of another's context reached the work through this data.
 }
 
@@ -147,7 +147,7 @@ func (e *WorkError) root() error {
 // MarkedError is data whose contents are bad, because work that should have
 // written them did not.
 type MarkedError struct {
-	Data string // It names the data, as in `buffer "logits"`.
+	Data string // Data names the data, as in `buffer "logits"`.
 	Mark *WorkError
 }
 
@@ -171,7 +171,7 @@ func (e *MarkedError) LogValue() slog.Value {
 
 // ClosedError is the use of something after it was closed.
 type ClosedError struct {
-	What string // It names what was closed, as in `stream "decode"`.
+	What string // What names what was closed, as in `stream "decode"`.
 }
 
 func (e *ClosedError) Error() string { return report.Fit(e, report.OrZero(e).What+" is closed") }
@@ -184,14 +184,14 @@ func (e *ClosedError) LogValue() slog.Value {
 // TimeoutError is a wait that its context ended, by deadline or cancellation.
 // Nothing was drained, and the work goes on.
 type TimeoutError struct {
-	For     string    // It names what was waited for, as in `stream "decode"`.
-	Running *Entry    // This is the oldest work or callback there that was not seen to end, if it is known.
-	Since   time.Time // This is when Running was first seen at the head of its stream.
-	Sources []string  // These name the stream's watched sources.
-	Err     error     // It matches the context's error.
+	For     string    // For names what was waited for, as in `stream "decode"`.
+	Running *Entry    // Running is the oldest work or callback there that was not seen to end, if it is known.
+	Since   time.Time // Running was first seen at the head of its stream at this time.
+	Sources []string  // The stream was watching these sources.
+	Err     error     // Err matches the context's error.
 
-	after time.Duration // This is the time from Since to the end of the wait.
-	later []Entry       // These share Running's marker, so the queue may have got to any of them.
+	after time.Duration // The wait ended this long after Since.
+	later []Entry       // The later work shares Running's marker, so the queue may have got to any of it.
 }
 
 func (e *TimeoutError) Error() string {
@@ -213,9 +213,9 @@ func (e *TimeoutError) Error() string {
 func (e *TimeoutError) running() []string {
 	age := fmt.Sprintf("%v (since %s)", e.after.Round(100*time.Microsecond), e.Since.Format("15:04:05.000"))
 	if len(e.later) == 0 {
-		return append([]string{fmt.Sprintf("still running: %v, for %s", e.Running, age)}, e.Running.inside("it", stampEvery)...)
+		return e.Running.withPieces(fmt.Sprintf("still running: %v, for %s", e.Running, age), stampEvery)
 	}
-	lines := listedWithPieces(append([]Entry{*e.Running}, e.later...), stampEvery)
+	lines := listing.WithPieces(append(items(*e.Running), items(e.later...)...), stampEvery)
 	return append([]string{"still running: one of these, which together have taken " + age}, lines...)
 }
 

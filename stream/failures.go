@@ -12,14 +12,14 @@ const mostCauses = 16
 
 // failures is what a stream keeps for its synchronization points. Device.mu guards it.
 //
-// Each failure goes to the sink once, and one call drains it. It also stays in open until a call that waited
-// for all of the work that it spoiled has drained, so that no such call returns nil.
+// Each failure goes to the sink once, and one call drains it. That call may not have waited for all of the work
+// that the failure spoiled. So the failure stays owed until one that did has drained, and no such call returns nil.
 type failures struct {
 	stream      *streamState
 	sink        sink.Sink
 	counted     sink.Stats // The device's sum includes so much of the sink's counters.
 	undelivered error      // undelivered is the first failure of work since the last drain.
-	open        []failure
+	owed        []failure  // A synchronization point that waits for their work still has to return these.
 	drains      uint64
 	toDevice    bool    // The stream is closed, so its failures have no owner.
 	waiters     *waiter // The waiters are a list, newest first.
@@ -32,19 +32,19 @@ type failure struct {
 	drains uint64 // The stream had been drained so often when the failure went to the sink.
 }
 
-// culprit is the work or the callback that failed, by its number. The other number is 0. Work
+// place is where a failure lies among a stream's work or its callbacks, by number. The other number is 0. Work
 // that never got into the queue has the number that it would have had.
-type culprit struct {
+type place struct {
 	work, callback uint64
-	clock, last    uint64 // The culprit was submitted at clock, and any later work that failed with it at last.
+	clock, last    uint64 // What failed was submitted at clock, and any later work that failed with it at last.
 	scope          *scope
 	urgent         bool // The work may never end, so nobody goes on waiting for it.
 }
 
-// culpritNowLocked is for a failure that no present waiter is waiting for.
-func (s *streamState) culpritNowLocked(work uint64, sc *scope) culprit {
+// placeNowLocked is for a failure that no present waiter is waiting for.
+func (s *streamState) placeNowLocked(work uint64, sc *scope) place {
 	s.dev.clock++
-	return culprit{work: work, clock: s.dev.clock, scope: sc}
+	return place{work: work, clock: s.dev.clock, scope: sc}
 }
 
 // Record takes a failure of this stream's work that was found elsewhere, say in
@@ -53,31 +53,31 @@ func (s *Stream) Record(err error) {
 	if !s.valid() || err == nil {
 		return
 	}
-	o := s.state.dev.sort(report.Safe(err))
+	o := s.state.dev.split(report.Safe(err))
 	c := s.lock()
 	defer s.unlock()
 	c.dev.poisonLocked(o.fatal)
 	if o.own != nil {
-		c.failures.addLocked(o.own, c.culpritNowLocked(c.journal.Retired+1, nil))
+		c.failures.addLocked(o.own, c.placeNowLocked(c.journal.Retired+1, nil))
 	}
 }
 
 // addLocked tells the waiters of a failure of work or of a callback, and records it unless its cause
 // is in the sink already. Otherwise the work that one failure spoils would fill the sink.
-func (f *failures) addLocked(err error, by culprit) {
+func (f *failures) addLocked(err error, by place) {
 	s, added := f.stream, failure{err, max(by.clock, by.last), f.drains}
 	for w := f.waiters; w != nil; w = w.next {
 		w.hearLocked(added, by)
 	}
 	s.changed.Broadcast()
-	if i := slices.IndexFunc(f.open, func(old failure) bool { return old.drains == f.drains && sameCause(old.err, err) }); i >= 0 {
-		f.open[i].clock = max(f.open[i].clock, added.clock)
+	if i := slices.IndexFunc(f.owed, func(old failure) bool { return old.drains == f.drains && sameCause(old.err, err) }); i >= 0 {
+		f.owed[i].clock = max(f.owed[i].clock, added.clock)
 		return
 	}
-	if n := len(f.open); n == 2*mostCauses { // The last one stands for the rest.
-		f.open[n-1].clock = max(f.open[n-1].clock, added.clock)
+	if n := len(f.owed); n == 2*mostCauses { // The last one stands for the rest.
+		f.owed[n-1].clock = max(f.owed[n-1].clock, added.clock)
 	} else if !f.toDevice {
-		f.open = append(f.open, added)
+		f.owed = append(f.owed, added)
 	}
 	if _, ended := rootOf(err).(*contextEnded); ended { //nolint:errorlint // It is ours, and never wrapped.
 		s.dev.canceled++
@@ -126,7 +126,7 @@ func (f *failures) countLocked(now sink.Stats) {
 // drainLocked empties the sink for a call that has waited for what was submitted up to this time.
 func (f *failures) drainLocked(clock uint64) []error {
 	f.stream.rank.haltIfDueLocked()
-	f.open = slices.DeleteFunc(f.open, func(old failure) bool { return old.clock <= clock })
+	f.owed = slices.DeleteFunc(f.owed, func(old failure) bool { return old.clock <= clock })
 	f.undelivered, f.drains = nil, f.drains+1
 	errs := report.Split(f.sink.Drain())
 	if len(errs) > 0 {
@@ -146,5 +146,5 @@ func (f *failures) handToDeviceLocked() {
 	}
 	kept.Recorded = kept.Delivered + kept.Dropped
 	f.countLocked(kept)
-	f.toDevice, f.open = true, nil
+	f.toDevice, f.owed = true, nil
 }

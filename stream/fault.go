@@ -17,8 +17,8 @@ type outcome struct {
 
 func (o outcome) failed() bool { return o.fatal != nil || o.own != nil }
 
-// sort splits an error into its fatal part and the rest. The error must have been through report.Safe.
-func (d *Device) sort(err error) outcome {
+// split takes an error apart, into its fatal part and the rest. The error must have been through report.Safe.
+func (d *Device) split(err error) outcome {
 	if err == nil {
 		return outcome{}
 	}
@@ -65,7 +65,7 @@ func (d *Device) Check(err error) error {
 	if !d.valid() {
 		return err
 	}
-	o := d.sort(report.Safe(err))
+	o := d.split(report.Safe(err))
 	if o.fatal == nil {
 		return o.own
 	}
@@ -84,7 +84,7 @@ func (d *Device) Record(err error) {
 	if !d.valid() {
 		return
 	}
-	o := d.sort(report.Safe(err))
+	o := d.split(report.Safe(err))
 	if o.fatal != nil {
 		d.poison(o.fatal)
 	}
@@ -118,7 +118,7 @@ func (d *Device) poisonLocked(cause error) {
 	d.dead = d.fatalErrorLocked(cause, all)
 	d.fatal.Set(d.dead)
 	for i, s := range streams {
-		ev := event{kind: devicePoisoned, err: d.dead, by: culprit{work: s.journal.Retired + 1}}
+		ev := event{kind: devicePoisoned, err: d.dead, by: place{work: s.journal.Retired + 1}}
 		if first := all[i].first; first != 0 && all[i].fit == d.dead.fit { // Otherwise other work has been tied to the fault.
 			ev.by.work, ev.entry = first, s.journal.atLocked(first)
 		}

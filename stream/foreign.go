@@ -10,8 +10,8 @@ import (
 // Foreign code is a backend's or a user's. It may block, panic, end its goroutine or call
 // back in. So it runs without the lock, and its callers restore their state with defer.
 
-// try runs foreign code, and sorts its error or its panic.
-func (d *Device) try(fn func() error) outcome { return d.sort(report.Call(fn)) }
+// try runs foreign code, and splits its error or its panic.
+func (d *Device) try(fn func() error) outcome { return d.split(report.Call(fn)) }
 
 // guardUnlocks runs foreign code without the lock, and then calls done with the lock, even
 // if the goroutine is ending. It does not return in that case.
@@ -105,8 +105,8 @@ func (d *Device) callBoundUnlocks(fn func() error) (err error) {
 type background struct {
 	count   int       // So many calls and goroutines are in progress, or due.
 	quiet   wait.Cond // quiet is broadcast when one of them ends.
-	holding wait.Jobs // These goroutines are in such a call, or in an Access.
-	asking  wait.Jobs // These goroutines are asking sources.
+	holding wait.Jobs // The holding goroutines are in such a call, or in an Access.
+	asking  wait.Jobs // The asking goroutines are in a round of sources.
 }
 
 // holdLocked makes Shutdown wait until letGoLocked is called.

@@ -25,6 +25,7 @@ type calls struct {
 
 // issueUnlocks makes a journal entry for a job that is prepared, and calls the backend.
 // The entry stays in the journal even if that fails, since some of it may have been queued.
+// The result is set in a deferred call, which also runs if the backend ends the goroutine.
 func (j *job) issueUnlocks(uses []Use, issue func() error) (err error) {
 	if err := retainLocked(uses); err != nil {
 		return err
@@ -55,10 +56,10 @@ func (j *job) issueUnlocks(uses []Use, issue func() error) (err error) {
 		}
 		defer d.restore(unbind)
 	}
-	defer c.follow(s)
+	defer c.queueBehind(s)
 	c.touched = true
 	if failed := report.Call(issue); failed != nil {
-		c.work = d.sort(failed)
+		c.work = d.split(failed)
 	}
 	c.returned = true
 	return nil
@@ -79,8 +80,8 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 	e.work, e.scope, e.launch, e.clock, e.uses = j.work, j.scope, j.launch, d.clock, append(e.uses, uses...)
 	e.suspect = j.work.Kind != Bookkeeping
 	e.stamped = e.suspect && s.polls.stampsNextLocked()
-	if jn.Open == 0 {
-		jn.Open, j.began = at.Seq, d.clock
+	if jn.Issuing == 0 {
+		jn.Issuing, j.began = at.Seq, d.clock
 	} else {
 		jn.extraLocked(e).began = j.began
 	}
@@ -89,7 +90,7 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 			j.registerLocked(u, at, e)
 		}
 	}
-	for _, cb := range s.queue.followers { // These were queued behind an earlier chunk of this job.
+	for _, cb := range s.queue.trailing { // These were queued behind an earlier chunk of this job.
 		cb.others = append(cb.others, at)
 		addFollowerLocked(at, cb.stream)
 	}
@@ -111,7 +112,7 @@ func (j *job) registerLocked(u *Use, at position, e *entry) {
 	switch u.kind {
 	case witnessed:
 		s.journal.extraLocked(e).witness, _ = u.resource.(Witness)
-	case recorded:
+	case combined:
 		u.resource.(*footprint).applyLocked()
 	default:
 		if u.of.Has(track.Allocates) {
@@ -127,18 +128,18 @@ func (j *job) registerLocked(u *Use, at position, e *entry) {
 	}
 }
 
-// follow queues what goes behind the work. The stamp comes first, so that the
+// queueBehind queues what goes behind the work. The stamp comes first, so that the
 // word is not written after the work is seen to end. The queue lock keeps issued from changing.
-func (c *calls) follow(s *streamState) {
+func (c *calls) queueBehind(s *streamState) {
 	if c.stamp {
 		err := report.Call(func() error { return s.polls.stamper.Stamp(uint32(s.journal.issued + 1)) })
-		c.stamping, c.stamped, c.noStamps = s.dev.sort(err), err == nil, errors.Is(err, errors.ErrUnsupported)
+		c.stamping, c.stamped, c.noStamps = s.dev.split(err), err == nil, errors.Is(err, errors.ErrUnsupported)
 	}
 	if c.marker != nil {
 		err := report.Call(c.marker.Own.Place)
 		c.placed = err == nil
 		if err != nil {
-			c.placing = s.dev.sort(err)
+			c.placing = s.dev.split(err)
 		}
 	}
 }

@@ -61,7 +61,7 @@ type extra struct {
 
 	follows   []link
 	followers []*streamState
-	cleared   []clearing      // These parts were cleared by hand while the work was their last writer.
+	cleared   []clearing      // The user cleared these parts while the work was their last writer.
 	byData    map[*Data][]Use // A late failure indexes a long list of uses here.
 }
 

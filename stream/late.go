@@ -18,7 +18,7 @@ func (s *Stream) Fail(cause error) {
 		return
 	}
 	cause = report.Safe(cause)
-	o := s.state.dev.sort(cause)
+	o := s.state.dev.split(cause)
 	c := s.lock()
 	defer s.unlock()
 	c.sources.abortLocked(cause, o, c.sources.liveLocked())
@@ -27,7 +27,7 @@ func (s *Stream) Fail(cause error) {
 // failAllLocked fails the stream's unretired work, which may still be running.
 func (s *streamState) failAllLocked(cause error) {
 	if s.journal.len() == 0 {
-		s.failures.addLocked(cause, s.culpritNowLocked(s.journal.Retired+1, nil))
+		s.failures.addLocked(cause, s.placeNowLocked(s.journal.Retired+1, nil))
 	} else {
 		(&lateFailure{stream: s, upTo: s.journal.entered(), cause: cause, urgent: true}).propagateLocked()
 	}
@@ -55,18 +55,18 @@ type lateFailure struct {
 type spoiled struct {
 	stream *streamState
 	err    *WorkError
-	by     culprit
+	by     place
 }
 
 // taint is what is bad of some data, at the time that the visits have got to.
 type taint struct {
-	lost  *WorkError // The data can never be good again.
-	parts map[*part]spoilage
+	ruined *WorkError // The data can never be good again.
+	parts  map[*part]spoilage
 }
 
 type spoilage struct {
-	source *WorkError // The part's readers name this failure.
-	clock  uint64     // Bad work last wrote the part at this time.
+	root  *WorkError // The part's readers name this failure.
+	clock uint64     // Bad work last wrote the part at this time.
 }
 
 func (f *lateFailure) propagateLocked() {
@@ -114,18 +114,18 @@ func (f *lateFailure) visitWorkLocked(at position) {
 	s, e := at.Stream, entryAtLocked(at)
 	own, more := s == f.stream && at.Seq <= f.upTo, e.rare()
 	uses := f.taintedUsesLocked(s, e)
-	var mark, source *WorkError
+	var mark, root *WorkError
 	if own {
 		mark = &WorkError{Work: s.describeEntry(e), Err: f.cause, origin: f.origin}
-		source, f.origin = mark, cmp.Or(f.origin, mark)
+		root, f.origin = mark, cmp.Or(f.origin, mark)
 	} else if input := f.badInputLocked(uses); input != nil && more.waiter == nil && !e.failed { // A waiter reports its own inputs.
 		// The mark points straight at the work that failed, so a long chain makes no long error.
-		mark, source = &WorkError{Work: s.describeEntry(e), Err: input, origin: f.origin}, input.Mark
+		mark, root = &WorkError{Work: s.describeEntry(e), Err: input, origin: f.origin}, input.Mark
 	}
 	if mark != nil {
 		uses = e.uses
 		if f.joined[s] == nil {
-			f.joined[s] = &spoiled{s, mark, culprit{work: at.Seq, clock: e.clock, scope: e.scope, urgent: f.urgent}}
+			f.joined[s] = &spoiled{s, mark, place{work: at.Seq, clock: e.clock, scope: e.scope, urgent: f.urgent}}
 			f.spoiled = append(f.spoiled, f.joined[s])
 		}
 		f.joined[s].by.last = e.clock
@@ -134,7 +134,7 @@ func (f *lateFailure) visitWorkLocked(at position) {
 		// Its waiter is visited first, so that a read of bad data names the data.
 		more.waiter.tellLocked(f.joined[s].err, f.urgent)
 	}
-	if f.spreadLocked(e, uses, mark, source, own) {
+	if f.spreadLocked(e, uses, mark, root, own) {
 		for _, follower := range more.followers {
 			f.joinLocked(follower, e.order())
 		}
@@ -169,12 +169,12 @@ func (f *lateFailure) badInputLocked(uses []Use) *MarkedError {
 	for _, u := range uses {
 		switch t := f.taints[u.data]; {
 		case t == nil:
-		case t.lost != nil:
-			return u.data.marked(t.lost)
+		case t.ruined != nil:
+			return u.data.marked(t.ruined)
 		case u.of.Has(track.Reads | track.Shares):
 			for _, p := range u.data.ranges.Parts(u.of.Span) {
 				if bad, found := t.parts[p]; found {
-					return u.data.marked(bad.source)
+					return u.data.marked(bad.root)
 				}
 			}
 		}
@@ -183,8 +183,8 @@ func (f *lateFailure) badInputLocked(uses []Use) *MarkedError {
 }
 
 // spreadLocked goes through an entry's writes, and reports whether its followers may meet bad data.
-// mark is nil if the entry is good. source is the failure that its readers are to name.
-func (f *lateFailure) spreadLocked(e *entry, uses []Use, mark, source *WorkError, own bool) (bad bool) {
+// mark is nil if the entry is good. root is the failure that its readers are to name.
+func (f *lateFailure) spreadLocked(e *entry, uses []Use, mark, root *WorkError, own bool) (bad bool) {
 	for _, u := range uses {
 		t := f.taints[u.data]
 		if !u.isOutput() || t == nil && mark == nil {
@@ -198,7 +198,7 @@ func (f *lateFailure) spreadLocked(e *entry, uses []Use, mark, source *WorkError
 		// memory, but one that was only given up with its stream's other work may yet succeed.
 		ranges, allocates, givenUp := &u.data.ranges, u.of.Has(track.Allocates), own && f.urgent
 		if own && f.stream.lost != nil || mark != nil && allocates && !givenUp {
-			ranges.Lost, t.lost, e.spared = mark, source, false
+			ranges.Ruined, t.ruined, e.spared = mark, root, false
 		} else if givenUp && allocates && !e.failed {
 			e.spared = true
 		}
@@ -209,9 +209,9 @@ func (f *lateFailure) spreadLocked(e *entry, uses []Use, mark, source *WorkError
 				delete(t.parts, p)
 			case mark != nil:
 				if !was || !u.of.Has(track.Reads) {
-					old.source = source
+					old.root = root
 				}
-				t.parts[p] = spoilage{old.source, e.clock}
+				t.parts[p] = spoilage{old.root, e.clock}
 				if p.Mark == nil && p.CleanAt <= e.clock { // Otherwise later work has marked or overwritten the part since.
 					p.Mark = mark
 				}
@@ -219,8 +219,8 @@ func (f *lateFailure) spreadLocked(e *entry, uses []Use, mark, source *WorkError
 		}
 		// After a cut, the entry stands as the last writer of parts that it does not touch, so their
 		// readers follow it and not the true writer.
-		bad = bad || t.lost != nil || ranges.CutAt >= e.clock ||
-			slices.ContainsFunc(ranges.Parts(u.of.Span), func(p *part) bool { return t.parts[p].source != nil })
+		bad = bad || t.ruined != nil || ranges.CutAt >= e.clock ||
+			slices.ContainsFunc(ranges.Parts(u.of.Span), func(p *part) bool { return t.parts[p].root != nil })
 	}
 	return bad
 }

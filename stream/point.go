@@ -57,7 +57,7 @@ func (p *Point) Wait(ctx context.Context) error {
 	if err := s.awaitUnlocks(ctx, w.seq, func() bool { return w.interruptions > before }); err != nil {
 		return err
 	}
-	return w.verdictLocked()
+	return w.statusLocked()
 }
 
 // Poll is Wait without the waiting. Until the point is reached, it returns false
@@ -73,5 +73,5 @@ func (p *Point) Poll() (reached bool, status error) {
 	if !s.polls.reachedUnlocks(w.seq) {
 		return false, nil
 	}
-	return true, w.verdictLocked()
+	return true, w.statusLocked()
 }

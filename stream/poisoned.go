@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/stream/internal/listing"
 )
 
 const (
@@ -20,8 +21,8 @@ const (
 // PoisonedError is a device's first fatal error. From then on every
 // synchronization point returns this same value.
 type PoisonedError struct {
-	Device string // This is the device's Config.Name.
-	Err    error  // This is the fatal error.
+	Device string // Device is the device's Config.Name.
+	Err    error  // Err is the fatal error.
 
 	// Suspects is the work that may have been running, stream by stream. If any
 	// submitted work caused the fault, it is here. A backend that is a [Stamper]
@@ -40,7 +41,7 @@ type PoisonedError struct {
 	blame, fit, hidden bool
 	busy               int
 	remedy             string
-	stored             string // This is the text of one that was read from JSON.
+	stored             string // An error that was read from JSON keeps its text.
 }
 
 func (e *PoisonedError) Error() string {
@@ -74,14 +75,14 @@ func (e *PoisonedError) verdict(most int) []string {
 	case len(e.Suspects) == 0:
 		return []string{"none of our work was in flight: the fault came from other code in this process"}
 	case e.Exact:
-		return append([]string{e.Suspects[0].String()}, e.Suspects[0].inside("it", most-1)...)
+		return e.Suspects[0].withPieces(e.Suspects[0].String(), most-1)
 	case e.Likely:
-		lines := append([]string{"most likely " + e.Suspects[0].String()}, e.Suspects[0].inside("it", most-1)...)
+		lines := e.Suspects[0].withPieces("most likely "+e.Suspects[0].String(), most-1)
 		if details := e.Suspects[0].details(); details != "" && len(lines) == 1 {
 			lines = append(lines, "  "+details)
 		}
 		if len(e.Suspects) > 1 && most-len(lines) >= 2 {
-			lines = append(append(lines, "or, less likely:"), listed(e.Suspects[1:], most-len(lines)-1)...)
+			lines = append(append(lines, "or, less likely:"), listing.Lines(items(e.Suspects[1:]...), most-len(lines)-1)...)
 		}
 		return lines
 	case e.fit:
@@ -95,7 +96,7 @@ func (e *PoisonedError) verdict(most int) []string {
 	default:
 		heading = "several streams were busy, and any of them may have caused it:"
 	}
-	return append([]string{heading}, listedWithPieces(e.Suspects, most-1)...)
+	return append([]string{heading}, listing.WithPieces(items(e.Suspects...), most-1)...)
 }
 
 func (e *PoisonedError) Unwrap() error { return report.OrZero(e).Err }

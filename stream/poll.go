@@ -67,11 +67,7 @@ func (p *polls) boundUnlocks(poll func()) {
 
 func (p *polls) pollQueueUnlocks(tail bool) {
 	s, jn := p.stream, &p.stream.journal
-	if s.dev.config.Sticky {
-		p.searchUnlocks()
-	} else {
-		p.askInOrderUnlocks()
-	}
+	p.askMarkersUnlocks()
 	if tail && p.needsTailLocked() && s.queue.tryLocked() {
 		defer s.queue.leaveLocked()
 		p.pollTailUnlocks()
@@ -89,16 +85,7 @@ func (p *polls) pollForRoomUnlocks() {
 		if p.needsTailLocked() { // The poller cannot do this without the queue lock.
 			p.pollTailUnlocks()
 		}
-		// Where the device keeps up, one query frees most of the journal.
-		if n := p.markers.Len(); n >= 4 && p.stream.dev.config.Sticky {
-			m := p.markers.At(n * 3 / 4)
-			if seq := m.Seq; p.askUnlocks(m).reached {
-				jn.endLocked(seq)
-			}
-		}
-		if jn.Retired == before {
-			p.pollUnlocks(false)
-		}
+		p.pollUnlocks(false)
 	})
 	p.moved = p.moved || jn.Retired > before
 }
@@ -131,68 +118,48 @@ func (p *polls) askUnlocks(m *marker) (a answer) {
 	return answer{err: err}
 }
 
-// searchUnlocks is the poll of a sticky device. It asks the oldest marker, the newest,
-// and then halves, so a stream that has not moved costs one query and one that has finished two.
-func (p *polls) searchUnlocks() {
-	jn := &p.stream.journal
-	limit, stalled := jn.issued, false // The markers above limit are known not to be reached.
+// askMarkersUnlocks asks the markers in order, since a failure may show on only one. Where one answer
+// vouches for all earlier work, a queue that has moved is tried at its newest marker, and then by halves.
+func (p *polls) askMarkersUnlocks() {
+	jn, sticky := &p.stream.journal, p.stream.dev.config.Sticky
+	limit, leaps, stalled := jn.issued, sticky, false // The markers above limit are not asked.
 	for step, began := 0, time.Now(); ; step++ {
-		n := p.markers.Before(limit + 1)
+		n, i := p.markers.Before(limit+1), 0
 		if n == 0 {
 			if stalled && jn.ended <= limit {
 				p.stall.Saw(jn.ended, began)
 			}
 			return
 		}
-		m := p.markers.At([]int{0, n - 1, n / 2}[min(step, 2)])
+		if leaps {
+			i = []int{0, n - 1, n / 2}[min(step, 2)]
+		}
+		m := p.markers.At(i)
 		seq := m.Seq
 		switch a := p.askUnlocks(m); {
-		case a.cause != nil: // Any work up to here may be the first that failed.
-			p.askInOrderUnlocks()
-			return
 		case a.err != nil:
 			// The markers themselves may be what is broken, so start afresh, unless the
 			// holder of the queue lock is counting on them.
-			if !p.stream.queue.taken() {
+			if sticky && !p.stream.queue.taken() {
 				p.markers.Discard(jn.ended)
 			}
 			p.failedLocked(a.err)
 			return
-		case a.reached && !m.Placed:
-			// Another poll has dropped it meanwhile. The marker that took its place must be
+		case !m.Placed || seq <= jn.ended:
+			// Another poll has dealt with it meanwhile. Any marker that took its place must be
 			// reached too, or the backend could be closed under it.
-		case a.reached:
-			jn.endLocked(seq)
-		default:
-			p.outage, limit, stalled = pace.Outage{}, seq-1, true
-		}
-	}
-}
-
-// askInOrderUnlocks asks every marker, since a failure may show on only one.
-func (p *polls) askInOrderUnlocks() {
-	jn := &p.stream.journal
-	for limit, began := jn.issued, time.Now(); jn.ended < limit && p.markers.Len() > 0; {
-		m := p.markers.At(0)
-		seq := m.Seq
-		a := p.askUnlocks(m)
-		switch {
-		case a.err != nil:
-			p.failedLocked(a.err)
-			return
-		case seq <= jn.ended: // Another poll has found out meanwhile, and has dealt with any failure.
-			continue
 		case !a.reached && a.cause == nil:
-			p.outage = pace.Outage{}
-			p.stall.Saw(jn.ended, began)
-			return
-		}
-		for unended := jn.ended + 1; unended <= seq; unended++ {
-			if a.cause != nil || unended < seq && !p.stream.dev.config.Sticky {
-				jn.extraLocked(jn.atLocked(unended)).cause = cmp.Or(a.cause, errUnchecked)
+			p.outage, limit, stalled = pace.Outage{}, seq-1, true
+		case a.cause != nil && i > 0: // Any work up to here may be the first that failed.
+			leaps = false
+		default:
+			for unended := jn.ended + 1; unended <= seq; unended++ {
+				if a.cause != nil || unended < seq && !sticky {
+					jn.extraLocked(jn.atLocked(unended)).cause = cmp.Or(a.cause, errUnchecked)
+				}
 			}
+			jn.endLocked(seq)
 		}
-		jn.endLocked(seq)
 	}
 }
 

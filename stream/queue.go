@@ -18,15 +18,15 @@ import (
 type queue struct {
 	stream   *streamState
 	admitter Admitter // The admitter, the orderer and the gate are nil unless the backend has them.
-	gate     *wait.Gate
 	orderer  Orderer
+	gate     *wait.Gate // The gate is shut while the driver would stall a call, which then waits where a context can end it.
 
-	holder    uint64 // This goroutine has the queue lock. With none, holder is 0.
+	holder    uint64 // The holder is the goroutine that has the queue lock. With none, holder is 0.
 	holds     uint64 // The queue lock has been taken so many times.
 	unbound   bool   // The holder is on the fast path, and skips Config.Bind.
 	published bool   // The holder is in jobs, which is filled only once somebody waits for it.
 
-	followers []*callback               // The followers name data that the holder's submission writes, and that may yet fail.
+	trailing  []*callback               // The trailing callbacks name data that the holder's submission writes, and that may yet fail.
 	conflicts []position                // The holder's work has yet to be ordered after these.
 	after     track.Latest[streamState] // The backend already waits for so much of other streams' work.
 
@@ -85,8 +85,8 @@ func (q *queue) leaveLocked() {
 		q.jobs.Stop(q.holds)
 	}
 	// Work that was retired while it was still being issued wakes nobody later.
-	retired := jn.Open != 0 && jn.Open <= jn.Retired
-	q.holder, q.unbound, q.published, jn.Open = 0, false, false, 0
+	retired := jn.Issuing != 0 && jn.Issuing <= jn.Retired
+	q.holder, q.unbound, q.published, jn.Issuing = 0, false, false, 0
 	q.changed.Broadcast()
 	if q.line.Len() > 0 {
 		next := q.line.Remove(q.line.Front()).(*contender)
@@ -155,7 +155,7 @@ func (q *queue) followConflictsUnlocks(ctx context.Context) error {
 // followUnlocks takes one step towards ordering the queue after work on another stream.
 func (q *queue) followUnlocks(ctx context.Context, at position) error {
 	if q.orderer == nil || at.BeingIssued() {
-		return awaitEndUnlocks(ctx, at, never)
+		return awaitRetiredUnlocks(ctx, at, never)
 	}
 	other := at.Stream
 	m := other.polls.markers.First(at.Seq)

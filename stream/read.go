@@ -105,7 +105,7 @@ func (j *job) readUnlocks(b *barrier, uses []Use, bytes int64, issue issueChunk,
 		for err == nil && (len(inFlight) > readAhead || last && len(inFlight) > 0) {
 			j.leaveQueueLocked()
 			c := inFlight[0]
-			err = cmp.Or(s.awaitUnlocks(j.ctx, c.seq, func() bool { return j.waiter.status != nil }), j.waiter.verdictLocked())
+			err = cmp.Or(s.awaitUnlocks(j.ctx, c.seq, func() bool { return j.waiter.status != nil }), j.waiter.statusLocked())
 			if err == nil {
 				err = d.callUnlocks(func() error { deliver(c.offset, c.n, c.memory); return nil })
 			}

@@ -24,10 +24,10 @@ func (j *job) failUnlocks(uses []Use, reason error) error {
 	err := j.errorLocked(uses, reason)
 	elsewhere := markOutputsLocked(d, uses, err)
 	if !d.isDeadLocked(reason) {
-		for _, cb := range j.followers { // By the time that it runs, later work may have cleared the marks.
+		for _, cb := range j.trailing { // By the time that it runs, later work may have cleared the marks.
 			cb.tellMarksLocked()
 		}
-		s.failures.addLocked(err, s.culpritNowLocked(s.journal.issued+1, j.scope))
+		s.failures.addLocked(err, s.placeNowLocked(s.journal.issued+1, j.scope))
 		reason = err
 	}
 	if elsewhere {
@@ -55,7 +55,7 @@ func (j *job) errorLocked(uses []Use, reason error) *WorkError {
 		return err
 	}
 	if timedOut(reason) { // A context ended a wait, as for room or for the queue lock.
-		reason = cmp.Or(j.endedLocked(), haltedBy(j.ctx), reason)
+		reason = cmp.Or(j.cancelledLocked(), haltedBy(j.ctx), reason)
 	}
 	switch e := reason.(type) { //nolint:errorlint // Only our own errors, unwrapped, mean a skip.
 	case *skip:

@@ -15,8 +15,8 @@ const mostGenerations = 1000
 // undelivered. It leaves no goroutine behind. Other goroutines may go on calling
 // meanwhile: their work is refused, and does not hold it up.
 //
-// If ctx ends first, nothing in use has been released and nothing drained, and
-// Shutdown can be called again. If some work could not be followed to its end,
+// If ctx ends first, nothing in use has been released and nothing drained; the device
+// still refuses work, and Shutdown can be called again. If some work could not be followed to its end,
 // nothing managed is released, and the error says so. From code that it would wait
 // for, such as a callback, a release or the handler, it returns a [*MisuseError] and
 // changes nothing.
@@ -105,7 +105,7 @@ func (d *Device) closeStreamsUnlocks(ctx context.Context, all barriers) error {
 			return d.withFaultLocked(err)
 		}
 	}
-	for d.poller.nudge(); d.background.count > 0 || d.standing > 0; {
+	for d.poller.nudge(); d.background.count > 0 || d.backends > 0; {
 		if err := d.background.quiet.Wait(ctx, &d.mu); err != nil {
 			return d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
 		}

@@ -149,7 +149,7 @@ func (ss *sources) failedLocked(src *source, o outcome) {
 }
 
 // abortLocked fails the stream's unfinished work, and then aborts some sources with cause.
-// o is what Device.sort made of cause, since that cannot run under the lock.
+// o is what Device.split made of cause, since that cannot run under the lock.
 func (ss *sources) abortLocked(cause error, o outcome, some []*source) {
 	s, d := ss.stream, ss.stream.dev
 	d.poisonLocked(o.fatal)

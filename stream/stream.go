@@ -40,7 +40,7 @@ type Stream struct {
 //
 // A stream is open, then closed, and is torn down once it is closed and nothing uses its backend.
 type streamState struct {
-	// These fields never change.
+	// The first fields never change.
 	dev       *Device
 	ctx       context.Context
 	mayEnd    bool // ctx can end.
@@ -84,7 +84,7 @@ func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
 		return nil, err
 	}
 	d.made++
-	d.standing++
+	d.backends++
 	s.id, s.label = d.made, cmp.Or(o.Label, fmt.Sprintf("#%d", d.made))
 	d.streams[s] = struct{}{}
 	handle := &Stream{state: s}

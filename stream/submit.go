@@ -16,7 +16,8 @@ import (
 // The work is skipped, and its outputs marked, if an input is marked or the
 // stream's context, or the handle's, has ended.
 //
-// Once 256 submissions are unfinished, Submit waits. It keeps neither w nor uses, and does not allocate.
+// Submit waits while 256 submissions or 768 [Work.Slots] are unfinished, while a long read needs what it writes, and
+// for conflicting work if the backend is no [Orderer]. It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
 	var j job
 	if !s.begin(&j, w) {
@@ -43,7 +44,7 @@ type job struct {
 	waiter *waiter
 	claims []func() // Each function ends one of a long read's claims.
 
-	followers []*callback // The followers were queued while the job was being issued, and are told if it fails.
+	trailing []*callback // The trailing callbacks were queued while the job was being issued, and are told if it fails.
 
 	hasQueue bool // The job holds the queue lock.
 	inGate   bool
@@ -92,12 +93,12 @@ func (j *job) submitUnlocks(uses []Use, issue func() error) error {
 // time that it has let go of the device's lock, it checks everything again.
 func (j *job) prepareUnlocks(uses []Use) error {
 	s, q := j.stream, &j.stream.queue
-	for mayMark, mayMakeMarker := true, true; ; {
+	for mayPlace, mayMakeMarker := true, true; ; {
 		if !j.hasQueue {
 			if err := j.enterQueueUnlocks(); err != nil {
 				return err
 			}
-			mayMark = true
+			mayPlace = true
 		}
 		err := j.refusalLocked(uses)
 		if err != nil {
@@ -109,8 +110,8 @@ func (j *job) prepareUnlocks(uses []Use) error {
 		case claimed != nil:
 			j.leaveQueueLocked() // The long read may need the queue lock in order to finish.
 			err = s.gaveUpLocked(claimed.awaitClaimUnlocks(j.contextLocked()))
-		case mayMark && s.polls.markers.UpTo < s.journal.issued && (full || conflicts || boundary || j.needsBoundaryLocked()):
-			mayMark = false
+		case mayPlace && s.polls.markers.UpTo < s.journal.issued && (full || conflicts || boundary || j.needsBoundaryLocked()):
+			mayPlace = false
 			// With no marker here, a wait for another stream could deadlock with it.
 			if err = s.polls.placeUnlocks(j.contextLocked()); err != nil && !conflicts && !timedOut(err) {
 				s.polls.reportLocked(err)
@@ -181,8 +182,8 @@ func (j *job) leaveQueueLocked() {
 	q := &j.stream.queue
 	j.leaveGate()
 	j.hasQueue, q.conflicts = false, emptied(q.conflicts)
-	if q.followers != nil {
-		j.followers, q.followers = q.followers, nil
+	if q.trailing != nil {
+		j.trailing, q.trailing = q.trailing, nil
 	}
 	q.leaveLocked()
 }
@@ -214,19 +215,19 @@ func (j *job) refusalLocked(uses []Use) (refusal error) {
 			return err
 		}
 		switch {
-		case u.kind == recorded && refusal == nil:
+		case u.kind == combined && refusal == nil:
 			refusal = u.resource.(*footprint).checkLocked()
 		case x == nil || j.resumed:
 		case x.claims.any() && x.claims.has(x.ranges.Widen(u.of.Span), true):
 			return misuse("%s is being accessed by the host", x.name())
-		case marked != nil || j.observes && x.ranges.Lost == nil:
+		case marked != nil || j.observes && x.ranges.Ruined == nil:
 		case x.ranges.Mark(u.of) != nil:
 			marked = &skip{x, x.ranges.Mark(u.of)}
 		case x.ranges.Blank(u.of):
 			refusal = x.unwritten(u.of)
 		}
 	}
-	if ended := j.endedLocked(); ended != nil {
+	if ended := j.cancelledLocked(); ended != nil {
 		return ended
 	}
 	if marked != nil {

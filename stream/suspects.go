@@ -65,16 +65,16 @@ func suspectsLocked(streams []*streamState, fault error) []suspects {
 	return all
 }
 
-// verdict is all the suspects of a fault.
-type verdict struct {
+// judgement is all the suspects of a fault.
+type judgement struct {
 	suspects            []Entry
 	fit, likely, hidden bool
 	busy                int // So many streams have launches among the suspects.
 }
 
 // judge puts the streams with launches before those with only copies.
-func judge(all []suspects) *verdict {
-	v := &verdict{fit: slices.ContainsFunc(all, func(l suspects) bool { return l.fit })}
+func judge(all []suspects) *judgement {
+	v := &judgement{fit: slices.ContainsFunc(all, func(l suspects) bool { return l.fit })}
 	var copiesOnly []Entry
 	for _, l := range all {
 		v.hidden = v.hidden || l.hidden
@@ -98,9 +98,9 @@ func judge(all []suspects) *verdict {
 // Fate is shared by devices that die together, as when two libraries each open the same GPU.
 // Their fatal errors then have the same suspects, from all of their streams. The zero value is ready.
 type Fate struct {
-	mu      sync.Mutex
-	devices []weak.Pointer[Device]
-	verdict atomic.Pointer[verdict] // The first device to die sets it, before it empties its journals.
+	mu        sync.Mutex
+	devices   []weak.Pointer[Device]
+	judgement atomic.Pointer[judgement] // The first device to die sets it, before it empties its journals.
 }
 
 // members adds a device, unless it is nil, and gives all that are still reachable.
@@ -142,8 +142,8 @@ func (d *Device) inquire(fault error) {
 // fatalErrorLocked makes the device's fatal error. own is its streams' suspects.
 func (d *Device) fatalErrorLocked(cause error, own []suspects) *PoisonedError {
 	v := judge(slices.Concat(own, *report.OrZero(d.inquiry.Load())))
-	if f := d.config.Fate; f != nil && !f.verdict.CompareAndSwap(nil, v) {
-		v = f.verdict.Load()
+	if f := d.config.Fate; f != nil && !f.judgement.CompareAndSwap(nil, v) {
+		v = f.judgement.Load()
 	}
 	e := &PoisonedError{
 		Device: d.config.Name, Err: cause,

@@ -154,7 +154,7 @@ func (s *Stream) Poll() (idle bool, err error) {
 	return idle, c.unusableLocked()
 }
 
-// Sync is a barrier for the whole device. It waits for the work and callbacks of
+// Sync is for the whole device. It waits for the work and callbacks of
 // every stream, for the releases that are due and for the handler, and then
 // drains everything, as [Stream.Sync] does for one stream.
 func (d *Device) Sync(ctx context.Context) error {

@@ -53,7 +53,7 @@ type event struct {
 	entry *entry // An event has an entry only if it is about that work in the journal.
 	scope *scope
 	err   error
-	by    culprit // A poisoned stream's culprit is its likeliest suspect, if it has any.
+	by    place // A poisoned stream's place is that of its likeliest suspect, if it has any.
 }
 
 type eventKind uint8

@@ -69,7 +69,7 @@ func (j *job) issueChunkUnlocks(uses []Use, offset, bytes int64, issue issueChun
 	return j.issueUnlocks(uses, func() error {
 		memory, err := issue(offset, n)
 		if memory == nil && err == nil && isRead && n > 0 {
-			return report.New("its issue function returned no piece")
+			return report.New("its issue function returned no staging memory")
 		}
 		if memory != nil {
 			j.chunk = &chunk{memory: memory, holders: 1, seq: j.stream.journal.issued + 1, offset: offset, n: n}

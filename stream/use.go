@@ -7,7 +7,7 @@ import (
 )
 
 // Use is something that work needs: [Data] that it reads or writes, or
-// a [Resource] that it holds. The zero Use is ignored.
+// a [Resource] or [Witness] that it holds. The zero Use is ignored.
 type Use struct {
 	data     *Data
 	resource Resource // A use has a resource only if it has no data.
@@ -21,7 +21,7 @@ const (
 	ordinary  useKind = iota
 	invalid           // The use was made from nil data, or with a range outside the data.
 	witnessed         // The resource is a Witness.
-	recorded          // The resource is the *footprint of combined work.
+	combined          // The resource is the *footprint of combined work.
 )
 
 // In is a use that reads the data, or some of it.

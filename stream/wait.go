@@ -92,8 +92,8 @@ func (p *polls) reachedUnlocks(seq uint64) bool {
 	return over()
 }
 
-// awaitEndUnlocks waits for some work to be retired, or for a step towards that.
-func awaitEndUnlocks(ctx context.Context, at position, stop func() bool) error {
+// awaitRetiredUnlocks waits for some work to be retired, or for a step towards that.
+func awaitRetiredUnlocks(ctx context.Context, at position, stop func() bool) error {
 	if at.BeingIssued() {
 		return at.Stream.queue.awaitHolderUnlocks(ctx)
 	}

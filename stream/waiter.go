@@ -89,7 +89,7 @@ func (w *waiter) tellMarksLocked() {
 }
 
 // hearLocked takes a failure on the waiter's own stream.
-func (w *waiter) hearLocked(f failure, by culprit) {
+func (w *waiter) hearLocked(f failure, by place) {
 	if w.kind == forRead || by.clock > w.clock || by.callback > w.callbacks {
 		return
 	}
@@ -103,14 +103,14 @@ func (w *waiter) hearLocked(f failure, by culprit) {
 // its mark. There is nothing of it to hold or to wait for.
 func (w *waiter) skipUnallocatedLocked(uses []Use) {
 	for i := range uses {
-		if x := uses[i].data; x != nil && x.dev == w.stream.dev && x.ranges.Lost != nil && !x.freeing {
-			w.tellLocked(x.marked(x.ranges.Lost), false)
+		if x := uses[i].data; x != nil && x.dev == w.stream.dev && x.ranges.Ruined != nil && !x.freeing {
+			w.tellLocked(x.marked(x.ranges.Ruined), false)
 			uses[i] = Use{}
 		}
 	}
 }
 
-func (w *waiter) verdictLocked() error {
+func (w *waiter) statusLocked() error {
 	if dead := w.stream.dev.dead; dead != nil {
 		return dead
 	}

@@ -7,7 +7,7 @@ import "github.com/gpusink/gpusink/internal/report"
 // are called with the device's lock held: they must not wait or call this package.
 type Witness interface {
 	Resource
-	// Failure is asked once, after the work has ended or the device has died. An error fails
+	// Failure is asked once, just before the work counts as ended. An error fails
 	// that work alone, as one made by [Failed] does.
 	Failure() error
 	// Examine is asked about unfinished work when the device dies of fault, and with a nil
@@ -37,7 +37,7 @@ func (jn *journal) concludeOldestLocked() {
 		case !e.isMarked() && s.dev.dead == nil:
 			(&lateFailure{stream: s, upTo: jn.Retired + 1, cause: cause}).propagateLocked()
 		default: // The outputs are bad already, but this is a failure of the work's own.
-			s.failures.addLocked(&WorkError{Work: s.describeEntry(e), Err: cause}, culprit{work: jn.Retired + 1, clock: e.clock, scope: e.scope})
+			s.failures.addLocked(&WorkError{Work: s.describeEntry(e), Err: cause}, place{work: jn.Retired + 1, clock: e.clock, scope: e.scope})
 		}
 	}
 }

@@ -1,12 +1,14 @@
 package stream
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"strings"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/rt"
+	"github.com/gpusink/gpusink/stream/internal/listing"
 )
 
 // Kind says what work can be blamed for.
@@ -65,11 +67,8 @@ func (s *streamState) describeEntry(e *entry) Entry { return s.describe(&e.work,
 
 func (s *streamState) describe(w *Work, launch uint64, uses []Use) Entry {
 	e := Entry{
-		Op: w.Op, Name: w.Name, Label: w.Label, Stream: s.label, Launch: launch,
+		Op: cmp.Or(w.Op, "work"), Name: w.Name, Label: w.Label, Stream: s.label, Launch: launch,
 		Blocks: w.Blocks, Threads: w.Threads,
-	}
-	if e.Op == "" {
-		e.Op = "work"
 	}
 	if s.dev.blame {
 		e.Site = rt.Line(w.PC)
@@ -102,6 +101,21 @@ func (e Entry) String() string {
 		b.WriteString(", from " + report.Plain(e.Site))
 	}
 	return b.String()
+}
+
+func items(entries ...Entry) (all []listing.Item) {
+	for _, e := range entries {
+		all = append(all, listing.Item{
+			Place: listing.Place{Op: e.Op, Name: e.Name, Site: e.Site},
+			Text:  e.String(), Label: e.Label, Stream: e.Stream, Launch: e.Launch, Pieces: items(e.Pieces...),
+		})
+	}
+	return all
+}
+
+// withPieces gives a line about the work, and then at most so many for its pieces.
+func (e Entry) withPieces(line string, most int) []string {
+	return append([]string{line}, items(e)[0].Inside("it", most)...)
 }
 
 // details gives the grid and the buffers of a launch, or "".

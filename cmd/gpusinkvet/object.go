@@ -14,7 +14,7 @@ import (
 // to one field counts as a pointer to all. The zero object is one that is not known.
 type object struct {
 	variable *types.Var
-	indirect bool // It is what the variable points to, not the variable itself.
+	indirect bool // The object is what the variable points to, not the variable itself.
 }
 
 // target gives the object that a pointer or a slice points into.

@@ -63,8 +63,8 @@ func (f function) outsideMust(call inspector.Cursor) inspector.Cursor {
 // localStream is what a function does with a stream that it made.
 type localStream struct {
 	function
-	handles []*types.Var       // These name the stream: the first, and those from With and WithContext.
-	work    []inspector.Cursor // These are the calls that queue work.
+	handles []*types.Var       // handles name the stream: the first, and those from With and WithContext.
+	work    []inspector.Cursor // The work is the calls that queue work.
 }
 
 // follow gathers the work queued through v. It reports false at any use that

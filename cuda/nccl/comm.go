@@ -27,8 +27,8 @@ type comm struct {
 	// a kernel that the abort ended is never taken as good.
 	failure   sink.Latch
 	closed    atomic.Bool
-	captured  atomic.Bool   // It has been in a graph.
-	caller    atomic.Uint64 // This goroutine is in a call of the user's, which holds issuing and calls.
+	captured  atomic.Bool   // The communicator has been in a graph.
+	caller    atomic.Uint64 // The caller is a goroutine in a call of the user's, which holds issuing and calls.
 	releasing chan struct{} // closed when the release starts
 
 	// issuing admits one collective until its kernel is in the stream, or one abort or

@@ -10,9 +10,9 @@ import (
 // backend is an in-order command queue. Package stream never lets two calls touch it at once.
 type backend struct {
 	queue   uintptr
-	last    uintptr              // This is the event of the newest command, until a marker takes it.
+	last    uintptr              // last is the event of the newest command, until a marker takes it.
 	awaited map[*backend]awaited // Each command waits for this much of other queues' work.
-	placed  uint64               // This counts the markers that were placed.
+	placed  uint64               // placed counts the markers that were placed.
 	order   *order
 	gates   *gates
 	call    commandCall

@@ -21,7 +21,7 @@ type Device struct {
 	gates       *gates
 	core        *stream.Device
 	releases    *finalizer.Queue    // Their failures go to core.
-	root        *finalizer.Resource // This is the context, and the parent of all else.
+	root        *finalizer.Resource // root is the context, and the parent of all else.
 }
 
 // Open opens the first device of the first platform whose name contains OPENCL_PLATFORM.

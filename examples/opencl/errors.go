@@ -8,7 +8,7 @@ import (
 
 // Error is a status other than success.
 type Error struct {
-	Call string // It is empty for the status with which a command ended.
+	Call string // Call is empty for the status with which a command ended.
 	Code int32
 }
 

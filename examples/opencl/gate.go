@@ -47,12 +47,12 @@ func (g *Gate) end(status int32) error {
 // OpenCL allows the release of nothing but events.
 type gates struct {
 	order  *order
-	record func(error) // This takes the failure of a release that was put off.
+	record func(error) // record takes the failure of a release that was put off.
 
 	mu      sync.Mutex
 	shut    map[uintptr]bool // Each event that is not set says whether a command waits for it.
 	awaited int              // So many of them say true.
-	due     []func() error   // These releases wait until none does.
+	due     []func() error   // The due releases wait until none does.
 }
 
 func (g *gates) create(context uintptr) (uintptr, error) {

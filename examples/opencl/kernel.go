@@ -62,7 +62,7 @@ type Arg struct {
 	value  uint64 // Every supported platform is little-endian, so a short value comes first.
 	size   uintptr
 	use    stream.Use
-	buffer *Buffer // It is kept from the collector until the launch holds it.
+	buffer *Buffer // buffer is kept from the collector until the launch holds it.
 	gate   *Gate
 }
 

@@ -52,6 +52,6 @@ type State struct {
 	// Suspect is true if Err is a fault that this stream's work may have caused.
 	Suspect bool
 
-	Busy  bool  // It has unfinished work or callbacks.
-	Fatal error // This is the device's *PoisonedError, even if Err came first.
+	Busy  bool  // The rank has unfinished work or callbacks.
+	Fatal error // Fatal is the device's *PoisonedError, even if Err came first.
 }

@@ -26,8 +26,8 @@ type inbox struct {
 	timer *time.Timer
 	pause time.Duration
 
-	turn      sync.Mutex    // It is held while calls are made.
-	deliverer atomic.Uint64 // This is the goroutine that holds turn.
+	turn      sync.Mutex    // turn is held while calls are made.
+	deliverer atomic.Uint64 // deliverer is the goroutine that holds turn.
 }
 
 var (

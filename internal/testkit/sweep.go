@@ -16,7 +16,7 @@ type Outcome struct {
 	*Ending
 	Err     error  // The function returned this.
 	Handled bool   // A handler was given an error.
-	Where   string // This is from UserLine, and empty if the run never came to its fault.
+	Where   string // Where is from UserLine, and empty if the run never came to its fault.
 }
 
 // Kind is one kind of call. Polls vary in number from run to run, so calls can be told
@@ -24,7 +24,7 @@ type Outcome struct {
 type Kind struct {
 	Name  string
 	Calls int
-	Fail  func(nth int) Outcome // It makes a run in which that call fails.
+	Fail  func(nth int) Outcome // Fail makes a run in which that call fails.
 }
 
 // Sweep judges a run with nothing failing, and then one for each call of each kind.

@@ -18,8 +18,8 @@ type Cond struct {
 
 type waiter struct {
 	edge
-	wake  chan struct{} // It holds one signal.
-	index int           // This is its place in waiting.
+	wake  chan struct{} // wake holds one signal.
+	index int           // index is the waiter's place in waiting.
 }
 
 // Wait unlocks mu until the next Broadcast or the end of ctx. It returns the

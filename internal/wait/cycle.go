@@ -22,7 +22,7 @@ var ErrCycle = report.New("it would wait for itself")
 type Jobs struct {
 	mu      sync.Mutex
 	running []job
-	places  map[uint64]int // This finds a ticket in running. It is nil until there are many.
+	places  map[uint64]int // places finds a ticket in running. It is nil until there are many.
 	joined  []job
 	entered uint64
 }
@@ -133,16 +133,16 @@ func JobsOf(owner HasJobs) *Jobs { return owner.jobs() }
 type edge struct {
 	on        []Target
 	over      atomic.Bool
-	goroutine uint64 // It is 0 while the edge is not in the graph.
-	outer     *edge  // This is a Commit that the goroutine made earlier.
-	visited   uint64 // This is the last search that came here.
+	goroutine uint64 // goroutine is 0 while the edge is not in the graph.
+	outer     *edge  // outer is a Commit that the goroutine made earlier.
+	visited   uint64 // visited is the last search that came here.
 }
 
 var graph = struct {
 	sync.Mutex
 	edges    map[uint64]*edge // The key is the goroutine.
 	searches uint64
-	next     []uint64 // These goroutines are still to be visited.
+	next     []uint64 // The next goroutines are still to be visited.
 }{edges: map[uint64]*edge{}}
 
 // Commit says that the caller will wait for all the targets before it calls done. It

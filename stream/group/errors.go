@@ -27,7 +27,7 @@ type Error struct {
 	Suspects []int
 	Err      error
 
-	fault bool // It is a rank's device that is poisoned.
+	fault bool // A rank's device is poisoned.
 }
 
 func (e *Error) Error() string {
@@ -77,7 +77,7 @@ type TimeoutError struct {
 	Busy []int // the ranks that had not finished
 	Err  error // the context's
 
-	limit time.Duration // It is 0 if the deadline was the context's.
+	limit time.Duration // limit is 0 if the deadline was the context's.
 }
 
 func (e *TimeoutError) Error() string {

@@ -41,7 +41,7 @@ type Group[S Member] struct {
 
 // state is what the cleanup of a Group needs, with no path back to it.
 type state struct {
-	mu     sync.Mutex // It orders Close and the start of a run.
+	mu     sync.Mutex // mu orders Close and the start of a run.
 	closed atomic.Bool
 	run    atomic.Pointer[run]
 }

@@ -25,8 +25,8 @@ type run struct {
 	faulted atomic.Bool // A rank's device is poisoned, and the rank to blame is still to be chosen.
 
 	mu       sync.Mutex
-	ranks    []door.Steps // This is fixed once start returns.
-	failure  *Error       // It is set once every rank is halted.
+	ranks    []door.Steps // ranks is fixed once start returns.
+	failure  *Error       // failure is set once every rank is halted.
 	stopped  bool
 	watching bool
 	stepping bool

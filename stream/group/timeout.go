@@ -37,7 +37,7 @@ func Timeout() (time.Duration, error) {
 type deadline struct {
 	context.Context
 	cancel context.CancelFunc
-	limit  time.Duration // It is 0 if the deadline is the caller's.
+	limit  time.Duration // limit is 0 if the deadline is the caller's.
 }
 
 func newDeadline(ctx context.Context, limit time.Duration) deadline {

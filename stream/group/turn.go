@@ -10,7 +10,7 @@ import (
 // turn lets one of a group's calls run at a time.
 type turn struct {
 	mu     sync.Mutex
-	ticket uint64 // It is 0 while nobody has the turn.
+	ticket uint64 // ticket is 0 while nobody has the turn.
 	holder wait.Jobs
 	free   wait.Cond
 }

@@ -14,10 +14,10 @@ var ErrFault = report.New("the fake device has faulted")
 // Fake is a device whose work is Go functions. The zero value is ready, and it has
 // goroutines only while work is running.
 type Fake struct {
-	mu      sync.Mutex   // It guards the queues and their markers too.
-	running int          // This counts the work that has started and not ended.
+	mu      sync.Mutex   // mu guards the queues and their markers too.
+	running int          // running counts the work that has started and not ended.
 	dying   error        // No more work starts once this is set.
-	fault   error        // It is dying, once the work that was running has ended.
+	fault   error        // The device dies of the fault, once the work that was running has ended.
 	parked  []*FakeQueue // Each has work that must wait.
 }
 
@@ -35,9 +35,9 @@ func (f *Fake) NewQueue() *FakeQueue { return &FakeQueue{fake: f} }
 type FakeQueue struct {
 	fake   *Fake
 	steps  []step
-	active bool // It is running or parked.
+	active bool // The queue is running or parked.
 	closed bool
-	failed error // This is the first failure since the queue passed a marker.
+	failed error // failed is the first failure since the queue passed a marker.
 }
 
 // step is one thing in a queue. Only work runs without the lock.

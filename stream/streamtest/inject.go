@@ -34,7 +34,7 @@ type Fault struct {
 type fault struct {
 	Fault
 	picker *pick.Picker
-	where  string // This says which line made the first call that it failed.
+	where  string // where says which line made the first call that it failed.
 }
 
 // Inject makes calls fail, until stop is called or the test ends.

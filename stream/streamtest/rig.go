@@ -24,7 +24,7 @@ type Rig struct {
 	expectFault bool
 	faults      []*fault
 	stops       []func()       // There is one for each Inject.
-	calls       map[string]int // This counts the calls by name.
+	calls       map[string]int // calls counts the calls by name.
 }
 
 // watched is a device or a sink, and the queues whose errors go there.

@@ -25,7 +25,7 @@ type Queue struct {
 	turn               func()
 	added, begun, done uint64
 	active             bool   // A goroutine is taking turns, or is about to.
-	goroutine          uint64 // This goroutine is in a turn. With none, the field is 0.
+	goroutine          uint64 // The goroutine is in a turn. With none, the field is 0.
 	changed            wait.Cond
 }
 

@@ -5,7 +5,7 @@ import "maps"
 // Line is a stream, as far as order goes. Its work is numbered from 1.
 type Line[S any] struct {
 	Retired uint64 // The work up to this number is retired.
-	Open    uint64 // The submission that is being issued starts at this number. With none, Open is 0.
+	Issuing uint64 // The submission that is being issued starts at this number. With none, Issuing is 0.
 	Stream  *S
 }
 
@@ -16,7 +16,7 @@ type Position[S any] struct {
 }
 
 // BeingIssued is true until the whole submission is in the queue, or has failed.
-func (at Position[S]) BeingIssued() bool { return at.Open != 0 && at.Seq >= at.Open }
+func (at Position[S]) BeingIssued() bool { return at.Issuing != 0 && at.Seq >= at.Issuing }
 
 // Pending is true of work that is unretired or being issued.
 func (at Position[S]) Pending() bool {

@@ -47,17 +47,17 @@ type Part[S, M any] struct {
 	CleanAt uint64 // The mark was last cleared at this time.
 	Writer  Position[S]
 
-	reader  Position[S] // This work read the part last. Most data has one reader at a time.
+	reader  Position[S] // The reader read the part last. Most data has one reader at a time.
 	readers users[S]    // The other readers since Writer are here.
 	sharers users[S]    // No writer replaces the sharers, since none is ordered after them.
 }
 
 // Data is one allocation. It must not be copied after Init.
 type Data[S, M any] struct {
-	parts []*Part[S, M] // The parts are sorted, and cover the data.
-	Lost  *M            // Nothing clears this mark.
-	blank bool          // Some bytes are not in written.
-	split bool          // Split has been called, even if it left one part.
+	parts  []*Part[S, M] // The parts are sorted, and cover the data.
+	Ruined *M            // Nothing clears this mark.
+	blank  bool          // Some bytes are not in written.
+	split  bool          // Split has been called, even if it left one part.
 
 	first      Part[S, M]
 	room       [1]*Part[S, M]
@@ -204,8 +204,8 @@ func (set Spans) Serves(u Use) bool {
 
 // Mark gives the mark that stops a use, if any.
 func (x *Data[S, M]) Mark(u Use) *M {
-	if x.Lost != nil || !u.Has(Reads|Shares) {
-		return x.Lost
+	if x.Ruined != nil || !u.Has(Reads|Shares) {
+		return x.Ruined
 	}
 	for _, p := range x.Parts(u.Span) {
 		if p.Mark != nil {
@@ -227,7 +227,7 @@ func (x *Data[S, M]) Written(u Use) []*Part[S, M] {
 // SetMark marks what a use should have written. A part that the work would have read keeps its earlier mark.
 func (x *Data[S, M]) SetMark(u Use, mark *M) {
 	if u.Has(Allocates) {
-		x.Lost = mark
+		x.Ruined = mark
 	}
 	for _, p := range x.Written(u) {
 		if p.Mark == nil || !u.Has(Reads) {

@@ -104,3 +104,17 @@ func TestBlankMemory(t *testing.T) {
 	x.Fill(Span{8, size})
 	assert.False(t, x.Blank(Use{all, Reads | Copies}))
 }
+
+func TestEffectsReadOnlyWhatTheSeriesHasNotOverwritten(t *testing.T) {
+	var x data
+	var e Effects[int, string]
+	x.Init(size, true)
+	x.Split(1, []int64{8, 16})
+	var needs []Span
+	for _, u := range []Use{{Span{0, 4}, Writes | Overwrites}, {Span{4, 10}, Writes | Overwrites}, {Span{0, 12}, Reads | Copies}} {
+		e.Read(&x, u, func(u Use) { needs = append(needs, u.Span) })
+		e.Write(&x, u)
+	}
+	assert.Equal(t, []Span{{10, 12}}, needs)
+	assert.Equal(t, []Use{{Span{0, 8}, Writes | Overwrites | Widened}, {Span{8, 16}, Reads | Writes | Widened}}, e.Uses(&x))
+}
