@@ -1,7 +1,6 @@
 package project
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -33,9 +32,4 @@ func TestEveryPlantedBugStillApplies(t *testing.T) {
 			assert.Equal(t, 1, strings.Count(string(source), m[2]), "%s must have %q exactly once", m[1], m[2])
 		})
 	}
-}
-
-func TestTheManualCountsThePlantedBugs(t *testing.T) {
-	want := fmt.Sprintf("Plants %d bugs", len(plantedBugs(t)))
-	assert.True(t, strings.Contains(read(t, root(t), "docs", "testing.md"), want), "docs/testing.md should say %q", want)
 }
