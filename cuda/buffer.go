@@ -33,7 +33,7 @@ func (b *Buffer[T]) Len() int { return lengthOf[T](b.span(nil)) }
 // Addr is the buffer's CUdeviceptr, for foreign work and for tables of pointers. It
 // is 0 if the buffer is empty or was never allocated, and stale after Close. It keeps
 // nothing alive: name the buffer in the work that uses the address. From then on
-// the buffer counts as written.
+// the buffer counts as written, unless the caller is the function of a [Stream.Run] that names it.
 func (b *Buffer[T]) Addr() uintptr { return b.span(nil).addr() }
 
 // In passes the buffer to work that only reads it. If it is marked, the work is skipped.

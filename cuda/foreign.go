@@ -50,6 +50,8 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 				return err
 			}
 		}
+		nameInRun(uses, true)
+		defer nameInRun(uses, false)
 		if s.own.capture != nil {
 			return s.own.queue.recordForeign(fn, slices.ContainsFunc(uses, Arg.writesBytes))
 		}

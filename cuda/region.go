@@ -3,6 +3,7 @@ package cuda
 import (
 	"math"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -28,7 +30,14 @@ type memory struct {
 	module *Module // It is set for a global.
 	kind   string
 	label  string
-	mu     sync.Mutex
+
+	mu   sync.Mutex
+	runs []namedInRun // The calls of Run whose functions are running, and name the memory.
+}
+
+type namedInRun struct {
+	goroutine     uint64
+	offset, bytes int64
 }
 
 // allocation is what the release of memory needs. Its fields are fixed once the
@@ -153,13 +162,37 @@ func (r *region) use(a access) (u stream.Use) {
 	return u.Range(r.offset, r.bytes)
 }
 
-// addr gives the address to code that may write through it.
+// addr gives the address to code that may write through it. A Run that names the memory has said what it writes.
 func (r *region) addr() uintptr {
-	if r.valid() && !r.addressed.Load() {
+	if r.valid() && !r.addressed.Load() && !r.namedByCaller() {
 		r.memory.data.Written(r.offset, r.bytes)
 		r.addressed.Store(true)
 	}
 	return uintptr(r.ptr())
+}
+
+func (r *region) namedByCaller() bool {
+	r.memory.mu.Lock()
+	defer r.memory.mu.Unlock()
+	return slices.ContainsFunc(r.memory.runs, func(run namedInRun) bool {
+		return run.goroutine == rt.Goroutine() && run.offset < r.offset+r.bytes && r.offset < run.offset+run.bytes
+	})
+}
+
+// nameInRun tells each buffer among args that the caller's Run names it, or no longer does.
+func nameInRun(args []Arg, running bool) {
+	for i := range args {
+		if r := args[i].region; r.valid() {
+			m, run := r.memory, namedInRun{rt.Goroutine(), r.offset, r.bytes}
+			m.mu.Lock()
+			if running {
+				m.runs = append(m.runs, run)
+			} else if at := slices.Index(m.runs, run); at >= 0 {
+				m.runs = slices.Delete(m.runs, at, at+1)
+			}
+			m.mu.Unlock()
+		}
+	}
 }
 
 func (r *region) device() *Device {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 )
 
 const unwritten = "nothing has written"
@@ -79,6 +80,28 @@ func TestACapturedUploadWritesNothingUntilItIsReplayed(t *testing.T) {
 		assert.ErrorContains(r, tryDownload(r, r.s, table), unwritten)
 		r.s.Replay(g)
 		assert.Equal(r, ramp(4), download(r, r.s, table))
+		require.NoError(r, g.Close())
+	})
+}
+
+func TestAnAddressTakenInARunWritesNothing(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		in, out, unnamed := cuda.AllocOn[byte](r.s, 4), cuda.AllocOn[byte](r.s, 4), cuda.AllocOn[byte](r.s, 4)
+		g := r.capture(func(c *cuda.Stream) {
+			c.Run("library", func(n cuda.Native) error {
+				in.Addr()
+				unnamed.Addr()
+				r.ok(r.base.MemsetAsync(driver.Ptr(out.Addr()), 7, 1, 4, driver.Stream(n.Stream)))
+				return nil
+			}, in.In(), out.Out())
+		})
+		assert.NoError(r, tryDownload(r, r.s, unnamed))
+		assert.ErrorContains(r, tryDownload(r, r.s, out), unwritten)
+		r.s.Replay(g)
+		assert.ErrorContains(r, r.s.Sync(r.ctx), unwritten)
+		in.Addr()
+		r.s.Replay(g)
+		assert.Equal(r, []byte{7, 7, 7, 7}, download(r, r.s, out))
 		require.NoError(r, g.Close())
 	})
 }
