@@ -24,7 +24,7 @@ type Agreement struct {
 	// Broken is called if the work was queued and its exchange was not, so that the others would wait for ever.
 	Broken func()
 	// Wait is for peers that may take no part in an exchange. A Run or a replay then waits, in the call, until nothing
-	// can fail its inputs. It cannot wait for a check in its own graph, so such a capture is refused.
+	// can fail its inputs. It cannot wait for a check or an exchange in its own graph, so such a capture is refused.
 	Wait bool
 }
 
@@ -44,7 +44,7 @@ func (h *Handle) Agree(a *Agreement) Arg {
 type pact struct {
 	*Agreement
 	handle     *Handle
-	afterCheck bool // An earlier piece of its graph has a check.
+	afterCheck bool // An earlier piece of its graph has a check, or receives data from peers that may have.
 }
 
 func (a *Arg) pact() (p pact, found bool) {
@@ -54,21 +54,20 @@ func (a *Arg) pact() (p pact, found bool) {
 	return pact{Agreement: a.other.agreement, handle: a.other.handle}, true
 }
 
-// agreed is what a handle's pacts have in common.
-type agreed struct {
-	dev        *device
-	unfinished atomic.Int32
-	// Every peer hears a bad verdict, which marks history. Work that has no exchange reads it, and so need not wait for those before it.
-	history *stream.Data
+// unsettled counts work that a peer can still fail.
+type unsettled struct {
+	dev    *device
+	waited *atomic.Int32 // Work that waited is also counted for its handle, whose later work fails with it anyway.
 }
 
-// Retain and Release count the work that a peer can still fail.
-func (a *agreed) Retain() bool { a.add(1); return true }
-func (a *agreed) Release()     { a.add(-1) }
+func (u unsettled) Retain() bool { u.add(1); return true }
+func (u unsettled) Release()     { u.add(-1) }
 
-func (a *agreed) add(n int32) {
-	a.dev.unsettled.Add(n)
-	a.unfinished.Add(n)
+func (u unsettled) add(n int32) {
+	if u.waited != nil {
+		u.waited.Add(n)
+	}
+	u.dev.unsettled.Add(n)
 }
 
 // submitAgreed is submitNow for work that has pacts.
@@ -77,9 +76,9 @@ func (s *Stream) submitAgreed(w *stream.Work, issue func() error, uses []stream.
 	// A token is marked if the work fails, whatever becomes of its outputs.
 	var tokens []*stream.Data
 	for _, p := range pacts {
-		if a := p.handle.agreed; p.Wait {
-			s.awaitInputs(*w, a, uses)
-			all = append(all, stream.Hold(a), a.history.In())
+		if p.Wait {
+			s.awaitInputs(*w, p.handle, uses)
+			all = append(all, stream.Hold(unsettled{d, p.handle.waited}))
 		} else {
 			tokens = append(tokens, d.inner.NewData(stream.DataOptions{Kind: "verdict"}))
 			all = append(all, tokens[len(tokens)-1].Out())
@@ -93,7 +92,7 @@ func (s *Stream) submitAgreed(w *stream.Work, issue func() error, uses []stream.
 	}, all)
 	for _, p := range pacts {
 		if queued && !p.Wait {
-			spoiled := append(slices.Clone(uses), p.handle.agreed.history.Out())
+			spoiled := slices.Clone(uses)
 			for _, later := range tokens[1:] { // The work may pass on what it received.
 				spoiled = append(spoiled, later.Out())
 			}
@@ -104,8 +103,8 @@ func (s *Stream) submitAgreed(w *stream.Work, issue func() error, uses []stream.
 }
 
 // awaitInputs is the wait of Agreement.Wait.
-func (s *Stream) awaitInputs(w stream.Work, a *agreed, uses []stream.Use) {
-	if d := s.device(); d.checks.inUse() || d.unsettled.Load() > a.unfinished.Load() {
+func (s *Stream) awaitInputs(w stream.Work, h *Handle, uses []stream.Use) {
+	if d := s.device(); d.checks.inUse() || d.unsettled.Load() > h.waited.Load() {
 		ctx, cancel := s.context()
 		defer cancel()
 		w.Op, w.Slots = "wait before "+w.Op, 0
@@ -113,21 +112,24 @@ func (s *Stream) awaitInputs(w stream.Work, a *agreed, uses []stream.Use) {
 	}
 }
 
-// addPact has a graph keep one pact for each handle. An exchange covers the whole replay.
+// addPact has a graph keep one pact for each handle. An exchange covers the whole replay. They go in the order
+// of each handle's last piece, so that peers hear of the verdicts on all that they may have been sent.
 func (g *Graph) addPact(p pact) {
-	p.afterCheck = g.held.control != 0
-	if i := slices.IndexFunc(g.pacts, func(old pact) bool { return old.handle == p.handle }); i < 0 {
-		g.pacts = append(g.pacts, p)
-	} else if g.pacts[i].Wait {
-		g.pacts[i] = p
+	p.afterCheck = g.held.control != 0 || slices.ContainsFunc(g.pacts, func(old pact) bool { return !old.Wait })
+	if i := slices.IndexFunc(g.pacts, func(old pact) bool { return old.handle == p.handle }); i >= 0 {
+		if !g.pacts[i].Wait {
+			p = g.pacts[i]
+		}
+		g.pacts = slices.Delete(g.pacts, i, i+1)
 	}
+	g.pacts = append(g.pacts, p)
 }
 
 // checkPacts refuses a graph whose peers could not hear that one of its checks has failed.
 func (g *Graph) checkPacts() error {
 	for _, p := range g.pacts {
 		if p.Wait && p.afterCheck {
-			return misuse("it sends data with %s after a kernel with a check, and the peers could not be told if that fails; capture the two apart", p.handle.name())
+			return misuse("it sends data with %s after a kernel with a check or a collective of other ranks, and the peers could not be told if that fails; capture the two apart", p.handle.name())
 		}
 	}
 	return nil
@@ -144,18 +146,19 @@ func (s *Stream) exchange(w stream.Work, p pact, token *stream.Data, of []stream
 	d, q := s.device(), s.own.queue
 	v, queued := &verdict{latch: d.newLatch(), pact: p}, false
 	defer v.drop()
-	uses := []stream.Use{stream.Hold(p.handle.releaser.resource), stream.Hold(p.handle.agreed), stream.Witnessed(v)}
+	uses := []stream.Use{stream.Hold(p.handle.releaser.resource), stream.Hold(unsettled{dev: d}), stream.Witnessed(v)}
 	for _, u := range of {
 		uses = append(uses, u.Amended())
 	}
 	w.Kind, w.Op, w.Slots = stream.Call, "verdict on "+w.Op, 0
 	s.inner().Submit(&w, func() error {
-		err := v.queue(s, func(ctx context.Context) {
+		err := v.queue(s, func(ctx context.Context) error {
 			// A device that is shutting down refuses the access, but only once the work has proved good.
 			if err := token.Access(ctx, 0, 0, func() error { return nil }); err != nil && !isClosed(err) {
 				v.ownsBad.Store(true)
 				v.words().verdict.Store(uint32(p.Rank) + 1)
 			}
+			return nil
 		})
 		if err == nil {
 			word := uintptr(v.block.Ptr) + uintptr(raw.Size[uint32]())
@@ -180,5 +183,3 @@ func (v *verdict) Failure() error {
 	}
 	return v.pact.Failed(int(v.words().verdict.Load()) - 1)
 }
-
-func (*verdict) Examine(*stream.Entry, error) bool { return false }

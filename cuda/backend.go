@@ -87,15 +87,20 @@ type marker struct {
 }
 
 func (q *queue) NewMarker() (stream.Marker, error) {
-	e, err := q.dev.caches.Events.Get()
+	events := &q.dev.caches.Events
+	e, err := q.ahead, error(nil)
+	if e == 0 {
+		e, err = events.Get()
+	}
+	// If this fails, the next launch has no marker to follow it, and so must record nothing ahead.
+	q.ahead, q.aheadIsLast = 0, false
+	if err == nil && q.dev.blame { // Otherwise most launches get no marker.
+		if q.ahead, err = events.Get(); err != nil {
+			err = errors.Join(err, events.Put(e))
+		}
+	}
 	if err != nil {
 		return nil, err
-	}
-	if q.ahead == 0 && q.dev.blame { // Otherwise most launches get no marker.
-		q.ahead, err = q.dev.caches.Events.Get()
-	}
-	if err != nil {
-		return nil, errors.Join(err, q.dev.caches.Events.Put(e))
 	}
 	return &marker{queue: q, event: e}, nil
 }
@@ -113,15 +118,15 @@ func (m *marker) Place() error {
 
 func (m *marker) record() error {
 	q := m.queue
-	r := q.launch.Recorded
-	q.launch.Recorded = driver.Success
+	r, fresh := q.launch.Recorded, q.aheadIsLast
+	q.launch.Recorded, q.aheadIsLast = driver.Success, false
 	switch {
 	case r != driver.Success && r != driver.InvalidContext:
 		return q.dev.cu.Check("cuEventRecord", r)
-	case r != driver.Success || !q.aheadIsLast:
+	case r != driver.Success || !fresh:
 		return q.record(m.event)
 	}
-	m.event, q.ahead, q.aheadIsLast = q.ahead, m.event, false
+	m.event, q.ahead = q.ahead, m.event
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -182,4 +183,62 @@ func TestAnEventCarriesAMarkToAnotherDevice(t *testing.T) {
 		_ = s.Sync(r.ctx) // The wait itself may be reported apart.
 		is[*cuda.CheckError](r, r.s.Sync(r.ctx))
 	})
+}
+
+func TestWorkBehindAFailedWaitFailsWheneverItIsQueued(t *testing.T) {
+	r := simulated(t, testgpu.Config{Devices: 2})
+	s := must(r.device(1).NewStream())(r)
+	release := r.hold(r.s)
+	r.fault(r.s)
+	event := r.s.RecordEvent()
+	before := cuda.Upload(s, ramp(4))
+	s.WaitEvent(event)
+	release()
+	require.Error(r, s.RecordEvent().Wait(r.ctx))
+	is[*cuda.MarkedError](r, tryDownload(r, s, cuda.Upload(s, ramp(4))))
+	assert.Equal(r, ramp(4), download(r, s, before))
+	assert.Equal(r, ramp(4), download(r, s, cuda.Upload(s, ramp(4))))
+}
+
+func TestAGraphThatOverwritesWhatItSharesRecovers(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		e := r.embedder()
+		ids, pool := e.ids(r.s, -1, 5), outputs(r.s)
+		g := r.capture(func(c *cuda.Stream) {
+			pool.Fill(c, 0)
+			e.embed(c, e.plain, ids, pool.Shared())
+		})
+		r.s.Replay(g)
+		is[*cuda.CheckError](r, r.s.Sync(r.ctx))
+		ids.Fill(r.s, 0)
+		r.s.Replay(g)
+		r.sync(r.s)
+	})
+}
+
+func TestALaunchWhoseEventFailedIsStillFollowed(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	other, x, y := r.stream(), cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, make([]float32, 4))
+	r.kernel("scale")
+	r.sync(r.s)
+	release := r.hold(r.s)
+	r.failNext(testgpu.OpEventRecord)
+	r.scale(r.s, x, y, 1)
+	is[*cuda.TimeoutError](r, y.Download(soon(r), other, make([]float32, 4)))
+	release()
+	assert.Equal(r, ramp(4), download(r, other, y))
+	assert.ErrorContains(r, r.s.Sync(r.ctx), "follow the progress")
+}
+
+func TestFailedPollsDoNotDeadlockDevicesThatWaitForEachOther(t *testing.T) {
+	r := simulated(t, testgpu.Config{Devices: 2})
+	r.dirty = true
+	s, release := must(r.device(1).NewStream())(r), r.hold(r.s)
+	s.WaitEvent(r.s.RecordEvent())
+	r.s.WaitEvent(s.RecordEvent())
+	stop := r.faults.Add(testgpu.Rule{Ops: []testgpu.Op{testgpu.OpEventQuery}})
+	r.until("the polls have failed", func() bool { return len(r.faults.Injected()) > 20 })
+	stop()
+	release()
+	assert.NotErrorIs(r, r.s.Sync(r.ctx), context.DeadlineExceeded)
 }

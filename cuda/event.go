@@ -107,7 +107,8 @@ func (e *Event) usable() error {
 // WaitEvent makes the stream's later work wait for e, which may be on another stream
 // or device. It orders work; failure travels only with buffers, and those are
 // ordered across streams without it. No work can name another device's buffer, so if e is
-// another device's and names a marked one, or that device dies first, the stream fails as by [Stream.Fail].
+// another device's and names a marked one, or that device dies first, the stream's later work fails,
+// up to its next synchronization point.
 func (s *Stream) WaitEvent(e *Event) {
 	w := s.work(stream.Bookkeeping, "wait for event", 0)
 	if s.refuseInCapture(&w) != nil {
@@ -142,13 +143,8 @@ func (s *Stream) awaitOtherDevice(w *stream.Work, point *stream.Point) {
 	}
 	l := s.device().newLatch()
 	defer l.drop()
-	s.inner().Submit(w, func() error {
-		return l.queue(s, func(ctx context.Context) {
-			if err := await(ctx); ctx.Err() == nil {
-				s.Fail(err)
-			}
-		})
-	}, stream.Hold(l))
+	w.Vital = true
+	s.inner().Submit(w, func() error { return l.queue(s, await) }, stream.Witnessed(l))
 }
 
 // Wait waits until the event is reached, and returns its status: the device's fatal

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/driver"
@@ -175,7 +176,7 @@ type Handle struct {
 	dev      *Device
 	label    string
 	releaser *releaser
-	agreed   *agreed
+	waited   *atomic.Int32 // So much unfinished work has an Agreement that waits.
 }
 
 // Attach ties a release function to the device. It runs exactly once, with the
@@ -185,12 +186,11 @@ type Handle struct {
 func (dev *Device) Attach(release func() error, options ...Option) (*Handle, error) {
 	how := settings{}.with(options)
 	c := dev.call("attach handle", how)
-	h := &Handle{dev: dev, label: how.label, releaser: &releaser{release: release, hostOnly: true}}
+	h := &Handle{dev: dev, label: how.label, waited: new(atomic.Int32), releaser: &releaser{release: release, hostOnly: true}}
 	err := dev.holding(c, func(d *device) error {
 		if release == nil {
 			return isNil("release function")
 		}
-		h.agreed = &agreed{dev: d, history: d.inner.NewData(stream.DataOptions{Kind: "handle", Label: how.label})}
 		return attach(h.releaser, d, d.foreign, h, finalizer.Options{Kind: "handle", Label: how.label, PC: c.pc})
 	})
 	if err != nil {

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,8 +31,9 @@ type peersKey struct {
 }
 
 var allPeers struct {
-	mu sync.Mutex
-	of map[peersKey]*peers
+	mu   sync.Mutex
+	of   map[peersKey]*peers
+	dead []*peers
 }
 
 // holdPeers must be matched by a call of leave.
@@ -42,7 +44,7 @@ func holdPeers(d *device) *peers {
 	if allPeers.of == nil {
 		allPeers.of = map[peersKey]*peers{}
 	}
-	if p := allPeers.of[key]; p == nil || p.holders == 0 {
+	if allPeers.of[key] == nil {
 		allPeers.of[key] = &peers{key: key, ordinal: d.ordinal}
 	}
 	allPeers.of[key].holders++
@@ -60,18 +62,21 @@ func (p *peers) leave(d *device) {
 	defer allPeers.mu.Unlock()
 	p.devices = slices.DeleteFunc(slices.Clone(p.devices), func(other *device) bool { return other == d })
 	p.holders--
-	// A real GPU stays dead for the life of the process, so a later Open is told of the same suspects.
-	if p.holders == 0 && (d.inner == nil || d.inner.Err() == nil || d.drv.Info().Simulated) {
+	if p.holders == 0 {
 		delete(allPeers.of, p.key)
+	}
+	// A real GPU stays dead for the life of the process, so a later Open is told of the same suspects.
+	if d.inner != nil && d.inner.Err() != nil && !d.drv.Info().Simulated && !slices.Contains(allPeers.dead, p) {
+		allPeers.dead = append(allPeers.dead, p)
 	}
 }
 
-// knownFate gives the fate of the devices that are, or were, open on d's GPU, or nil.
+// knownFate gives the fate of the devices that are open on d's GPU, or have died there, or nil.
 func (d *device) knownFate() *stream.Fate {
 	allPeers.mu.Lock()
 	defer allPeers.mu.Unlock()
-	for key, p := range allPeers.of {
-		if key.drv == d.drv && p.ordinal == d.ordinal {
+	for _, p := range slices.AppendSeq(slices.Clone(allPeers.dead), maps.Values(allPeers.of)) {
+		if p.key.drv == d.drv && p.ordinal == d.ordinal {
 			return &p.fate
 		}
 	}

@@ -108,3 +108,17 @@ func TestOneCancellationIsOneFailureHoweverManyHandlesHaveIt(t *testing.T) {
 	assert.ErrorIs(r, err, context.Canceled)
 	assert.ErrorContains(r, err, "the kernel is nil")
 }
+
+func TestWhatIsOverAndDeliveredDoesNotComeBack(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	begun := make(chan struct{})
+	r.s.Callback(func(context.Context, error) error {
+		<-begun
+		r.s.Launch(nil, one)
+		return nil
+	})
+	first := r.waiting(r.s.Sync)
+	close(begun)
+	assert.ErrorContains(r, <-first, "the kernel is nil")
+	r.sync(r.s)
+}

@@ -75,7 +75,7 @@ func causeAmong(err error, errs []error) bool {
 // concludeLocked drains for a stream's synchronization point, once its wait is over.
 func (b *barrier) concludeLocked(e SyncError) error {
 	d, missed := b.stream.dev, b.missedLocked()
-	e.Work = b.stream.failures.drainLocked(b.clock)
+	e.Work = b.stream.failures.drainLocked(b.seq)
 	switch {
 	case d.dead != nil:
 		e.Result = d.dead
@@ -153,7 +153,7 @@ func (d *Device) concludeLocked(e SyncError, all barriers) error {
 		if b.interruptions > 0 || !b.stream.failures.toDevice || d.config.Handler == nil {
 			missed = append(missed, b.missedLocked()...)
 		}
-		waited[b.stream] = b.clock
+		waited[b.stream] = b.seq
 	}
 	for _, s := range d.sortedStreamsLocked() {
 		if !s.failures.toDevice {

@@ -61,10 +61,12 @@ func (j *job) contextLocked() context.Context {
 	return j.ctx
 }
 
-// cancelledLocked says why the job is skipped, once its group has halted the step or one of its contexts has ended.
+// cancelledLocked says why the job is skipped, once vital work has failed, its group has halted the step, or one of its contexts has ended.
 func (j *job) cancelledLocked() error {
 	switch s := j.stream; {
 	case j.fence:
+	case s.failures.broken != nil && j.waiter == nil && !j.observes:
+		return halted{s.failures.broken}
 	case s.rank != nil && s.rank.halted && s.rank.open:
 		return halted{context.Cause(s.rank.until)}
 	case s.mayEnd && s.ctx.Err() != nil:

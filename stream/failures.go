@@ -20,6 +20,7 @@ type failures struct {
 	counted     sink.Stats // The device's sum includes so much of the sink's counters.
 	undelivered error      // undelivered is the first failure of work since the last drain.
 	owed        []failure  // A synchronization point that waits for their work still has to return these.
+	broken      *WorkError // Vital work has failed since the last drain, so later work is skipped.
 	drains      uint64
 	toDevice    bool    // The stream is closed, so its failures have no owner.
 	waiters     *waiter // The waiters are a list, newest first.
@@ -28,7 +29,7 @@ type failures struct {
 
 type failure struct {
 	err    error
-	clock  uint64 // The last work that the failure spoiled was submitted at this time.
+	last   uint64 // The last work in the journal that the failure spoiled has this number. With none, last is 0.
 	drains uint64 // The stream had been drained so often when the failure went to the sink.
 }
 
@@ -36,7 +37,8 @@ type failure struct {
 // that never got into the queue has the number that it would have had.
 type place struct {
 	work, callback uint64
-	clock, last    uint64 // What failed was submitted at clock, and any later work that failed with it at last.
+	last           uint64 // The last work in the journal that failed with it has this number. With none, last is 0.
+	clock          uint64 // What failed was submitted at this time.
 	scope          *scope
 	urgent         bool // The work may never end, so nobody goes on waiting for it.
 }
@@ -65,17 +67,19 @@ func (s *Stream) Record(err error) {
 // addLocked tells the waiters of a failure of work or of a callback, and records it unless its cause
 // is in the sink already. Otherwise the work that one failure spoils would fill the sink.
 func (f *failures) addLocked(err error, by place) {
-	s, added := f.stream, failure{err, max(by.clock, by.last), f.drains}
-	for w := f.waiters; w != nil; w = w.next {
+	s, added := f.stream, failure{err, by.last, f.drains}
+	for w := f.waiters; w != nil; {
+		next := w.next // A waiter may leave the list.
 		w.hearLocked(added, by)
+		w = next
 	}
 	s.changed.Broadcast()
 	if i := slices.IndexFunc(f.owed, func(old failure) bool { return old.drains == f.drains && sameCause(old.err, err) }); i >= 0 {
-		f.owed[i].clock = max(f.owed[i].clock, added.clock)
+		f.owed[i].last = max(f.owed[i].last, by.last)
 		return
 	}
 	if n := len(f.owed); n == 2*mostCauses { // The last one stands for the rest.
-		f.owed[n-1].clock = max(f.owed[n-1].clock, added.clock)
+		f.owed[n-1].last = max(f.owed[n-1].last, by.last)
 	} else if !f.toDevice {
 		f.owed = append(f.owed, added)
 	}
@@ -123,11 +127,11 @@ func (f *failures) countLocked(now sink.Stats) {
 		sink.Stats{Recorded: now.Recorded - was.Recorded, Delivered: now.Delivered - was.Delivered, Dropped: now.Dropped - was.Dropped})
 }
 
-// drainLocked empties the sink for a call that has waited for what was submitted up to this time.
-func (f *failures) drainLocked(clock uint64) []error {
+// drainLocked empties the sink for a call that has waited for the work up to seq.
+func (f *failures) drainLocked(seq uint64) []error {
 	f.stream.rank.haltIfDueLocked()
-	f.owed = slices.DeleteFunc(f.owed, func(old failure) bool { return old.clock <= clock })
-	f.undelivered, f.drains = nil, f.drains+1
+	f.owed = slices.DeleteFunc(f.owed, func(old failure) bool { return old.last <= max(seq, f.stream.journal.Retired) })
+	f.undelivered, f.broken, f.drains = nil, nil, f.drains+1
 	errs := report.Split(f.sink.Drain())
 	if len(errs) > 0 {
 		f.countLocked(f.sink.Stats())

@@ -23,7 +23,7 @@ func (d *Device) guardUnlocks(fn func() error, done func(outcome)) {
 		if !returned {
 			o = outcome{own: report.Panic(nil)}
 		}
-		d.mu.Lock()
+		wait.Lock(&d.mu)
 		done(o)
 	}()
 	o = d.try(fn)
@@ -52,7 +52,7 @@ func (d *Device) callUnlocks(fn func() error) error {
 // runUnlocks runs our own code without the lock.
 func (d *Device) runUnlocks(fn func()) {
 	d.mu.Unlock()
-	defer d.mu.Lock()
+	defer wait.Lock(&d.mu)
 	fn()
 }
 

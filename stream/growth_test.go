@@ -166,6 +166,28 @@ var jobs = map[string]func(j *job) func(){
 			j.finish(j.Sync, errBoom)
 		}
 	},
+	"parts/split from the end": func(j *job) func() {
+		x := j.data()
+		return func() {
+			for i := range j.n {
+				x.SplitAt(int64(j.n - i))
+			}
+		}
+	},
+	"callbacks/each fails": func(j *job) func() {
+		s, queued := j.stream(), make(chan struct{})
+		return func() {
+			s.Callback(nil, func(context.Context, error) error { // The bound does not apply to a callback's own.
+				defer close(queued)
+				for range j.n {
+					s.Callback(nil, func(context.Context, error) error { return errBoom })
+				}
+				return nil
+			})
+			<-queued
+			j.finish(j.Shutdown, errBoom)
+		}
+	},
 	"streams/launch and sync each": func(j *job) func() {
 		streams := j.streams(j.n)
 		return func() {

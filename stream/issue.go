@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream/internal/track"
 )
 
@@ -39,7 +40,7 @@ func (j *job) issueUnlocks(uses []Use, issue func() error) (err error) {
 	d.mu.Unlock()
 	defer func() {
 		j.leaveGate()
-		d.mu.Lock()
+		wait.Lock(&d.mu)
 		if err = j.commitLocked(&c); err != nil && !c.returned { // The goroutine is ending, so the caller will never record the failure.
 			j.leaveQueueLocked()
 			_ = j.failUnlocks(uses, err)

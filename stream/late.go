@@ -128,7 +128,7 @@ func (f *lateFailure) visitWorkLocked(at position) {
 			f.joined[s] = &spoiled{s, mark, place{work: at.Seq, clock: e.clock, scope: e.scope, urgent: f.urgent}}
 			f.spoiled = append(f.spoiled, f.joined[s])
 		}
-		f.joined[s].by.last = e.clock
+		f.joined[s].by.last = at.Seq
 	}
 	if own && more.waiter != nil && more.waiter.kind == forRead {
 		// Its waiter is visited first, so that a read of bad data names the data.

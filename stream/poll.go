@@ -138,16 +138,9 @@ func (p *polls) askMarkersUnlocks() {
 		seq := m.Seq
 		switch a := p.askUnlocks(m); {
 		case a.err != nil:
-			// The markers themselves may be what is broken, so start afresh, unless the
-			// holder of the queue lock is counting on them.
-			if sticky && !p.stream.queue.taken() {
-				p.markers.Discard(jn.ended)
-			}
 			p.failedLocked(a.err)
 			return
-		case !m.Placed || seq <= jn.ended:
-			// Another poll has dealt with it meanwhile. Any marker that took its place must be
-			// reached too, or the backend could be closed under it.
+		case seq <= jn.ended: // Another poll has found out meanwhile, and has dealt with any failure.
 		case !a.reached && a.cause == nil:
 			p.outage, limit, stalled = pace.Outage{}, seq-1, true
 		case a.cause != nil && i > 0: // Any work up to here may be the first that failed.

@@ -51,30 +51,6 @@ func (l lane) launchAndHoldPoll(reply error) (finish func() error) {
 	return func() error { open(); return receive(l.rig, polled) }
 }
 
-// With core dumps on, a marker of package cuda writes to memory that the backend's Close gives back.
-func TestALateAnswerDoesNotEndWorkAheadOfTheMarkerThatReplacedIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, mode{exclusive: true, blame: true, sticky: true}, stream.Config{})
-		s := r.lane("s")
-		finishPoll := s.launchAndHoldPoll(nil)
-
-		write, finishWrite := r.gate()
-		r.on(func() error { s.queue.push(write); return nil }, "Place")
-		r.on(once(fails), "Reached")
-		_, err := s.Poll()
-		require.NoError(t, err)
-		require.Equal(t, 2, r.count("Place"))
-		require.NoError(t, finishPoll())
-		require.NoError(t, s.Close())
-		synctest.Wait()
-		assert.Zero(t, r.count("CloseMarker"), "the second marker is still in the queue")
-
-		finishWrite()
-		assert.ErrorIs(t, r.Sync(r.ctx), errBoom)
-		r.until(func() bool { return r.count("CloseMarker") == 2 }, "both markers are closed")
-	})
-}
-
 func TestAFailedPollThatAnotherOvertakesIsReportedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, basic, stream.Config{})

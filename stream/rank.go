@@ -54,7 +54,7 @@ type rank struct {
 	open, halted    bool
 }
 
-// halted is the reason of work that its group's failure has stopped.
+// halted is the reason of work that its group's failure, or that of vital work, has stopped.
 type halted struct{ error }
 
 type rankKey struct{}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/rt"
+	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream/internal/pace"
 )
 
@@ -69,7 +70,7 @@ func (s *Stream) begin(j *job, w *Work) (locked bool) {
 	if j.work.PC == 0 && s.state.dev.blame {
 		j.work.PC = rt.Caller(2 + max(j.work.CallerSkip, 0))
 	}
-	s.state.dev.mu.Lock()
+	wait.Lock(&s.state.dev.mu)
 	return true
 }
 

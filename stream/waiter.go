@@ -94,7 +94,9 @@ func (w *waiter) hearLocked(f failure, by place) {
 		return
 	}
 	w.tellLocked(f.err, by.urgent)
-	if w.kind == forSync && len(w.heard) < mostCauses {
+	if w.kind == forCallback { // It has nothing more to hear, and each of many callbacks may fail.
+		w.unlistLocked()
+	} else if w.kind == forSync && len(w.heard) < mostCauses {
 		w.heard = append(w.heard, f)
 	}
 }

@@ -35,7 +35,14 @@ func (jn *journal) concludeOldestLocked() {
 		switch {
 		case cause == nil:
 		case !e.isMarked() && s.dev.dead == nil:
-			(&lateFailure{stream: s, upTo: jn.Retired + 1, cause: cause}).propagateLocked()
+			f := lateFailure{stream: s, upTo: jn.Retired + 1, cause: cause}
+			if e.work.Vital {
+				f.upTo = jn.entered()
+			}
+			f.propagateLocked()
+			if e.work.Vital {
+				s.failures.broken = f.origin
+			}
 		default: // The outputs are bad already, but this is a failure of the work's own.
 			s.failures.addLocked(&WorkError{Work: s.describeEntry(e), Err: cause}, place{work: jn.Retired + 1, clock: e.clock, scope: e.scope})
 		}

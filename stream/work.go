@@ -32,6 +32,9 @@ func (k Kind) launches() bool { return k == Call || k == Kernel }
 // Work describes some work for errors and blame.
 type Work struct {
 	Kind Kind
+	// Vital is for work that all later work on the stream depends on, such as a wait for another device. If it fails
+	// after it was queued, they fail with it or are skipped, until a synchronization point has drained the failure.
+	Vital bool
 	// Slots is how many places the work takes in the driver's queue, if that is more than one. A
 	// stream's unfinished work takes 768 at most, so that a call waits where its context can end it.
 	Slots           uint16

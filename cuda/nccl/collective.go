@@ -107,7 +107,7 @@ func Broadcast[T any](c *Comm, s *cuda.Stream, buffer *cuda.Buffer[T], root int)
 // until the peers have made theirs, since NCCL connects then. With 64 collectives
 // unfinished on the stream, it waits; an [AllReduce] or a [Broadcast] counts twice. The [Timeout] ends both waits.
 //
-// While work with a check is unfinished, Run first waits for the stream's earlier work and its
+// While a kernel with a check, an [AllReduce] or a [Broadcast] is unfinished, Run first waits for the stream's earlier work and its
 // inputs, so that it never sends what then proves bad.
 //
 // A failure marks the outputs of the stream's unfinished work, and comes back from

@@ -156,7 +156,7 @@ func TestAFailedCollectiveBehindAnUnfinishedReplayEndsBoth(t *testing.T) {
 			everywhere(t, func(r *rig) {
 				x := r.captured(4)
 				r.s.Replay(x.g)
-				x.c.Run(r.s, "refused", func(uintptr, cuda.Native) int { return int(invalidUsage) })
+				x.c.queue(r.s, collective{name: "refused", mistake: func() error { return nil }, call: func(uintptr, cuda.Native) int { return int(invalidUsage) }})
 				assert.ErrorIs(r, r.s.Sync(r.ctx), x.c.Err())
 				assert.ErrorIs(r, as[*cuda.MarkedError](r.T, x.out.Download(r.ctx, r.s, make([]float32, 4))), x.c.Err())
 				x.aborted()

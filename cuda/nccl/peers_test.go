@@ -88,11 +88,12 @@ func TestTwoCommunicatorsShareAThread(t *testing.T) {
 }
 
 // peerFailure checks that err is NCCL's own, and logs how long it took to come.
-func (r *rig) peerFailure(when string, since time.Time, err error) {
+func (r *rig) peerFailure(c *Comm, when string, since time.Time, err error) {
 	r.Helper()
 	r.timed("MEASURED: from the peer's exit "+when+" to the error", since)
 	r.Log(err)
-	failure := as[*Error](r.T, err)
+	assert.ErrorIs(r, err, c.Err())
+	failure := as[*Error](r.T, c.Err())
 	assert.Contains(r, []int{2, 6}, failure.Code, "a system or a remote error")
 	assert.Equal(r, "all-reduce as rank 0 of 2", failure.Op)
 	assert.NotEmpty(r, failure.Message)
@@ -111,7 +112,7 @@ func TestTheSurvivorOfAPeersExitGoesOn(t *testing.T) {
 			r.sum(c, p, n)
 			out := cuda.AllocOn[float32](r.s, n)
 			since := exit(func() { AllReduce(c, r.s, out, in, Sum) })
-			r.peerFailure(when, since, r.s.Sync(r.ctx))
+			r.peerFailure(c, when, since, r.s.Sync(r.ctx))
 			r.survives(c, out)
 		}
 
@@ -238,7 +239,7 @@ func TestConnectingInJoinShowsAnExitBeforeTheFirstCollective(t *testing.T) {
 		p.kill()
 		since := time.Now()
 		AllReduce(c, r.s, out, out, Sum)
-		r.peerFailure("before the first collective", since, r.s.Sync(r.ctx))
+		r.peerFailure(c, "before the first collective", since, r.s.Sync(r.ctx))
 		r.survives(c, out)
 	}, "NCCL_RUNTIME_CONNECT=0")
 }

@@ -1,6 +1,7 @@
 package nccl
 
 import (
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -80,4 +81,60 @@ func TestTheUsersOwnCallCannotBeCapturedBehindACheck(t *testing.T) {
 	})
 	assert.ErrorContains(t, err, "the peers could not be told")
 	assert.NoError(t, c.Err())
+}
+
+// pair joins two streams, and connects them.
+func (r *rig) pair(streams ...*cuda.Stream) (comms [2]*Comm) {
+	id := must(NewID())(r)
+	var wg sync.WaitGroup
+	for rank, s := range streams {
+		wg.Go(func() {
+			comms[rank] = must(Join(r.ctx, s.Device(), id, rank, 2))(r)
+			b := cuda.Upload(s, filled(1, 4))
+			AllReduce(comms[rank], s, b, b, Sum)
+			assert.NoError(r, s.Sync(r.ctx))
+		})
+	}
+	wg.Wait()
+	return comms
+}
+
+func TestAVerdictIsPassedOnThroughASecondCommunicator(t *testing.T) {
+	r := onSimulated(t)
+	middle, far := must(r.device(1).NewStream())(r), must(r.device(2).NewStream())(r)
+	inner, outer := r.pair(r.s, middle), r.pair(middle, far)
+	lookup, ids := r.lookup(), cuda.Upload(r.s, []int32{0, 7, 0, 0})
+	sums := map[*cuda.Stream]*cuda.Buffer[float32]{}
+	for s, comms := range map[*cuda.Stream][]*Comm{r.s: {inner[0]}, middle: {outer[0], inner[1], outer[0]}, far: {outer[1], outer[1]}} {
+		b := cuda.Upload(s, filled(1, 4))
+		sums[s] = b
+		s.Replay(must(s.Device().Capture(r.ctx, func(c *cuda.Stream) error {
+			if s == r.s {
+				lookup(c, b, ids)
+			}
+			for _, comm := range comms {
+				AllReduce(comm, c, b, b, Sum)
+			}
+			return nil
+		}))(r))
+	}
+	for s, b := range sums {
+		as[*cuda.MarkedError](t, b.Download(r.ctx, s, make([]float32, 4)))
+	}
+}
+
+func TestTheUsersOwnCallDoesNotPassOnABadSum(t *testing.T) {
+	r := onSimulated(t)
+	peer := must(r.device(1).NewStream())(r)
+	c, lookup := r.pair(r.s, peer), r.lookup()
+	x, y := cuda.Upload(r.s, filled(1, 4)), cuda.Upload(peer, filled(2, 4))
+	release := r.hold(r.s)
+	lookup(r.s, x, cuda.Upload(r.s, []int32{0, 7, 0, 0}))
+	AllReduce(c[0], r.s, x, x, Sum)
+	AllReduce(c[1], peer, y, y, Sum)
+	go release()
+	c[1].Run(peer, "send", func(uintptr, cuda.Native) int { t.Error("it was sent"); return 0 }, y.In())
+	assert.ErrorContains(t, peer.Sync(r.ctx), peerFailed)
+	assert.ErrorContains(t, r.s.Sync(r.ctx), "token 7")
+	_ = peer.Device().Sync(r.ctx) // It repeats the communicator's end.
 }

@@ -12,7 +12,7 @@ import (
 type Marker[M any] struct {
 	Own    M
 	Seq    uint64 // The marker is behind the work up to this number.
-	Placed bool   // The marker is in the queue, and has not been seen to be reached.
+	placed bool   // The marker is in the queue, and has not been seen to be reached.
 	pins   int
 }
 
@@ -43,7 +43,7 @@ func (s *Set[M]) Keep(m *Marker[M]) { s.spare = append(s.spare, m) }
 
 // File takes a marker that has been placed behind the work up to seq, which is the newest.
 func (s *Set[M]) File(m *Marker[M], seq uint64) {
-	m.Seq, m.Placed, s.UpTo = seq, true, seq
+	m.Seq, m.placed, s.UpTo = seq, true, seq
 	*s.placed.Push() = m
 }
 
@@ -57,7 +57,7 @@ func (s *Set[M]) Pin(m *Marker[M]) {
 func (s *Set[M]) Unpin(m *Marker[M]) {
 	m.pins--
 	s.Pins--
-	if m.pins == 0 && !m.Placed {
+	if m.pins == 0 && !m.placed {
 		s.Keep(m)
 	}
 }
@@ -66,18 +66,12 @@ func (s *Set[M]) Unpin(m *Marker[M]) {
 func (s *Set[M]) Passed(seq uint64) {
 	for s.Len() > 0 && s.At(0).Seq <= seq {
 		m := s.placed.Take()
-		m.Placed = false
+		m.placed = false
 		if m.pins == 0 {
 			s.Keep(m)
 		}
 	}
 	s.UpTo = max(s.UpTo, seq)
-}
-
-// Discard frees every placed marker, though only the work up to ended has ended.
-func (s *Set[M]) Discard(ended uint64) {
-	s.Passed(s.UpTo)
-	s.UpTo = ended
 }
 
 // Len counts the placed markers.

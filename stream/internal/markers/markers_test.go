@@ -36,12 +36,3 @@ func TestAPinnedMarkerIsNotTakenAgain(t *testing.T) {
 	assert.Same(t, pinned, s.Take())
 	assert.Equal(t, []int{0, 1}, []int{s.Pins, s.Len()})
 }
-
-func TestDiscardLeavesUnendedWorkWithNoMarker(t *testing.T) {
-	s := placed(2, 5)
-	s.Discard(1)
-	assert.Len(t, s.Spare(), 2)
-	assert.EqualValues(t, 1, s.UpTo)
-	s.Passed(7)
-	assert.EqualValues(t, 7, s.UpTo)
-}

@@ -18,11 +18,13 @@ func (e *Effects[S, M]) Read(x *Data[S, M], u Use, needs func(Use)) {
 	} else if x.Blank(u) && !e.Filled.Serves(u) {
 		needs(u)
 	}
-	if u.Has(Shares) {
-		e.shared.Add(x.Widen(u.Span))
-	} else if u.Has(Reads) {
-		e.overwritten.Gaps(u.Span, func(s Span) { e.read.Add(x.Widen(s)) })
-	}
+	e.overwritten.Gaps(u.Span, func(s Span) {
+		if u.Has(Shares) {
+			e.shared.Add(x.Widen(s))
+		} else if u.Has(Reads) {
+			e.read.Add(x.Widen(s))
+		}
+	})
 }
 
 // Write takes what the next use writes.

@@ -61,6 +61,7 @@ type Data[S, M any] struct {
 
 	first      Part[S, M]
 	room       [1]*Part[S, M]
+	ahead      []*Part[S, M] // The array of parts has this free room in front.
 	written    Spans
 	allocation Position[S]
 	CutAt      uint64 // The last cut was made at this time.
@@ -112,8 +113,26 @@ func (x *Data[S, M]) Split(now uint64, offsets []int64) {
 				head, tails, x.CutAt = &tail, append(tails, &tail), now
 			}
 		}
-		x.parts, x.split = slices.Insert(x.parts, i+1, tails...), true
+		x.insert(i+1, tails)
+		x.split = true
 	}
+}
+
+// insert moves the shorter side of the list, so that cuts from either end take a constant time.
+func (x *Data[S, M]) insert(i int, added []*Part[S, M]) {
+	n := len(x.parts) + len(added)
+	if len(x.ahead) < len(added) || cap(x.parts) < n {
+		x.ahead = make([]*Part[S, M], n, 3*n)
+		x.parts = append(x.ahead[n:], x.parts...)
+	}
+	if i > len(x.parts)/2 {
+		x.parts = slices.Insert(x.parts, i, added...)
+		return
+	}
+	x.ahead = x.ahead[:len(x.ahead)-len(added)]
+	grown := x.ahead[len(x.ahead):][:n]
+	copy(grown[copy(grown, x.parts[:i]):], added)
+	x.parts = grown
 }
 
 // Conflicts yields the pending work that a use must come after. That is the last writer, and
