@@ -119,7 +119,7 @@ func TestAVerdictIsPassedOnThroughASecondCommunicator(t *testing.T) {
 		}))(r))
 	}
 	for s, b := range sums {
-		as[*cuda.MarkedError](t, b.Download(r.ctx, s, make([]float32, 4)))
+		assert.ErrorAs(t, b.Download(r.ctx, s, make([]float32, 4)), new(*cuda.MarkedError))
 	}
 }
 

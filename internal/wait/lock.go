@@ -9,7 +9,7 @@ func Lock(mu *sync.Mutex) {
 		if mu.TryLock() {
 			return
 		}
-		pause()
+		pause() //nolint:staticcheck // The time that it takes is its effect.
 	}
 	mu.Lock()
 }
