@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -43,7 +44,7 @@ func TestAFatalErrorReleasesOnlyWhatTheDeviceHasFinishedWith(t *testing.T) {
 					assert.Equal(t, c.leaked, strings.Contains(err.Error(), "leaked"), err)
 					assert.Equal(t, c.leaked, x.n.Load() == 1, "still held")
 					assert.Equal(t, c.leaked, r.Stats().Abandoned > 0, "counted")
-					assert.Equal(t, c.leaked, len(managed.calls) == 0, "what it manages is kept")
+					assert.Equal(t, c.leaked, !slices.Contains(managed.calls, "shutdown"), "what it manages is kept")
 				})
 			})
 		})

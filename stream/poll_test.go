@@ -85,7 +85,7 @@ func TestEndlessFailuresLeakAndSaySo(t *testing.T) {
 				assert.ErrorContains(t, r.Shutdown(r.ctx), "may still be running")
 				assert.EqualValues(t, 1, x.n.Load())
 				assert.Positive(t, r.Stats().Abandoned)
-				assert.Empty(t, managed.calls)
+				assert.Equal(t, []string{"flush"}, managed.calls, "only the releases that were due are waited for")
 				assert.Zero(t, r.count("Close")+r.count("CloseMarker"))
 			})
 		})

@@ -43,8 +43,12 @@ func (d *Device) Shutdown(ctx context.Context) error {
 		e.Result = report.Errorf("shut down %s: its resources are leaked, because %s may still be running",
 			d.name(), report.Count(d.abandoned, "operation"))
 	}
-	for i := 0; e.Result == nil && i < len(d.managed); i++ {
-		if err := d.awaitReleasesUnlocks(ctx, d.managed[i].Shutdown); err != nil {
+	for _, r := range d.managed {
+		await := r.Shutdown
+		if e.Result != nil { // A release that was already due can still fail.
+			await = r.Flush
+		}
+		if err := d.awaitReleasesUnlocks(ctx, await); err != nil {
 			return err
 		}
 	}

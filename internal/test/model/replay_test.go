@@ -67,6 +67,7 @@ func oneByOne(pieces []piece, count int) (copies map[*memory]*memory, blank leve
 			copies[u.mem] = &copied
 		}
 	}
+	overwritten := map[*cell]bool{}
 	for _, p := range pieces[:count] {
 		alone := op{kind: p.kind}
 		for _, u := range p.uses {
@@ -74,7 +75,19 @@ func oneByOne(pieces []piece, count int) (copies map[*memory]*memory, blank leve
 		}
 		blank = max(blank, alone.blank())
 		alone.fill(good)
-		alone.leaveMarks()
+		// A piece reads nothing bad where earlier ones have overwritten it, even if that cleared no whole part.
+		var exact op
+		for _, u := range alone.uses {
+			for i := u.lo; i < u.hi; i++ {
+				if u.mode&in != 0 && !overwritten[&u.mem.values[i]] {
+					exact.uses = append(exact.uses, u.mem.use(span{i, i + 1}, in))
+				}
+				overwritten[&u.mem.values[i]] = overwritten[&u.mem.values[i]] || u.mode == out
+			}
+			u.mode &^= in
+			exact.uses = append(exact.uses, u)
+		}
+		exact.leaveMarks()
 	}
 	return copies, blank
 }
