@@ -64,6 +64,7 @@ type callbackKey struct{}
 //
 // With 4,096 callbacks unfinished, Callback waits, unless a callback called it.
 func (s *Stream) Callback(w *Work, fn func(ctx context.Context, status error) error, uses ...Use) {
+	defer endCall(uses)
 	uses = readOnly(uses, track.Reads)
 	j := job{observes: true}
 	locked := s.begin(&j, w)

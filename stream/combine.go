@@ -25,7 +25,7 @@ type effects = track.Effects[streamState, WorkError]
 
 // Add takes the uses of the next piece. It fails, and adds nothing, if device d would refuse them
 // for good: if one is closed, is on another device, or is data whose allocation failed. It also
-// refuses an allocation and a second [Witness], which the whole could not stand for. It keeps
+// refuses an allocation, a [Recycle] and a second [Witness], which the whole could not stand for. It keeps
 // nothing from being released.
 func (c *Combined) Add(d *Device, uses ...Use) error {
 	switch {
@@ -45,6 +45,8 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 			return u.markedLocked()
 		case u.of.Has(track.Allocates):
 			return misuse("the allocation of %s cannot be combined with other work", u.data.name())
+		case u.kind == recycled:
+			return misuse("combined work is submitted many times, so it cannot recycle anything")
 		case u.kind == witnessed: // Only the last that a piece names is asked.
 			witness = u.resource
 		}

@@ -111,6 +111,7 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 func (j *job) registerLocked(u *Use, at position, e *entry) {
 	s := j.stream
 	switch u.kind {
+	case recycled:
 	case witnessed:
 		s.journal.extraLocked(e).witness, _ = u.resource.(Witness)
 	case combined:

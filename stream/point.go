@@ -15,6 +15,7 @@ type Point struct{ waiter waiter }
 // named in uses. issue, if not nil, queues something there as in [Stream.Submit],
 // but marked data does not skip it.
 func (s *Stream) Point(w *Work, issue func() error, uses ...Use) *Point {
+	defer endCall(uses)
 	p := new(Point)
 	j := job{waiter: &p.waiter, observes: true}
 	uses = readOnly(uses, track.Reads)

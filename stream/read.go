@@ -29,6 +29,7 @@ type reads struct {
 func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offset, n int64) (Piece, error),
 	deliver func(offset, n int64, p Piece), uses ...Use,
 ) error {
+	defer endCall(uses)
 	uses = readOnly(uses, track.Reads|track.Copies)
 	if deliver == nil {
 		issue = nil

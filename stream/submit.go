@@ -20,6 +20,7 @@ import (
 // Submit waits while 256 submissions or 768 [Work.Slots] are unfinished, while a long read needs what it writes, and
 // for conflicting work if the backend is no [Orderer]. It keeps neither w nor uses, and does not allocate.
 func (s *Stream) Submit(w *Work, issue func() error, uses ...Use) {
+	defer endCall(uses)
 	var j job
 	if !s.begin(&j, w) {
 		_ = j.failWithNoStream(uses) // It is recorded if there is a device to record it.

@@ -86,6 +86,7 @@ func (j *job) issueChunkUnlocks(uses []Use, offset, bytes int64, issue issueChun
 // copies those bytes to staging memory and queues their transfer. No other work
 // comes between the chunks. With 32 MiB staged, Write waits.
 func (s *Stream) Write(w *Work, bytes int64, issue func(offset, n int64) (Piece, error), uses ...Use) {
+	defer endCall(uses)
 	var j job
 	locked := s.begin(&j, w)
 	j.work.Kind = Copy

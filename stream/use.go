@@ -2,6 +2,7 @@ package stream
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/gpusink/gpusink/stream/internal/track"
 )
@@ -21,6 +22,7 @@ const (
 	ordinary  useKind = iota
 	invalid           // The use was made from nil data, or with a range outside the data.
 	witnessed         // The resource is a Witness.
+	recycled          // The resource is a *recycler.
 	combined          // The resource is the *footprint of combined work.
 )
 
@@ -75,6 +77,42 @@ func (u Use) Amended() Use {
 
 // Hold is a use that keeps r from being released until the work ends.
 func Hold(r Resource) Use { return Use{resource: r} }
+
+// Recycle is a use for one call, which has fn called once when the device no longer needs what that call
+// used: after the work has ended or failed, or at once if it was skipped or refused. If the end of the
+// work cannot be found out, fn is never called. Like a [Resource]'s methods, it must not wait or call this package.
+func Recycle(fn func()) Use {
+	if fn == nil {
+		return Use{}
+	}
+	return Use{resource: &recycler{fn: fn}, kind: recycled}
+}
+
+type recycler struct {
+	fn      func()
+	holders atomic.Int32 // The count leaves out the call's own hold, and so ends at -1.
+	given   atomic.Bool
+}
+
+func (r *recycler) Retain() bool { return !r.given.Load() && r.holders.Add(1) > 0 }
+
+func (r *recycler) Release() {
+	if r.holders.Add(-1) < 0 {
+		r.fn()
+	}
+}
+
+// endCall ends the holds that a call has on its recyclers.
+func endCall(uses []Use) {
+	for i := range uses {
+		if uses[i].kind != recycled {
+			continue
+		}
+		if r := uses[i].resource.(*recycler); !r.given.Swap(true) {
+			r.Release()
+		}
+	}
+}
 
 func (u *Use) isOutput() bool { return u.of.Has(track.Writes) }
 

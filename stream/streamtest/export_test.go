@@ -12,3 +12,6 @@ func Check(name string, s Subject, patience time.Duration) error {
 	}
 	panic("no rule is called " + name)
 }
+
+// RunWithin is Run with less patience.
+var RunWithin = run

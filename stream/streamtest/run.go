@@ -1,9 +1,10 @@
 package streamtest
 
 import (
+	"errors"
 	"testing"
+	"time"
 
-	"github.com/gpusink/gpusink/internal/testkit"
 	"github.com/gpusink/gpusink/internal/testkit/isolate"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -29,14 +30,23 @@ type Subject struct {
 // it gets from open. A failure states the rule and what the backend did. A rule is skipped
 // if the backend lacks its optional interface, or the Subject its kind of work.
 //
+// If something has not happened after 10 s, that rule fails and the rest are not tried, since each would wait as long.
+//
 // The rule about faults runs in a new process, which runs the calling test again.
 func Run(t *testing.T, open func(*testing.T) Subject) {
 	t.Helper()
+	run(t, open, 10*time.Second)
+}
+
+func run(t *testing.T, open func(*testing.T) Subject, patience time.Duration) {
+	t.Helper()
+	var err error
 	for _, r := range rules {
 		t.Run(r.name, func(t *testing.T) {
 			s := open(t)
 			check := func() {
-				switch skipped, err := r.check(s, testkit.Patience); {
+				var skipped string
+				switch skipped, err = r.check(s, patience); {
 				case err != nil:
 					t.Errorf("streamtest: %v", err)
 				case skipped != "":
@@ -49,5 +59,8 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 				check()
 			}
 		})
+		if errors.As(err, new(stuck)) {
+			t.Fatal("streamtest: the later rules were not tried")
+		}
 	}
 }

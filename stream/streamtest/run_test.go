@@ -3,6 +3,7 @@ package streamtest_test
 import (
 	"errors"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -239,4 +240,26 @@ func TestRunFailsTheTestAndStatesTheRule(t *testing.T) {
 	assert.Contains(t, string(out), "this rule: while the work before a marker is unfinished, Reached says so")
 	assert.Contains(t, string(out), "--- PASS: "+t.Name()+"/empty_queue")
 	assert.Contains(t, string(out), "--- SKIP: "+t.Name()+"/After")
+}
+
+// inert is a backend whose markers are never reached.
+type inert struct{}
+
+func (inert) NewMarker() (stream.Marker, error) { return inert{}, nil }
+func (inert) Place() error                      { return nil }
+func (inert) Reached() (bool, error)            { return false, nil }
+func (inert) Close() error                      { return nil }
+
+func TestAMarkerThatIsNeverReachedIsReportedOnce(t *testing.T) {
+	const child = "STREAMTEST_INERT"
+	if os.Getenv(child) != "" {
+		streamtest.RunWithin(t, func(*testing.T) streamtest.Subject {
+			return fakeSubject(func(*streamtest.FakeQueue) stream.Backend { return inert{} })
+		}, 50*time.Millisecond)
+		return
+	}
+	out, err := isolate.Command(t, child+"=1").CombinedOutput()
+	require.Error(t, err)
+	assert.Equal(t, 1, strings.Count(string(out), "breaks this rule"), "%s", out)
+	assert.Contains(t, string(out), "the later rules were not tried")
 }

@@ -28,6 +28,9 @@ type rule struct {
 	kills      bool
 }
 
+// stuck is a wait that ran out of patience.
+type stuck struct{ error }
+
 // trial is one test of a rule. A method that finds the rule broken ends the goroutine.
 type trial struct {
 	Subject
@@ -124,7 +127,7 @@ func (c *trial) finish(name string, result <-chan error) (err error) {
 	select {
 	case err = <-result:
 	case <-time.After(c.patience):
-		c.fail("%s did not return within %v", name, c.patience)
+		c.fail("%w", stuck{fmt.Errorf("%s did not return within %v", name, c.patience)})
 	}
 	return err
 }
@@ -232,7 +235,7 @@ func (c *trial) eventually(complaint string, done func() bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), c.patience)
 	defer cancel()
 	if testkit.Until(ctx, done) != nil {
-		c.fail("%s after %v", complaint, c.patience)
+		c.fail("%w", stuck{fmt.Errorf("%s after %v", complaint, c.patience)})
 	}
 }
 
