@@ -115,7 +115,7 @@ func (s *Stream) awaitInputs(w stream.Work, h *Handle, uses []stream.Use) {
 // addPact has a graph keep one pact for each handle. An exchange covers the whole replay. They go in the order
 // of each handle's last piece, so that peers hear of the verdicts on all that they may have been sent.
 func (g *Graph) addPact(p pact) {
-	p.afterCheck = g.held.control != 0 || slices.ContainsFunc(g.pacts, func(old pact) bool { return !old.Wait })
+	p.afterCheck = g.held.hasCheck || slices.ContainsFunc(g.pacts, func(old pact) bool { return !old.Wait })
 	if i := slices.IndexFunc(g.pacts, func(old pact) bool { return old.handle == p.handle }); i >= 0 {
 		if !g.pacts[i].Wait {
 			p = g.pacts[i]

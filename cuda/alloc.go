@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"time"
@@ -35,9 +36,15 @@ func Alloc[T any](ctx context.Context, dev *Device, n int, options ...Option) (*
 // allocateNow gives memory that is valid on every stream. The caller holds the device.
 func (r *region) allocateNow(ctx context.Context, dev *Device, bytes int64, label string, pc uintptr) error {
 	d, a := dev.d, &allocation{bytes: bytes}
+	var filling error
 	if bytes > 0 {
 		try := func() error {
-			return d.unstalled(ctx, func() (err error) { a.ptr, err = d.allocate(bytes, d.cu.Service); return err })
+			return d.unstalled(ctx, func() (err error) {
+				if a.ptr, err = d.allocate(bytes, d.cu.Service); err == nil {
+					filling = d.allocated(a, label, d.cu.Service)
+				}
+				return err
+			})
 		}
 		if err := d.reclaim(ctx, try(), finalizer.Info{Kind: kindBuffer, Bytes: bytes}, false, try); err != nil {
 			return err
@@ -46,7 +53,7 @@ func (r *region) allocateNow(ctx context.Context, dev *Device, bytes int64, labe
 	if err := r.ownDevice(dev, a, label, pc); err != nil {
 		return err
 	}
-	err := d.awaitService(ctx)
+	err := cmp.Or(filling, d.awaitService(ctx))
 	if err != nil {
 		dev.Record(r.close())
 	}
@@ -54,9 +61,9 @@ func (r *region) allocateNow(ctx context.Context, dev *Device, bytes int64, labe
 }
 
 // awaitService waits for an allocation to be valid on every stream. That takes no
-// time, unless the pool reused memory whose free is still queued.
+// time, unless the pool reused memory whose free is still queued, or the guard is filling it.
 func (d *device) awaitService(ctx context.Context) error {
-	for wait := 50 * time.Microsecond; d.caches.Device.Pooled(); wait = min(2*wait, time.Millisecond) {
+	for wait := 50 * time.Microsecond; d.caches.Device.Pooled() || d.margin() > 0; wait = min(2*wait, time.Millisecond) {
 		var ready bool
 		err := d.cu.Relaxed(func() (err error) { ready, err = d.cu.Idle(d.cu.Service); return err })
 		if ready || err != nil {
@@ -145,6 +152,9 @@ func (r *region) allocateOn(s *Stream, w stream.Work, bytes int64, mistake error
 			a.ptr, err = d.allocate(bytes, q.handle)
 			if good = err == nil; outOfMemory(err) != nil {
 				oom, err = err, nil
+			} else if good {
+				q.aheadIsLast = false
+				err = d.allocated(a, label, q.handle)
 			}
 			return err
 		}, allocated)

@@ -21,7 +21,7 @@ type Arg struct {
 	// Four fields and four words are the most that the compiler keeps in registers.
 	region *region
 	other  *otherArg
-	word   uint64 // It holds a small value.
+	word   uint64 // The word is a small value, or the size of a buffer's elements.
 	role
 }
 
@@ -71,6 +71,10 @@ func valueIn[T any](room *largeValue[T], v T) Arg {
 
 func bufferArg(r *region, a access) Arg { return Arg{region: r, role: role{access: a}} }
 
+func argOf[T any](r *region, a access) Arg {
+	return Arg{region: r, word: uint64(raw.Size[T]()), role: role{access: a}}
+}
+
 // Indirect names a buffer that a kernel reaches through a stored address or as a
 // module's global. It is held, ordered and marked like an argument, but takes no
 // parameter.
@@ -82,9 +86,9 @@ func Indirect(buffer Arg) Arg {
 	return buffer
 }
 
-// writesBytes reports whether the argument is an output with some bytes in it.
+// writesBytes reports whether the argument has some bytes that the work may write.
 func (a Arg) writesBytes() bool {
-	return (a.access == overwrites || a.access == updates) && a.region.valid() && a.region.bytes > 0
+	return (a.access == overwrites || a.access == updates || a.access == shares) && a.region.valid() && a.region.bytes > 0
 }
 
 // value gives the bytes of a Value, or nil.

@@ -17,7 +17,7 @@ import (
 // unwrapped is a rig on the loaded library, with no fault injection around it.
 func unwrapped(t *testing.T, options ...cuda.DeviceOption) *rig {
 	r := &rig{T: t, ctx: t.Context()}
-	r.dev = must(cuda.Open(0, options...))(r)
+	r.dev = must(cuda.Open(0, append([]cuda.DeviceOption{cuda.Guard(cuda.GuardOff)}, options...)...))(r)
 	r.mod, r.s = must(r.dev.LoadModule(r.ctx, kernels.PTX))(r), r.stream()
 	return r
 }
@@ -68,7 +68,7 @@ func TestALaunchDoesNotAllocate(t *testing.T) {
 		t.Skip("the race detector allocates, and empties pools at random")
 	}
 	withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) {
-		for _, options := range [][]cuda.DeviceOption{nil, {cuda.NoBlame()}} {
+		for _, options := range [][]cuda.DeviceOption{nil, {cuda.NoBlame()}, {cuda.Guard(cuda.GuardOn)}, {cuda.Guard(cuda.GuardFull)}} {
 			r := unwrapped(t, options...)
 			k, x, y := r.kernel("saxpy"), cuda.Upload(r.s, ramp(4)), cuda.Upload(r.s, ramp(4))
 			affine := r.kernel("affine")

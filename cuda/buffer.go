@@ -37,21 +37,21 @@ func (b *Buffer[T]) Len() int { return lengthOf[T](b.span(nil)) }
 func (b *Buffer[T]) Addr() uintptr { return b.span(nil).addr() }
 
 // In passes the buffer to work that only reads it. If it is marked, the work is skipped.
-func (b *Buffer[T]) In() Arg { return bufferArg(b.span(nil), reads) }
+func (b *Buffer[T]) In() Arg { return argOf[T](b.span(nil), reads) }
 
 // Out passes the buffer to work that overwrites all of it without reading it. If
 // that covers the whole allocation, or a whole part of a split one, success clears
 // its mark.
-func (b *Buffer[T]) Out() Arg { return bufferArg(b.span(nil), overwrites) }
+func (b *Buffer[T]) Out() Arg { return argOf[T](b.span(nil), overwrites) }
 
 // InOut passes the buffer to work that reads and writes it, or writes only some of it.
-func (b *Buffer[T]) InOut() Arg { return bufferArg(b.span(nil), updates) }
+func (b *Buffer[T]) InOut() Arg { return argOf[T](b.span(nil), updates) }
 
 // Shared passes a buffer that many streams use at once, each in places of its own, such as a pool
 // of pages. The work keeps it alive, waits for its allocation and is skipped if it is marked, but neither orders nor marks it.
 // So the work does not wait for an upload on another stream, a download on another stream does not
 // wait for the work, and what failed work left there reads clean.
-func (b *Buffer[T]) Shared() Arg { return bufferArg(b.span(nil), shares) }
+func (b *Buffer[T]) Shared() Arg { return argOf[T](b.span(nil), shares) }
 
 // Slice gives elements lo up to hi as a buffer of their own. It shares the
 // allocation, and its mark, and keeps it from being collected. Closing it does not

@@ -30,7 +30,7 @@ import (
 func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options ...Option) (*Graph, error) {
 	how := settings{}.with(options)
 	call := dev.call("capture graph", how)
-	g := &Graph{dev: dev, label: how.label, held: new(graph)}
+	g := &Graph{dev: dev, label: how.label, held: &graph{watches: map[int]*watch{}}}
 	err := dev.holding(call, func(d *device) error {
 		switch {
 		case ctx == nil:

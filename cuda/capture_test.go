@@ -87,7 +87,7 @@ func TestACaptureHoldsWhatItsPiecesName(t *testing.T) {
 				require.NoError(r, end())
 			}
 		}
-	})
+	}, cuda.Guard(cuda.GuardOff))
 }
 
 func TestAShutdownDuringACaptureIsNamed(t *testing.T) {

@@ -22,6 +22,11 @@ func (c *capture) keep(args []Arg, k *Kernel) error {
 			return err
 		}
 	}
+	if k != nil && k.guard != nil && k.guard.twin != nil {
+		if err := c.needSlot(); err != nil {
+			return err
+		}
+	}
 	for _, a := range args {
 		if err := c.keepArg(a); err != nil {
 			return err
@@ -66,14 +71,22 @@ func (c *capture) keepArg(a Arg) error {
 			return &ClosedError{What: h.name()}
 		}
 		g.handles, g.held.retained = append(g.handles, h), append(g.held.retained, h.releaser.resource)
-	case a.isCheck && g.held.control == 0:
-		var control region
-		if err := c.allocate(&control, 0, check.ParamBytes, "checks"); err != nil {
-			return err
-		}
-		g.held.control = control.ptr()
+	case a.isCheck:
+		g.held.hasCheck = true
+		return c.needSlot()
 	}
 	return nil
+}
+
+// needSlot has each replay take a slot, for a piece that may fail by itself.
+func (c *capture) needSlot() error {
+	if c.graph.held.control != 0 {
+		return nil
+	}
+	var control region
+	err := c.allocate(&control, 0, check.ParamBytes, "checks")
+	c.graph.held.control = control.ptr()
+	return err
 }
 
 func (c *capture) keepModule(m *Module) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/cucall"
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
@@ -41,9 +42,8 @@ func newCheckError(r check.Record) *CheckError {
 	if r.Version != check.Version {
 		return &CheckError{Message: fmt.Sprintf("its record has version %d, and this gpusink reads up to %d", r.Version, check.Version)}
 	}
-	index := func(d [3]uint32) Dim { return Dim{int(d[0]), int(d[1]), int(d[2])} }
 	return &CheckError{
-		File: r.File, Line: int(r.Line), Block: index(r.Block), Thread: index(r.Thread),
+		File: r.File, Line: int(r.Line), Block: dimOf(r.Block), Thread: dimOf(r.Thread),
 		Message: r.Message(), Values: r.Values, Later: int(r.Later),
 	}
 }
@@ -77,7 +77,7 @@ func (d Dim) index() string {
 	return fmt.Sprintf("(%d, %d, %d)", d.X, d.Y, d.Z)
 }
 
-// checkSlot is where one launch records a failed check. It is a stream.Witness.
+// checkSlot is where one launch records a failed check, and what the guard has caught. It is a stream.Witness.
 type checkSlot struct {
 	dev     *device
 	param   check.Param // Its tag changes for each use, so an old record never counts.
@@ -85,6 +85,10 @@ type checkSlot struct {
 	shown   *check.Param // A replay copies it to the device. It is in pinned memory, behind the records.
 	graph   *graph       // It is set while a replay has the slot.
 	holders atomic.Int32
+
+	watch   watch
+	room    *cumem.Block
+	margins []byte // The copies of the work's margins, in room.
 }
 
 // checkSlots keeps a device's slots until it is released.
@@ -96,8 +100,10 @@ type checkSlots struct {
 }
 
 const (
-	slotBytes   = check.SlotRecordBytes + check.ParamBytes
-	slotsAtOnce = 256 << 10 / slotBytes
+	slotRecordBytes = check.SlotRecordBytes + guard.RecordBytes
+	slotClaimBytes  = check.SlotClaimBytes + guard.ClaimBytes
+	slotBytes       = slotRecordBytes + check.ParamBytes
+	slotsAtOnce     = 256 << 10 / slotBytes
 )
 
 // takeCheckSlot gives a slot that the caller must release.
@@ -105,6 +111,7 @@ func (s *Stream) takeCheckSlot() (*checkSlot, error) {
 	for d := s.own.queue.dev; ; {
 		if slot := d.checks.take(); slot != nil {
 			slot.param.Tag++
+			slot.watch.margins, slot.margins = slot.watch.margins[:0], nil
 			slot.holders.Store(1)
 			return slot, nil
 		}
@@ -123,7 +130,7 @@ func (p *checkSlots) take() (slot *checkSlot) {
 	return slot
 }
 
-// inUse reports whether any unfinished work has a check.
+// inUse reports whether any unfinished work has a check or a guard.
 func (p *checkSlots) inUse() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -140,7 +147,7 @@ func (s *Stream) makeRoomForChecks() error {
 	ctx, cancel := s.context()
 	defer cancel()
 	add := func() error { return d.unstalled(ctx, d.addCheckSlots) }
-	err, want := add(), finalizer.Info{Kind: kindBuffer, Bytes: slotsAtOnce * check.SlotClaimBytes}
+	err, want := add(), finalizer.Info{Kind: kindBuffer, Bytes: slotsAtOnce * slotClaimBytes}
 	if oom := outOfMemory(err); oom != nil && oom.Pinned {
 		want = finalizer.Info{Kind: kindPinned, Bytes: oom.Bytes}
 	}
@@ -154,7 +161,7 @@ func (d *device) addCheckSlots() error {
 	}
 	// Memory from the pool would be good only in one stream's order.
 	var claims driver.Ptr
-	err = d.cu.InContext("cuMemAlloc", func() (r driver.Result) { claims, r = d.drv.MemAlloc(slotsAtOnce * check.SlotClaimBytes); return r })
+	err = d.cu.InContext("cuMemAlloc", func() (r driver.Result) { claims, r = d.drv.MemAlloc(slotsAtOnce * slotClaimBytes); return r })
 	if err != nil {
 		records.Release()
 		return err
@@ -166,10 +173,10 @@ func (d *device) addCheckSlots() error {
 	p.records, p.claims = append(p.records, records), append(p.claims, claims)
 	for i := range slots {
 		slot, at := &slots[i], i*slotBytes
-		slot.dev, slot.records = d, records.Bytes[at:at+check.SlotRecordBytes]
-		slot.shown = &raw.Slice[check.Param](records.Bytes[at+check.SlotRecordBytes : at+slotBytes])[0]
+		slot.dev, slot.records = d, records.Bytes[at:at+slotRecordBytes]
+		slot.shown = &raw.Slice[check.Param](records.Bytes[at+slotRecordBytes : at+slotBytes])[0]
 		// The claims are not cleared. A random tag matches nothing that they could hold.
-		slot.param = check.Param{Claims: uint64(claims) + uint64(i*check.SlotClaimBytes), Records: uint64(records.Ptr) + uint64(at), Tag: rand.Uint64() >> 1}
+		slot.param = check.Param{Claims: uint64(claims) + uint64(i*slotClaimBytes), Records: uint64(records.Ptr) + uint64(at), Tag: rand.Uint64() >> 1}
 		p.free = append(p.free, slot)
 	}
 	return nil
@@ -180,6 +187,9 @@ func (d *device) freeChecks() error {
 	p := &d.checks
 	p.mu.Lock()
 	records, claims := p.records, p.claims
+	for _, slot := range p.free {
+		slot.dropRoom()
+	}
 	p.free, p.records, p.claims = nil, nil, nil
 	p.mu.Unlock()
 	for _, block := range records {
@@ -205,7 +215,7 @@ func (slot *checkSlot) Release() {
 // publish gives the address of a copy of the slot's parameter.
 func (slot *checkSlot) publish() driver.Ptr {
 	*slot.shown = slot.param
-	return driver.Ptr(slot.param.Records + check.SlotRecordBytes)
+	return driver.Ptr(slot.param.Records + slotRecordBytes)
 }
 
 // read gives nil unless a check of that form has failed.
@@ -221,19 +231,46 @@ func (slot *checkSlot) read(form check.Form) *CheckError {
 	return err
 }
 
+// Failure gives the first failed check, and the first thing that the guard caught. What made a thread trap is left to Examine.
 func (slot *checkSlot) Failure() error {
+	var errs []error
 	if err := slot.read(check.Ordinary); err != nil {
-		return err
+		errs = append(errs, err)
 	}
-	return nil
+	if err, _, trapped := slot.guardFailure(); err != nil && !trapped {
+		// The guard has stood in for the trap that ends a fatal check.
+		fatal := slot.read(check.Fatal)
+		if fatal != nil {
+			errs = append(errs, fatal)
+		}
+		if fatal == nil || err.Problem != ErrTrap {
+			errs = append(errs, err)
+		}
+	} else if err := slot.marginFailure(); err != nil {
+		errs = append(errs, err)
+	}
+	if errs == nil { // Joining allocates.
+		return nil
+	}
+	return report.Join(errs)
 }
 
 func (slot *checkSlot) Examine(e *stream.Entry, fault error) bool {
-	if err := slot.read(check.Fatal); err != nil && fault != nil {
-		if e.Evidence = err; err.Piece != nil {
-			e.Pieces = []stream.Entry{*err.Piece}
+	var piece *stream.Entry
+	caught, trapper, trapped := slot.guardFailure()
+	// After a guard that did not trap, the fault is not that of a fatal check.
+	switch fatal := slot.read(check.Fatal); {
+	case fault != nil && fatal != nil && (caught == nil || trapped):
+		e.Evidence, piece = fatal, fatal.Piece
+	case fault != nil && trapped:
+		if e.Evidence = caught; slot.graph != nil {
+			piece = slot.graph.describe(trapper)
 		}
-		return true
+	default:
+		return slot.graph != nil && slot.graph.Examine(e, fault)
 	}
-	return slot.graph != nil && slot.graph.Examine(e, fault)
+	if piece != nil {
+		e.Pieces = []stream.Entry{*piece}
+	}
+	return true
 }

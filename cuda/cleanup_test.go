@@ -100,7 +100,7 @@ func TestCleanupMakesNoCallThatBlocks(t *testing.T) {
 			assert.Zero(r, r.sim.Live().DeviceBytes+r.sim.Live().PoolReserved)
 		}
 	}
-	everywhere(t, test)
+	everywhere(t, test, cuda.Guard(cuda.GuardOff))
 	t.Run("no pools", func(t *testing.T) { test(simulated(t, testgpu.Config{Without: []driver.Feature{driver.Pools}})) })
 }
 

@@ -97,7 +97,7 @@ func TestAFreeThatFailsAfterCollection(t *testing.T) {
 		is[*finalizer.Error](r, err)
 		assert.Equal(r, 1, r.dev.Stats().Leaked)
 		r.sync(r.s)
-	})
+	}, cuda.Guard(cuda.GuardOff))
 }
 
 func TestCloseReturnsWhatFailsAtOnce(t *testing.T) {

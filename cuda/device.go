@@ -9,6 +9,7 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/cucall"
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -27,6 +28,9 @@ type device struct {
 	caches *cumem.Caches
 	peers  *peers
 	checks checkSlots
+
+	guard       guard.Level
+	allocations allocations
 
 	ordinal      int
 	handle       driver.Device

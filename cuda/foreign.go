@@ -42,7 +42,7 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 	if mistake != nil {
 		w.Kind = stream.Kernel // Nothing was queued, so it is no suspect.
 	}
-	issue := func() error {
+	run := func() error {
 		if mistake != nil {
 			return mistake
 		}
@@ -64,12 +64,26 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 			pacts = append(pacts, p)
 		}
 	}
-	if len(pacts) == 0 {
-		s.submit(&w, issue, held, uses)
+	if len(pacts) > 0 { // What a collective writes, it may queue only when its group ends.
+		s.submitAgreed(&w, run, held, pacts)
+		runtime.KeepAlive(uses)
 		return
 	}
-	s.submitAgreed(&w, issue, held, pacts)
-	runtime.KeepAlive(uses)
+	var slot *checkSlot
+	guarded := false
+	if mistake == nil && s.valid() {
+		slot, guarded, mistake = s.guardRun(&w, uses)
+	}
+	if slot != nil {
+		defer slot.Release()
+		held = append(held, stream.Witnessed(slot))
+	}
+	s.submit(&w, func() error {
+		if guarded {
+			return s.watchFor(slot).around(s, slot, uses, true, run)
+		}
+		return run()
+	}, held, uses)
 }
 
 // runSlots is what a Run with a deadline is taken to need of the driver's queue, which cannot be asked.

@@ -43,11 +43,15 @@ type Graph struct {
 // graph is a Graph without the user's handle. It is the stream.Witness of a replay that has no checks.
 type graph struct {
 	releaser
-	exec    driver.GraphExec
-	pieces  []stream.Work  // Pieces are numbered from 1.
-	word    *cumem.Block   // A replay writes here how many pieces have ended. It is nil for a short graph.
-	control driver.Ptr     // Each replay's check.Param is copied here. It is 0 if no piece has a Check.
-	staged  []stream.Piece // Each replay uploads from these.
+	exec       driver.GraphExec
+	pieces     []stream.Work // Pieces are numbered from 1.
+	word       *cumem.Block  // A replay writes here how many pieces have ended. It is nil for a short graph.
+	control    driver.Ptr    // Each replay's check.Param is copied here. It is 0 if no piece has a Check or a guard.
+	hasCheck   bool
+	watches    map[int]*watch // What the guard keeps of each piece, by its number.
+	guardSlots int            // The places that its fills and copies take in the driver's queue.
+	margined   []int          // The pieces whose margins are checked.
+	staged     []stream.Piece // Each replay uploads from these.
 	// The graph holds its temporaries. A library's handle may be unable to end before the graph does, as NCCL's is.
 	retained []*finalizer.Resource
 }
@@ -98,7 +102,7 @@ func (s *Stream) Replay(g *Graph) {
 		slot.graph, uses = g.held, append(append((*list)[:0], uses...), stream.Witnessed(slot))
 	}
 	// Each stamp takes about two slots, beside the graph's own and its check's.
-	w.Slots = uint16(min(3+2*(len(g.held.pieces)/stampEvery), math.MaxUint16))
+	w.Slots = uint16(min(3+g.held.guardSlots+2*(len(g.held.pieces)/stampEvery), math.MaxUint16))
 	if w.Kind = g.dev.d.launchKind; len(g.onReplay) > 0 {
 		w.Kind = stream.Call // The libraries may call back in.
 	}
@@ -136,7 +140,10 @@ func (g *graph) launch(q *queue, slot *checkSlot) error {
 			return err
 		}
 	}
-	return q.submit("cuGraphLaunch", func() driver.Result { return q.dev.drv.GraphLaunch(g.exec, q.handle) })
+	if err := q.submit("cuGraphLaunch", func() driver.Result { return q.dev.drv.GraphLaunch(g.exec, q.handle) }); err != nil {
+		return err
+	}
+	return g.fetchMargins(q, slot)
 }
 
 func (g *Graph) valid() bool { return g != nil && g.held != nil }

@@ -459,7 +459,7 @@ func TestAFailedCheckNamesItsPieceInTheRightReplay(t *testing.T) {
 		for i, b := range copies {
 			assert.Equal(r, i == 17 || i == 40, tryDownload(r, r.s, b) != nil, i)
 		}
-	})
+	}, cuda.Guard(cuda.GuardOff))
 }
 
 func TestAFatalCheckInAGraphNamesItsPiece(t *testing.T) {

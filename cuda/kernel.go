@@ -18,9 +18,10 @@ type Kernel struct {
 	function   driver.Function
 	params     []modimage.Param
 	paramBytes int
-	starts     []int // These are the parameters' offsets, if the driver has to place them itself.
-	threads    int   // A block may have this many threads at most.
-	static     int   // The kernel declares this many bytes of shared memory.
+	starts     []int        // These are the parameters' offsets, if the driver has to place them itself.
+	threads    int          // A block may have this many threads at most.
+	static     int          // The kernel declares this many bytes of shared memory.
+	guard      *kernelGuard // The guard is nil if it adds nothing to a launch.
 
 	raising sync.Mutex
 	shared  atomic.Int64 // A launch may ask for this much dynamic shared memory.
@@ -76,7 +77,7 @@ func (k *Kernel) load(d *device) (err error) {
 		}
 	}
 	k.shared.Store(int64(shared))
-	return nil
+	return k.guardKernel(d)
 }
 
 func (k *Kernel) askParams(d *device) error {
@@ -136,7 +137,8 @@ func (k *Kernel) Name() string {
 	return k.name
 }
 
-// Raw is the CUfunction, or 0 once the module or its device is closed. It keeps nothing alive.
+// Raw is the CUfunction, or 0 once the module or its device is closed. It keeps nothing alive,
+// and is the kernel as it was compiled, with no guard.
 func (k *Kernel) Raw() uintptr {
 	if !k.valid() || !k.code.isOpen() {
 		return 0
@@ -175,7 +177,11 @@ func (k *Kernel) AllowShared(bytes int) error {
 		case bytes > k.mostShared():
 			return misuse("%s is over the %d bytes that this device leaves the kernel", report.Exact(int64(bytes)), k.mostShared())
 		}
-		if r := d.drv.FuncSetAttribute(k.function, driver.FuncMaxDynamicSharedSize, bytes); r != driver.Success {
+		r := d.drv.FuncSetAttribute(k.function, driver.FuncMaxDynamicSharedSize, bytes)
+		if r == driver.Success && k.guard != nil && k.guard.function != k.function {
+			r = d.drv.FuncSetAttribute(k.guard.function, driver.FuncMaxDynamicSharedSize, bytes)
+		}
+		if r != driver.Success {
 			return d.cu.Check("cuFuncSetAttribute", r)
 		}
 		k.shared.Store(int64(bytes))

@@ -50,9 +50,11 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	w.Name, w.Kind, w.Slots = k.name, d.launchKind, uint16(1+k.paramBytes/slotParamBytes)
 	q := s.own.queue
 	capture, param := s.capturing(), check.Param{}
-	if checked && capture == nil {
-		slot, err := s.takeCheckSlot()
-		if err != nil {
+	var slot *checkSlot
+	if (checked || k.guard != nil) && capture == nil {
+		w.Slots += k.guard.slots(args)
+		var err error
+		if slot, err = s.takeCheckSlot(); err != nil {
 			s.refuse(&w, err, uses)
 			return
 		}
@@ -68,10 +70,10 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
-		l.Then = q.ahead
-		err := d.cu.OnStream(q.handle, "cuLaunchKernel", func() driver.Result { return d.drv.LaunchKernel(l) })
-		q.aheadIsLast = err == nil && l.Then != 0
-		return err
+		if k.guard != nil {
+			return k.guard.launch(s, k, l, args, &param, slot)
+		}
+		return q.launchKernel(l)
 	}
 	if uses = append(uses, stream.Hold(k.code)); capture != nil {
 		capture.add(&w, func() error { param = capture.launching(); return issue() }, uses, args, k)
@@ -81,6 +83,14 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	runtime.KeepAlive(args)
 	runtime.KeepAlive(k)
 	runtime.KeepAlive(s)
+}
+
+func (q *queue) launchKernel(l *driver.Launch) error {
+	d := q.dev
+	l.Then = q.ahead
+	err := d.cu.OnStream(q.handle, "cuLaunchKernel", func() driver.Result { return d.drv.LaunchKernel(l) })
+	q.aheadIsLast = err == nil && l.Then != 0
+	return err
 }
 
 func borrowList(n int) *[]stream.Use {

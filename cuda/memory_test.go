@@ -89,7 +89,7 @@ func TestCachesAreEmptiedOfFreesInAStreamsOrder(t *testing.T) {
 			require.NoError(r, r.dev.Trim(r.ctx))
 			assert.InDelta(r, before, free(), size/4, "the stream was closed: %v", closes)
 		}
-	})
+	}, cuda.Guard(cuda.GuardOff))
 }
 
 func TestWhatATrimLeavesStillCountsTowardsTheLimit(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/internal/cu/modimage"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
@@ -21,6 +22,7 @@ type Module struct {
 	dev   *Device
 	label string
 	code  contents
+	guard moduleGuard
 	held  *loaded
 
 	mu      sync.Mutex
@@ -58,7 +60,8 @@ type global struct {
 }
 
 // LoadModule loads PTX, a cubin, a fatbin or whatever else the driver reads, of up to
-// 1 GiB. An image that does not load gives a [*ModuleError] that says why.
+// 1 GiB. An image that does not load gives a [*ModuleError] that says why. Its kernels
+// are guarded at the device's level, or at that of [GuardModule].
 //
 // The driver makes a load wait for the device's running kernels, and stalls other
 // threads' launches meanwhile, so load modules early. If ctx ends first, the load
@@ -76,18 +79,24 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 			return explainImage(err)
 		}
 		held, code := m.held, d.contentsOf(checked)
+		guarded, err := d.rewrite(checked, &code, how)
+		if err != nil {
+			return err
+		}
 		err = d.stalling(ctx, func() error {
-			handle, log, r := d.drv.ModuleLoad(checked.Bytes)
-			held.handle = handle
-			if r != driver.Success {
-				return d.explainLoad(checked, log, r)
+			done, err := guarded.load(d, checked, &code, held)
+			if err == nil && !done {
+				err = d.loadAsItIs(checked, held)
 			}
-			err := d.preload(&code, held)
+			if err != nil {
+				return err
+			}
+			err = d.preload(&code, held)
 			if err == nil && code.MayPrint {
 				err = d.expectPrinting()
 			}
 			if err != nil {
-				d.caches.Modules.Add(handle)
+				d.caches.Modules.Add(held.handle)
 			}
 			return err
 		}, func(err error) {
@@ -99,7 +108,7 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 		if err != nil {
 			return err
 		}
-		m.code = code
+		m.code, m.guard = code, guarded
 		held.release, held.hostOnly = func() error { d.caches.Modules.Add(held.handle); return nil }, true
 		return attach(&held.releaser, d, d.frees, m, finalizer.Options{Op: "unload", Kind: "module", Label: how.label, PC: c.pc})
 	})
@@ -107,6 +116,14 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 		return nil, err
 	}
 	return m, nil
+}
+
+func (d *device) loadAsItIs(image *modimage.Image, held *loaded) error {
+	handle, log, r := d.drv.ModuleLoad(image.Bytes)
+	if held.handle = handle; r != driver.Success {
+		return d.explainLoad(image, log, r)
+	}
+	return nil
 }
 
 // mostPreloaded bounds the time and memory spent on kernels that may never be used.
@@ -184,7 +201,7 @@ func (m *Module) kernelNames(d *device) (names []string, err error) {
 	case d.drv.Supports(driver.FunctionNames):
 		var r driver.Result
 		names, r = d.drv.ModuleFunctionNames(m.held.handle)
-		err = d.cu.Check("cuModuleEnumerateFunctions", r)
+		names, err = slices.DeleteFunc(names, guard.IsTwin), d.cu.Check("cuModuleEnumerateFunctions", r)
 	case m.code.Listed:
 		// These are the kernels for other devices, so the driver is asked about each.
 		for _, k := range m.code.Kernels {

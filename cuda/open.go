@@ -85,13 +85,14 @@ var deviceIDs atomic.Uint64
 func open(options []DeviceOption, borrowed bool, acquire func(*device) error) (*Device, error) {
 	c := configure(options)
 	blame, err := rt.Blame()
-	if err := cmp.Or(c.Err, err); err != nil {
+	level, badLevel := guardLevel(&c)
+	if err := cmp.Or(c.Err, err, badLevel); err != nil {
 		return nil, err
 	}
 	if err := loadDriver(&c); err != nil {
 		return nil, explainLoad(err)
 	}
-	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, blame: blame && !c.NoBlame, stallLane: newLane(), probeLane: newLane()}
+	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, guard: level, blame: blame && !c.NoBlame, stallLane: newLane(), probeLane: newLane()}
 	d.cu = cucall.New(d.drv, d.newError, func(err error) { d.inner.Record(err) })
 	d.caches = cumem.New(d.cu, cacheOwner{d})
 	if err := acquire(d); err != nil {
@@ -139,7 +140,7 @@ func (d *device) borrow(context driver.Context) error {
 	})
 }
 
-var remedy = "CUDA cannot recover from this: restart the process; " + report.See("poisoned")
+var remedy = "CUDA cannot recover from this: restart the process; GPUSINK_GUARD=full finds a kernel's bad access, and its line; " + report.See("poisoned")
 
 func (d *device) title() string { return fmt.Sprintf("cuda: device %d", d.ordinal) }
 
@@ -184,7 +185,7 @@ func (d *device) start(dev *Device) (err error) {
 	if err := d.describe(); err != nil {
 		return err
 	}
-	limits := cumem.Limits{Total: d.totalMemory, KeepDevice: d.config.KeepDevice, KeepPinned: d.config.KeepPinned}
+	limits := cumem.Limits{Total: d.totalMemory, KeepDevice: d.config.KeepDevice, KeepPinned: d.config.KeepPinned, Margin: d.margin()}
 	if err := d.cu.Bound(func() error { return d.caches.Start(d.handle, limits) }); err != nil {
 		return err
 	}

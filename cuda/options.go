@@ -69,6 +69,7 @@ type settings struct {
 	ctx   context.Context
 
 	priority int32
+	guard    *GuardLevel
 }
 
 // StreamOption configures a new stream: an [Option], [Context] or [Priority].
@@ -76,8 +77,9 @@ type StreamOption interface {
 	applyTo(settings) settings
 }
 
-// Option says how a resource or a piece of work appears in errors.
+// Option says how a resource or a piece of work appears in errors, or how a module is guarded.
 type Option struct {
+	guard *GuardLevel
 	label string
 	skip  int
 }
@@ -93,6 +95,9 @@ func CallerSkip(n int) Option { return Option{skip: max(n, 0)} }
 func (o Option) applyTo(s settings) settings {
 	if o.label != "" {
 		s.label = o.label
+	}
+	if o.guard != nil {
+		s.guard = o.guard
 	}
 	s.skip += o.skip
 	return s

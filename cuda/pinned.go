@@ -38,7 +38,8 @@ func allocPinned[T any](ctx context.Context, dev *Device, c call, n int, label s
 			return err
 		}
 		a := &allocation{ptr: b.Ptr, bytes: bytes, host: b.Bytes[:bytes]}
-		a.release, a.hostOnly = func() error { b.Release(); return nil }, true
+		a.release, a.hostOnly = func() error { d.allocations.remove(a); b.Release(); return nil }, true
+		d.allocations.add(a, kindPinned, label)
 		clear(a.host)
 		return p.region.own(dev, a, d.frees, finalizer.Options{Op: "free", Kind: kindPinned, Label: label, PC: c.pc})
 	})
@@ -107,16 +108,16 @@ func (p *Pinned[T]) Len() int { return lengthOf[T](p.span(nil)) }
 func (p *Pinned[T]) Addr() uintptr { return uintptr(p.span(nil).ptr()) }
 
 // In is as [Buffer.In].
-func (p *Pinned[T]) In() Arg { return bufferArg(p.span(nil), reads) }
+func (p *Pinned[T]) In() Arg { return argOf[T](p.span(nil), reads) }
 
 // Out is as [Buffer.Out].
-func (p *Pinned[T]) Out() Arg { return bufferArg(p.span(nil), overwrites) }
+func (p *Pinned[T]) Out() Arg { return argOf[T](p.span(nil), overwrites) }
 
 // InOut is as [Buffer.InOut].
-func (p *Pinned[T]) InOut() Arg { return bufferArg(p.span(nil), updates) }
+func (p *Pinned[T]) InOut() Arg { return argOf[T](p.span(nil), updates) }
 
 // Shared is as [Buffer.Shared]. Access still waits for such work.
-func (p *Pinned[T]) Shared() Arg { return bufferArg(p.span(nil), shares) }
+func (p *Pinned[T]) Shared() Arg { return argOf[T](p.span(nil), shares) }
 
 // Split is as [Buffer.Split]. The host can access one part while work uses another.
 func (p *Pinned[T]) Split(lengths ...int) ([]*Pinned[T], error) {

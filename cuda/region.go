@@ -49,6 +49,8 @@ type allocation struct {
 	host   []byte // It is nil for device memory.
 	pooled bool   // It can be freed in a stream's order.
 	freed  atomic.Bool
+
+	hasMargins bool
 }
 
 // region is the part of an allocation that a Buffer or a Pinned stands for.
@@ -306,6 +308,7 @@ func (a *allocation) freeOn(q *queue, surplus bool) error {
 	return d.cu.Relaxed(func() error {
 		a.freed.Store(true)
 		d.freedInOrder.Store(true)
+		d.allocations.remove(a)
 		err := d.caches.Device.Free(a.ptr, a.bytes, q.handle)
 		q.frees.Add(surplus)
 		if err != nil {
@@ -326,6 +329,7 @@ func (a *allocation) failure(err error) error {
 func (a *allocation) freeDevice() (err error) {
 	d := a.dev
 	if a.ptr != 0 && !a.freed.Swap(true) {
+		d.allocations.remove(a)
 		err = d.caches.Device.Free(a.ptr, a.bytes, d.cu.Service)
 	}
 	if d.caches.Device.OverLimit(0) {

@@ -1,9 +1,11 @@
 package cuda_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,6 +20,7 @@ import (
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/testgpu"
@@ -45,8 +48,9 @@ type rig struct {
 	dirty bool
 }
 
-// everywhere runs a test on the simulated device and on a real GPU.
+// everywhere runs a test on the simulated device and on a real GPU, with the guard as users would have it.
 func everywhere(t *testing.T, test func(*rig), options ...cuda.DeviceOption) {
+	options = append([]cuda.DeviceOption{cuda.Guard(usualGuard())}, options...)
 	t.Run("simulated", func(t *testing.T) { test(simulated(t, testgpu.Config{}, options...)) })
 	t.Run("gpu", func(t *testing.T) { test(onGPU(t, options...)) })
 }
@@ -85,9 +89,9 @@ func plantsFault(t *testing.T) {
 }
 
 // inBothModes runs a test everywhere, with blame on and off.
-func inBothModes(t *testing.T, test func(*rig)) {
-	t.Run("blame", func(t *testing.T) { everywhere(t, test) })
-	t.Run("noblame", func(t *testing.T) { everywhere(t, test, cuda.NoBlame()) })
+func inBothModes(t *testing.T, test func(*rig), options ...cuda.DeviceOption) {
+	t.Run("blame", func(t *testing.T) { everywhere(t, test, options...) })
+	t.Run("noblame", func(t *testing.T) { everywhere(t, test, append(options, cuda.NoBlame())...) })
 }
 
 func simulated(t *testing.T, config testgpu.Config, options ...cuda.DeviceOption) *rig {
@@ -117,7 +121,19 @@ func onGPU(t *testing.T, options ...cuda.DeviceOption) *rig {
 
 var keepContext sync.Once
 
-func using(drv driver.Driver) cuda.DeviceOption { return cuda.DeviceOption(setup.WithDriver(drv)) }
+// using also turns the guard off unless an earlier option has set it, since many tests plant faults or count calls.
+func using(drv driver.Driver) cuda.DeviceOption {
+	return cuda.DeviceOption(setup.With(func(c *setup.Device) { c.Driver, c.Guard = drv, cmp.Or(c.Guard, new(guard.Level)) }))
+}
+
+func usualGuard() cuda.GuardLevel {
+	if level, set := guard.ParseLevel(os.Getenv("GPUSINK_GUARD")); set {
+		return cuda.GuardOff + cuda.GuardLevel(level)
+	} else if raceDetector {
+		return cuda.GuardFull
+	}
+	return cuda.GuardOff
+}
 
 func (r *rig) open(options []cuda.DeviceOption) *rig {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)

@@ -105,3 +105,14 @@ func TestAnAddressTakenInARunWritesNothing(t *testing.T) {
 		require.NoError(r, g.Close())
 	})
 }
+
+func TestACapturedRunThatSharesMemoryMustQueueSomething(t *testing.T) {
+	everywhere(t, func(r *rig) {
+		pool := cuda.Upload(r.s, ramp(4))
+		_, err := r.dev.Capture(r.ctx, func(c *cuda.Stream) error {
+			c.Run("idle", func(cuda.Native) error { return nil }, pool.Shared())
+			return nil
+		})
+		assert.ErrorContains(r, err, "put nothing on the stream")
+	})
+}

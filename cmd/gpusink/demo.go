@@ -58,8 +58,9 @@ func runDemo() (ok bool) {
 	return true
 }
 
+// open leaves the guard off, since it would catch the last scene's fault. Its own scene turns it on.
 func (d *demo) open(ctx context.Context) (err error) {
-	d.dev, err = cuda.Open(0)
+	d.dev, err = cuda.Open(0, cuda.Guard(cuda.GuardOff))
 	switch {
 	case err == nil:
 		d.where = d.dev.Name()
@@ -72,7 +73,7 @@ func (d *demo) open(ctx context.Context) (err error) {
 		sim := testgpu.New(testgpu.Config{ReportDelay: reportDelay})
 		kernels.Register(sim)
 		d.where, d.drv = "a simulated device", sim
-		d.dev, err = cuda.Open(0, cuda.DeviceOption(setup.WithDriver(sim)))
+		d.dev, err = cuda.Open(0, cuda.Guard(cuda.GuardOff), cuda.DeviceOption(setup.WithDriver(sim)))
 	}
 	if err != nil {
 		return err

@@ -26,7 +26,7 @@ func showsEachError(t *testing.T, out string) {
 		"1099511627776 bytes", "The device still works",
 		"is poisoned: illegal address",
 		"check failed at checks.cu:17, block 3, thread 37: token 99999 is outside a vocabulary of 32000",
-		"All 6 came out as they should",
+		"All 7 came out as they should",
 	} {
 		assert.Contains(t, out, want)
 	}
@@ -45,6 +45,7 @@ func TestDemoWithNoGPUSaysWhyAndSimulates(t *testing.T) {
 	assert.Equal(t, "Running on a simulated device.", lines[1])
 	showsEachError(t, out)
 	namesTheStore(t, out)
+	assert.Contains(t, out, `wrote 4 bytes at element 1001 of buffer "hidden", which has 1001`)
 }
 
 func TestDemoWithBlameOff(t *testing.T) {
@@ -71,6 +72,7 @@ func TestDemoUsesALoadedDriver(t *testing.T) {
 		out := gpusink(t, fakeDriver(t, fakecuda.Options{}, "GPUSINK_BLAME=off"), "demo").exits(t, 0).stdout
 		showsEachError(t, out)
 		assert.NotContains(t, out, "simulated")
+		assert.Contains(t, out, "It was not run, since here it is not guarded")
 	})
 	t.Run("no pools", func(t *testing.T) {
 		old := fakecuda.Options{Version: 11000, Omit: []string{"cuMemPoolCreate"}}

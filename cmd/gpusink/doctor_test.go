@@ -59,7 +59,7 @@ func TestDoctorWithAWorkingDriver(t *testing.T) {
 	assert.EqualValues(t, 1<<30, d.Devices[1].TotalBytes)
 	assert.Equal(t, []fileReport{{
 		Path: file, Format: "PTX 7.0", Targets: []string{"compute_75"}, LoadedOn: []int{0, 1},
-		Kernels: []kernelReport{{"check_index", []int{4, 4}}, {"noop", []int{}}},
+		Kernels: []kernelReport{{"check_index", []int{4, 4}, "wholly guarded", nil}, {"noop", []int{}, "wholly guarded", nil}},
 	}}, d.Files)
 }
 
@@ -77,7 +77,7 @@ func TestDoctorTakesADriverWithNoCallbacks(t *testing.T) {
 func TestDoctorLetsTheDriverJudgeTileIR(t *testing.T) {
 	file := write(t, "k.tilebc", "\x7fTileIR\x00\x0d\x01\x00\x00\x00")
 	out := gpusink(t, fakeDriver(t, fakecuda.Options{Version: 13020}), "doctor", file).exits(t, 0).stdout
-	assert.Contains(t, out, "k.tilebc: Tile IR\n  kernel \"noop\": no parameters\n  loads on device 0")
+	assert.Contains(t, out, "k.tilebc: Tile IR\n  kernel \"noop\": no parameters\n    not guarded: the image holds no PTX\n  loads on device 0")
 }
 
 func TestDoctorListsWhatTheDeviceGets(t *testing.T) {
@@ -85,13 +85,14 @@ func TestDoctorListsWhatTheDeviceGets(t *testing.T) {
 		if major, _ := dev.ComputeCapability(); major != 9 {
 			t.Skip("the samples are for sm_90")
 		}
+		noPTX := []string{"the image holds no PTX"}
 		r := checkFile(write(t, "a.fatbin", samples.ByArchFatbin), []*cuda.Device{dev})
 		assert.Empty(t, r.Problem)
-		assert.Equal(t, []kernelReport{{"only_new", []int{8}}, {"put_word", []int{8, 8}}}, r.Kernels)
+		assert.Equal(t, []kernelReport{{"only_new", []int{8}, "not guarded", noPTX}, {"put_word", []int{8, 8}, "not guarded", noPTX}}, r.Kernels)
 
 		r = checkFile(write(t, "a.cubin", samples.RelocatablePrintCubin), []*cuda.Device{dev})
 		assert.Contains(t, r.Problem, `on device 0: kernel "say": unlinked kernel`)
-		assert.Equal(t, []kernelReport{{"quiet", []int{8}}}, r.Kernels)
+		assert.Equal(t, []kernelReport{{"quiet", []int{8}, "not guarded", noPTX}}, r.Kernels)
 		assert.Equal(t, []int{0}, r.LoadedOn)
 	}
 	t.Run("simulated", func(t *testing.T) { test(t, cudatest.New(t, cudatest.Config{}).Device) })

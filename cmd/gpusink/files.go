@@ -28,6 +28,9 @@ type fileReport struct {
 type kernelReport struct {
 	Name       string `json:"name"`
 	ParamBytes []int  `json:"param_bytes"`
+	// These are for the level full: "wholly guarded", "partly guarded" or "not guarded", and why.
+	Guard     string   `json:"guard"`
+	Unchecked []string `json:"unchecked,omitempty"`
 }
 
 // checkFile says what the file itself tells, and then loads it on each device.
@@ -139,11 +142,12 @@ func (r *fileReport) describe(data []byte, hasDevice bool) error {
 	}
 	r.Kernels = make([]kernelReport, len(image.Kernels))
 	for i, k := range image.Kernels {
-		r.Kernels[i] = kernelReport{k.Name, make([]int, len(k.Params))}
+		r.Kernels[i] = kernelReport{Name: k.Name, ParamBytes: make([]int, len(k.Params))}
 		for j, p := range k.Params {
 			r.Kernels[i].ParamBytes[j] = p.Size
 		}
 	}
+	addCoverage(r.Kernels, image)
 	slices.SortFunc(r.Kernels, func(a, b kernelReport) int { return cmp.Compare(a.Name, b.Name) })
 	return nil
 }
@@ -151,7 +155,7 @@ func (r *fileReport) describe(data []byte, hasDevice bool) error {
 // loadAndList gives the kernels that work, if the module loads, and the first failure.
 func loadAndList(dev *cuda.Device, data []byte) ([]kernelReport, error) {
 	// No deadline: compiling large PTX can take many minutes.
-	mod, err := dev.LoadModule(context.Background(), data)
+	mod, err := dev.LoadModule(context.Background(), data, cuda.GuardModule(cuda.GuardFull))
 	if err != nil {
 		return nil, err
 	}
@@ -164,7 +168,8 @@ func loadAndList(dev *cuda.Device, data []byte) ([]kernelReport, error) {
 	var failure error
 	for _, name := range names {
 		if k, err := mod.Kernel(name); err == nil {
-			found = append(found, kernelReport{name, k.ParamSizes()})
+			coverage, why := k.Coverage()
+			found = append(found, kernelReport{name, k.ParamSizes(), coverage.String(), why})
 		} else if failure == nil {
 			failure = fmt.Errorf("kernel %q: %w", name, cause(err))
 		}

@@ -35,11 +35,34 @@ func guardFile(path string, level guard.Level) (*guard.Program, error) {
 	if err != nil {
 		return nil, err
 	}
+	return guardImage(image, level)
+}
+
+func guardImage(image *modimage.Image, level guard.Level) (*guard.Program, error) {
 	text, err := image.PTX(0)
 	if err != nil {
 		return nil, err
 	}
 	return guard.Rewrite(text, level)
+}
+
+// addCoverage says what can be told with no device.
+func addCoverage(kernels []kernelReport, image *modimage.Image) {
+	why, rewritten := "it is not in the image's PTX", map[string]*guard.Kernel{}
+	if program, err := guardImage(image, guard.Full); err != nil {
+		why = err.Error()
+	} else {
+		for _, k := range program.Kernels {
+			rewritten[k.Name] = k
+		}
+	}
+	for i := range kernels {
+		r := &kernels[i]
+		r.Guard, r.Unchecked = guard.Unguarded.String(), []string{why}
+		if k := rewritten[r.Name]; k != nil {
+			r.Guard, r.Unchecked = k.Coverage().String(), k.Unchecked
+		}
+	}
 }
 
 func coverageText(coverage string, why []string) string {

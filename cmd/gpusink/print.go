@@ -101,6 +101,7 @@ func (r *fileReport) print() {
 		} else {
 			fmt.Printf("  kernel %q: parameters of %s bytes\n", k.Name, numbers(k.ParamBytes))
 		}
+		fmt.Println("    " + coverageText(k.Guard, k.Unchecked))
 	}
 	switch {
 	case r.Problem != "":

@@ -18,9 +18,9 @@ func ptxFor(ptx []byte, major, minor int) []byte {
 	return bytes.Replace(ptx, []byte(".target sm_75"), []byte(".target sm_50"), 1)
 }
 
-func loadKernels(ctx context.Context, dev *cuda.Device, ptx []byte) (*cuda.Module, error) {
+func loadKernels(ctx context.Context, dev *cuda.Device, ptx []byte, options ...cuda.Option) (*cuda.Module, error) {
 	major, minor := dev.ComputeCapability()
-	return dev.LoadModule(ctx, ptxFor(ptx, major, minor), cuda.Label("built-in"))
+	return dev.LoadModule(ctx, ptxFor(ptx, major, minor), append(options, cuda.Label("built-in"))...)
 }
 
 // checkSaxpy computes y = 2x + y on the device and compares it with the CPU's.

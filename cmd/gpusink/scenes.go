@@ -27,6 +27,7 @@ var scenes = []struct {
 	{"A stream callback fails. The next Sync returns:", (*demo).failedCallback},
 	{"A 1 TiB buffer is allocated on a stream. Reading it returns:", (*demo).hugeRead},
 	{"A kernel is given a token outside its vocabulary, and its own check finds that. Reading its output returns:", (*demo).failedCheck},
+	{"A kernel that has no checks writes one element too many, with the guard on. Reading its output returns:", (*demo).overrun},
 	{"One launch among many writes to an illegal address. The next Sync returns:", (*demo).fault},
 }
 
@@ -128,6 +129,30 @@ func (d *demo) failedCheck(ctx context.Context) error {
 		return err
 	}
 	return d.stillWorks(ctx, errors.Join(ids.Close(), table.Close(), out.Close(), mod.Close()))
+}
+
+func (d *demo) overrun(ctx context.Context) error {
+	mod, err := loadKernels(ctx, d.dev, kernels.PTX, cuda.GuardModule(cuda.GuardFull))
+	if err != nil {
+		return err
+	}
+	scale, err := mod.Kernel("scale")
+	if err != nil {
+		return err
+	}
+	if coverage, why := scale.Coverage(); coverage != cuda.WhollyGuarded {
+		fmt.Printf("   It was not run, since here it is %s.\n", coverageText(coverage.String(), why))
+		return mod.Close()
+	}
+	const n = 1001
+	x, hidden := cuda.Upload(d.s, make([]float32, n+1)), cuda.AllocOn[float32](d.s, n, cuda.Label("hidden"))
+	d.s.Launch(scale, cuda.Grid1D(n+1, 256), x.In(), hidden.Out(), cuda.Value(float32(2)), cuda.Value(int32(n+1)))
+	err = hidden.Download(ctx, d.s, make([]float32, n))
+	var caught *cuda.GuardError
+	if err := expect(err, errors.As(err, &caught) && caught.Offset == 4*n && !cuda.ResultOK(err), "a write past the end"); err != nil {
+		return err
+	}
+	return d.stillWorks(ctx, errors.Join(x.Close(), hidden.Close(), mod.Close()))
 }
 
 func (d *demo) stillWorks(ctx context.Context, closing error) error {

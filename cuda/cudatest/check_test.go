@@ -12,6 +12,7 @@ import (
 )
 
 func TestATwinCanFailACheck(t *testing.T) {
+	unguarded(t)
 	r, s, k := declared(t, func(l *cudatest.Launch) {
 		id := cudatest.Arg[int32](l, 1)
 		l.CheckFatal(0, id >= 0, "token %d is negative", id)
@@ -21,10 +22,10 @@ func TestATwinCanFailACheck(t *testing.T) {
 	require.NoError(t, s.Sync(t.Context()))
 
 	s.Launch(k, one, cuda.Check(), cuda.Value(int32(12)))
-	assert.ErrorContains(t, s.Sync(t.Context()), "check failed at check_test.go:18, block 0, thread 0: token 12 is over 9.0")
+	assert.ErrorContains(t, s.Sync(t.Context()), "check failed at check_test.go:19, block 0, thread 0: token 12 is over 9.0")
 
 	s.Launch(k, one, cuda.Check(), cuda.Value(int32(-1)))
-	assert.ErrorContains(t, r.AwaitFault(r.Device), "check failed at check_test.go:17, block 0, thread 0: token -1 is negative")
+	assert.ErrorContains(t, r.AwaitFault(r.Device), "check failed at check_test.go:18, block 0, thread 0: token -1 is negative")
 }
 
 func TestATwinsCheckTakesOnlyNumbers(t *testing.T) {

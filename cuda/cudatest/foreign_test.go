@@ -52,6 +52,7 @@ func TestASweepFailsEachRun(t *testing.T) {
 }
 
 func TestARunReachesSimulatedMemoryInItsStreamsOrder(t *testing.T) {
+	unguarded(t)
 	r := cudatest.New(t, cudatest.Config{})
 	s := newStream(t, r.Device)
 	release, values := r.Hold(s), []int32{3}

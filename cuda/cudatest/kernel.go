@@ -49,7 +49,8 @@ func (l *Launch) Check(i int, ok bool, format string, values ...any) bool {
 	return ok
 }
 
-// CheckFatal is GPUSINK_CHECK_FATAL. If ok is false it poisons the device, and does not return.
+// CheckFatal is GPUSINK_CHECK_FATAL. If ok is false it poisons the device, or with the guard on
+// fails the launch, and does not return.
 func (l *Launch) CheckFatal(i int, ok bool, format string, values ...any) {
 	if !ok {
 		l.failCheck(i, check.Fatal, format, values)
@@ -76,7 +77,9 @@ func Arg[T any](l *Launch, i int) T { return testgpu.Arg[T](l.call, i) }
 func Slice[T any](l *Launch, i, n int) []T { return testgpu.Slice[T](l.call, i, n) }
 
 // At is the n elements at a device address, for a kernel that follows pointers. It
-// poisons the device unless one live allocation holds them all, aligned for T.
+// poisons the device unless one live allocation holds them all, aligned for T. With the
+// guard on, it ends the kernel and fails the launch with a [*cuda.GuardError] instead, also
+// for memory that the launch may not reach.
 func At[T any](l *Launch, addr uintptr, n int) []T { return testgpu.At[T](l.call, driver.Ptr(addr), n) }
 
 // Global is a variable of the kernel's module. It starts as zeros, whatever its

@@ -53,6 +53,7 @@ func TestAKernelCanFail(t *testing.T) {
 }
 
 func TestViolationsFailTheTest(t *testing.T) {
+	unguarded(t)
 	for want, test := range map[string]func(testing.TB){
 		"use after free": func(t testing.TB) {
 			r, s, k := declared(t, standIns["store"], 8)

@@ -174,6 +174,7 @@ func TestCollectDuringAHoldReleasesWhatIsNotInUse(t *testing.T) {
 }
 
 func TestAnUnexpectedFaultFailsTheTest(t *testing.T) {
+	unguarded(t)
 	got := failures(t, func(t testing.TB) {
 		dev := cudatest.New(t, cudatest.Config{Kernels: standIns}).Device
 		newStream(t, dev).Launch(kernel(t, dev, "store"), one, cuda.Value(uint64(16)))
@@ -184,6 +185,7 @@ func TestAnUnexpectedFaultFailsTheTest(t *testing.T) {
 }
 
 func TestAwaitFaultInItsOwnProcess(t *testing.T) {
+	unguarded(t)
 	hardware.TakeTurn(t)
 	everywhere(t, func(t *testing.T, c cudatest.Config) {
 		cudatest.Isolate(t, func() {

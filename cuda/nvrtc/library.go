@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/gpusink/gpusink/internal/cu/dl"
+	"github.com/gpusink/gpusink/internal/cu/ptx"
 )
 
 // Values of nvrtcResult.
@@ -185,6 +186,9 @@ func (l *library) compile(ctx context.Context, p Program, options []string, want
 	image, status := get.fetch(f, program)
 	if status != statusSuccess {
 		return failure("fetching the module", status)
+	}
+	if text, status := l.ptx.fetch(f, program); status == statusSuccess && !wantPTX && len(image) > 0 && len(text) > 0 {
+		image = ptx.Attach(image, text) // The guard rewrites that.
 	}
 	lowered := make(map[string]string, len(expressions))
 	for _, e := range expressions {

@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/gpusink/gpusink/internal/report"
 )
@@ -32,7 +33,8 @@ type Target interface {
 
 // Compile compiles p for target. The result is a cubin if NVRTC knows the
 // target's architecture, so that it loads even where NVRTC is a later minor
-// version than the driver. For a device newer than NVRTC it is PTX.
+// version than the driver. For a device newer than NVRTC it is PTX. A cubin has
+// its PTX behind it, with line information, so that it can be guarded.
 //
 // An error is a [*CompileError], [*IncludeError], [*Float16Error],
 // [*LibraryError] or [*TargetError], or wraps the context's. When ctx ends
@@ -118,12 +120,18 @@ func newRequest(target Target, p Program, expressions []string) (*request, error
 	return req, nil
 }
 
+var lineOptions = []string{"--generate-line-info", "-lineinfo", "--device-debug", "-G"}
+
 func (r *request) run(ctx context.Context) (output, error) {
 	lib, arch, err := r.findLibrary()
 	if err != nil {
 		return output{}, err
 	}
 	options := slices.Concat([]string{archOption + "=" + arch.String()}, lib.fixedOptions(), r.Options)
+	// The guard names lines of the source. NVRTC takes no option twice, and debugging has them anyway.
+	if !slices.ContainsFunc(r.Options, func(o string) bool { return slices.Contains(lineOptions, strings.TrimSpace(o)) }) {
+		options = append(options, lineOptions[0])
+	}
 	for _, dir := range slices.Concat(r.IncludeDirs, toolkitIncludes(lib.path)) {
 		options = append(options, "--include-path="+dir)
 	}

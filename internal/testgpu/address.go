@@ -17,8 +17,8 @@ const (
 	maxAllocation = 1 << 44
 )
 
-// freshByte fills new memory, so that code which counts on zeros fails.
-const freshByte = 0xA5
+// freshByte fills new memory, so that code which counts on zeros fails. It makes a NaN of every kind of float.
+const freshByte = 0xFF
 
 type memoryKind int
 

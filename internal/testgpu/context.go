@@ -173,6 +173,31 @@ func (d *Driver) CtxGetCurrent() (driver.Context, driver.Result) {
 	return dev.context, driver.Success
 }
 
+const defaultStack = 1024
+
+// StackLimit implements driver.Driver.
+func (d *Driver) StackLimit() (int64, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dev, r := d.current(OpStackLimit)
+	if r != driver.Success {
+		return 0, r
+	}
+	return max(dev.stack, defaultStack), r
+}
+
+// SetStackLimit implements driver.Driver. Go functions have no use for the limit.
+func (d *Driver) SetStackLimit(bytes int64) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dev, r := d.current(OpSetStackLimit)
+	if r != driver.Success {
+		return r
+	}
+	dev.stack = bytes
+	return dev.blockAll()
+}
+
 // CtxGetDevice implements driver.Driver.
 func (d *Driver) CtxGetDevice() (driver.Device, driver.Result) {
 	d.mu.Lock()

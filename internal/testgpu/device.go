@@ -64,6 +64,8 @@ type device struct {
 	// The report waits for the delay, for holds and for running transfers.
 	delay            *time.Timer
 	holds, transfers int
+
+	stack int64
 }
 
 func (d *Driver) newDevice(ordinal int) *device {

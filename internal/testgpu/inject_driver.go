@@ -103,6 +103,22 @@ func (in *Injector) CtxGetCurrent() (driver.Context, driver.Result) {
 	return in.inner.CtxGetCurrent()
 }
 
+// StackLimit implements driver.Driver.
+func (in *Injector) StackLimit() (int64, driver.Result) {
+	if r := in.before(OpStackLimit); r != driver.Success {
+		return 0, r
+	}
+	return in.inner.StackLimit()
+}
+
+// SetStackLimit implements driver.Driver.
+func (in *Injector) SetStackLimit(bytes int64) driver.Result {
+	if r := in.before(OpSetStackLimit); r != driver.Success {
+		return r
+	}
+	return in.inner.SetStackLimit(bytes)
+}
+
 // CtxGetDevice implements driver.Driver.
 func (in *Injector) CtxGetDevice() (driver.Device, driver.Result) {
 	if r := in.before(OpCtxGetDevice); r != driver.Success {

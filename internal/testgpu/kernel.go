@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/cu/check"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 )
 
@@ -31,6 +32,8 @@ type Call struct {
 	stream *stream
 	work   *work
 	params []byte
+	bounds guard.Table // The table is nil unless the launch is guarded.
+	lent   []lent
 }
 
 // Fail faults the device with code, and does not return.
@@ -46,13 +49,11 @@ func (c *Call) Fail(code driver.Result) {
 // FailCheck does what gpusink.cuh does when a check fails. Argument i is the gpusink::Check.
 // With the fatal form it does not return.
 func (c *Call) FailCheck(i int, form check.Form, r check.Record) {
-	p := c.checkArg(i)
-	if p.Indirect != 0 {
-		replay := At[check.Param](c, driver.Ptr(p.Claims), 1)[0]
-		p.Claims, p.Records, p.Tag = replay.Claims, replay.Records, replay.Tag
-	}
-	check.Write(p, At[uint64](c, driver.Ptr(p.Claims), 3), At[byte](c, driver.Ptr(p.Records), check.SlotRecordBytes), form, r)
-	if form == check.Fatal {
+	p := c.slotOf(c.checkArg(i))
+	check.Write(p, raw.Slice[uint64](c.touch(driver.Ptr(p.Claims), check.SlotClaimBytes)), c.touch(driver.Ptr(p.Records), check.SlotRecordBytes), form, r)
+	if form == check.Fatal && c.bounds != nil {
+		c.failGuard(guard.Simulated{Kind: guard.Trap})
+	} else if form == check.Fatal {
 		c.Fail(driver.LaunchFailed)
 	}
 }
@@ -86,19 +87,27 @@ func Arg[T any](c *Call, i int) T {
 }
 
 // Slice is At for the pointer that is argument i.
-func Slice[T any](c *Call, i, n int) []T { return At[T](c, Arg[driver.Ptr](c, i), n) }
+func Slice[T any](c *Call, i, n int) []T { return elements[T](c, i, Arg[driver.Ptr](c, i), n) }
 
 // At is the n elements at p, in device or pinned memory. It faults with
 // IllegalAddress unless one live allocation holds them all, and with
-// MisalignedAddress unless p is aligned for T.
-func At[T any](c *Call, p driver.Ptr, n int) []T {
+// MisalignedAddress unless p is aligned for T. In a guarded launch the guard judges first.
+func At[T any](c *Call, p driver.Ptr, n int) []T { return elements[T](c, -1, p, n) }
+
+func elements[T any](c *Call, param int, p driver.Ptr, n int) []T {
 	mustBePlain[T]()
+	alignment := reflect.TypeFor[T]().Align()
+	if c.bounds != nil && n != 0 {
+		if lent := c.guarded(param, p, int64(n), raw.Size[T](), alignment); lent != nil {
+			return raw.Slice[T](lent)
+		}
+	}
 	switch {
 	case n == 0:
 		return nil
 	case n < 0, int64(n) > maxAllocation/int64(raw.Size[T]()):
 		c.Fail(driver.IllegalAddress)
-	case p%driver.Ptr(reflect.TypeFor[T]().Align()) != 0:
+	case p%driver.Ptr(alignment) != 0:
 		c.Fail(driver.MisalignedAddress)
 	}
 	return raw.Slice[T](c.touch(p, int64(n)*int64(raw.Size[T]())))
@@ -112,7 +121,7 @@ func Global[T any](c *Call, name string) []T {
 	if a == nil {
 		panic(fmt.Sprintf("the module has no global %q", name))
 	}
-	return At[T](c, a.base, int(a.size)/raw.Size[T]())
+	return raw.Slice[T](c.touch(a.base, a.size-a.size%int64(raw.Size[T]())))
 }
 
 func mustBePlain[T any]() {

@@ -43,14 +43,15 @@ func (d *Driver) launch(l *driver.Launch) driver.Result {
 	if fn == nil {
 		return d.violate(driver.NotSupported, OpLaunchKernel, "kernel %s has no Go function: register one", f.Name)
 	}
-	grid, block, shared := l.Grid, l.Block, l.Shared
+	grid, block, shared, bounds := l.Grid, l.Block, l.Shared, slices.Clone(l.Bounds)
 	return s.submit(OpLaunchKernel, &command{
 		op:     OpLaunchKernel,
 		kernel: f,
 		names:  f.pointers(params),
 		run: func(c *Call) {
-			c.Grid, c.Block, c.Shared, c.params = grid, block, shared, params
+			c.Grid, c.Block, c.Shared, c.params, c.bounds = grid, block, shared, params, bounds
 			fn(c)
+			c.checkLent()
 		},
 	})
 }

@@ -260,7 +260,7 @@ func (d *Driver) FuncGetAttribute(h driver.Function, a driver.FuncAttribute) (in
 	switch a {
 	case driver.FuncMaxThreadsPerBlock:
 		return maxThreads, driver.Success
-	case driver.FuncSharedSizeBytes:
+	case driver.FuncSharedSizeBytes, driver.FuncRegisters:
 		return 0, driver.Success
 	case driver.FuncMaxDynamicSharedSize:
 		return f.maxShared, driver.Success

@@ -25,6 +25,8 @@ const (
 	OpCtxPopCurrent       Op = "CtxPopCurrent"
 	OpCtxGetCurrent       Op = "CtxGetCurrent"
 	OpCtxGetDevice        Op = "CtxGetDevice"
+	OpStackLimit          Op = "StackLimit"
+	OpSetStackLimit       Op = "SetStackLimit"
 	OpExchangeCaptureMode Op = "ExchangeCaptureMode"
 	OpMemGetInfo          Op = "MemGetInfo"
 	OpMemAlloc            Op = "MemAlloc"
@@ -84,7 +86,7 @@ const (
 var allOps = []Op{
 	OpInfo, OpSupports, OpTakeLog, OpDeviceGetCount, OpDeviceGet, OpDeviceGetName, OpDeviceGetAttribute,
 	OpDeviceTotalMem, OpPrimaryCtxRetain, OpPrimaryCtxRelease, OpCtxPushCurrent, OpCtxPopCurrent,
-	OpCtxGetCurrent, OpCtxGetDevice, OpExchangeCaptureMode, OpMemGetInfo, OpMemAlloc, OpMemFree,
+	OpCtxGetCurrent, OpCtxGetDevice, OpStackLimit, OpSetStackLimit, OpExchangeCaptureMode, OpMemGetInfo, OpMemAlloc, OpMemFree,
 	OpPointerInfo, OpMemHostAlloc, OpMemFreeHost, OpMemPoolCreate, OpMemPoolSetThreshold,
 	OpMemPoolUsage, OpMemPoolTrimTo, OpMemPoolDestroy, OpMemAllocAsync, OpMemFreeAsync,
 	OpMemcpyHtoDAsync, OpMemcpyDtoHAsync, OpMemcpyDtoDAsync, OpMemsetAsync, OpStreamCreate,

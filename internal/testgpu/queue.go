@@ -42,6 +42,7 @@ type work struct {
 	next    *work
 	serial  uint64
 	places  int
+	left    bool // The guard has ended the kernel.
 	started bool
 	status  driver.Result // what the callback is told
 	uses    map[*allocation]struct{}
@@ -220,6 +221,8 @@ func (s *stream) crashed(w *work, cause any) {
 		op, what = w.command.op, w.command.describe()
 	}
 	switch {
+	case cause == nil && w.left:
+		return
 	case cause != nil:
 		s.dev.d.violate(driver.Success, op, "%s panicked: %v\n%s", what, cause, debug.Stack())
 	case w.callback != nil || s.dev.fault == driver.Success: // else it is how a fault ends a kernel

@@ -49,13 +49,14 @@ func (a *Allocator) Pooled() bool { return a.pool != 0 }
 
 // Allocate gives memory that is valid in the order of stream s.
 func (a *Allocator) Allocate(bytes int64, s driver.Stream) (p driver.Ptr, err error) {
-	cu := a.caches.cu
+	cu, margin := a.caches.cu, a.caches.limits.Margin
+	whole := bytes + 2*margin
 	if a.Pooled() {
 		err = cu.Relaxed(func() error {
-			return cu.OnStream(s, "cuMemAllocFromPoolAsync", func() (r driver.Result) { p, r = cu.Driver.MemAllocAsync(a.pool, bytes, s); return r })
+			return cu.OnStream(s, "cuMemAllocFromPoolAsync", func() (r driver.Result) { p, r = cu.Driver.MemAllocAsync(a.pool, whole, s); return r })
 		})
-	} else if p = a.reuse(rounded(bytes)); p == 0 {
-		err = cu.InContext("cuMemAlloc", func() (r driver.Result) { p, r = cu.Driver.MemAlloc(rounded(bytes)); return r })
+	} else if p = a.reuse(rounded(whole)); p == 0 {
+		err = cu.InContext("cuMemAlloc", func() (r driver.Result) { p, r = cu.Driver.MemAlloc(rounded(whole)); return r })
 	}
 	if err != nil {
 		return 0, err
@@ -67,7 +68,7 @@ func (a *Allocator) Allocate(bytes int64, s driver.Stream) (p driver.Ptr, err er
 	if a.Pooled() {
 		a.idle = max(0, a.idle-bytes)
 	}
-	return p, nil
+	return p + driver.Ptr(margin), nil
 }
 
 func (a *Allocator) reuse(size int64) driver.Ptr {
@@ -91,6 +92,8 @@ func (a *Allocator) takeLocked(size int64) driver.Ptr {
 // Free takes back memory whose last use is on stream s, or has ended. Without a pool it
 // must have ended. It needs a relaxed thread.
 func (a *Allocator) Free(p driver.Ptr, bytes int64, s driver.Stream) (err error) {
+	margin := a.caches.limits.Margin
+	p -= driver.Ptr(margin)
 	if cu := a.caches.cu; a.Pooled() {
 		err = cu.OnStream(s, "cuMemFreeAsync", func() driver.Result { return cu.Driver.MemFreeAsync(p, s) })
 	}
@@ -98,7 +101,7 @@ func (a *Allocator) Free(p driver.Ptr, bytes int64, s driver.Stream) (err error)
 	defer a.mu.Unlock()
 	a.live -= bytes
 	if !a.Pooled() {
-		bytes = rounded(bytes)
+		bytes = rounded(bytes + 2*margin)
 		a.cached[bytes] = append(a.cached[bytes], p)
 	}
 	if err == nil {

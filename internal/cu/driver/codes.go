@@ -2,40 +2,42 @@ package driver
 
 // The results that gpusink treats specially.
 const (
-	Success               Result = 0
-	InvalidValue          Result = 1
-	OutOfMemory           Result = 2
-	NotInitialized        Result = 3
-	Deinitialized         Result = 4
-	StubLibrary           Result = 34
-	NoDevice              Result = 100
-	InvalidDevice         Result = 101
-	InvalidImage          Result = 200
-	InvalidContext        Result = 201
-	NoBinaryForGPU        Result = 209
-	ECCUncorrectable      Result = 214
-	InvalidPTX            Result = 218
-	NVLinkUncorrectable   Result = 220
-	UnsupportedPTXVersion Result = 222
-	InvalidSource         Result = 300
-	InvalidHandle         Result = 400
-	IllegalState          Result = 401
-	NotFound              Result = 500
-	NotReady              Result = 600
-	IllegalAddress        Result = 700
-	LaunchOutOfResources  Result = 701
-	ContextIsDestroyed    Result = 709
-	Assert                Result = 710
-	MisalignedAddress     Result = 716
-	LaunchFailed          Result = 719
-	NotPermitted          Result = 800
-	NotSupported          Result = 801
-	SystemDriverMismatch  Result = 803
-	CompatNotSupported    Result = 804
-	CaptureUnsupported    Result = 900
-	CaptureInvalidated    Result = 901
-	ExternalDevice        Result = 911
-	Unknown               Result = 999
+	Success                Result = 0
+	InvalidValue           Result = 1
+	OutOfMemory            Result = 2
+	NotInitialized         Result = 3
+	Deinitialized          Result = 4
+	StubLibrary            Result = 34
+	NoDevice               Result = 100
+	InvalidDevice          Result = 101
+	InvalidImage           Result = 200
+	InvalidContext         Result = 201
+	NoBinaryForGPU         Result = 209
+	ECCUncorrectable       Result = 214
+	InvalidPTX             Result = 218
+	NVLinkUncorrectable    Result = 220
+	JITCompilerNotFound    Result = 221
+	UnsupportedPTXVersion  Result = 222
+	JITCompilationDisabled Result = 223
+	InvalidSource          Result = 300
+	InvalidHandle          Result = 400
+	IllegalState           Result = 401
+	NotFound               Result = 500
+	NotReady               Result = 600
+	IllegalAddress         Result = 700
+	LaunchOutOfResources   Result = 701
+	ContextIsDestroyed     Result = 709
+	Assert                 Result = 710
+	MisalignedAddress      Result = 716
+	LaunchFailed           Result = 719
+	NotPermitted           Result = 800
+	NotSupported           Result = 801
+	SystemDriverMismatch   Result = 803
+	CompatNotSupported     Result = 804
+	CaptureUnsupported     Result = 900
+	CaptureInvalidated     Result = 901
+	ExternalDevice         Result = 911
+	Unknown                Result = 999
 )
 
 // names has every CUresult of CUDA 13.2, so that codes print with no driver.

@@ -84,5 +84,6 @@ type FuncAttribute int32
 const (
 	FuncMaxThreadsPerBlock   FuncAttribute = 0
 	FuncSharedSizeBytes      FuncAttribute = 1
+	FuncRegisters            FuncAttribute = 4
 	FuncMaxDynamicSharedSize FuncAttribute = 8
 )

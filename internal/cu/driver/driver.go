@@ -50,6 +50,8 @@ type Launch struct {
 	// Starts, unless it is empty, says where each argument starts in Params. They may
 	// then lie anywhere in it, and the driver moves them to the kernel's offsets.
 	Starts []int
+	// Bounds is for the simulated device alone, which has no guarded code: it is the guard's table, if any.
+	Bounds []byte
 	// Then, unless it is zero, is recorded behind a launch that succeeds, with Recorded as the result.
 	Then     Event
 	Recorded Result
@@ -83,6 +85,9 @@ type Driver interface {
 	CtxPopCurrent() Result
 	CtxGetCurrent() (Context, Result)
 	CtxGetDevice() (Device, Result)
+	// StackLimit is the bytes of stack that each thread has at least. Setting it waits for the device.
+	StackLimit() (int64, Result)
+	SetStackLimit(bytes int64) Result
 	ExchangeCaptureMode(CaptureMode) (old CaptureMode, r Result)
 
 	MemGetInfo() (free, total int64, r Result)

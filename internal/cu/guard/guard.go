@@ -73,6 +73,9 @@ type Program struct {
 // StackFactor allows for what a twin keeps across a call: the table's address, and an anchor for each pointer.
 const StackFactor = 3
 
+// TableAlign is the alignment of the table among the arguments.
+const TableAlign = cellBytes
+
 // Kernel is what became of one kernel.
 type Kernel struct {
 	Name string
@@ -170,8 +173,14 @@ func (t *twin) leaves(what string) (isNew bool) {
 	return isNew
 }
 
+// mostText bounds the time and the memory of a rewrite, which nothing can interrupt.
+const mostText = 128 << 20
+
 // Rewrite guards normalized PTX at On or Full. An error says why none of it can be guarded.
 func Rewrite(text string, level Level) (*Program, error) {
+	if len(text) > mostText {
+		return nil, fmt.Errorf("the PTX has over %d MiB", mostText>>20)
+	}
 	source, err := ptx.Parse(text)
 	if err != nil {
 		return nil, lost(text, err)
@@ -332,6 +341,9 @@ func paramBytes(t *twin) (bytes int64) {
 }
 
 func roundUp(n, multiple int64) int64 { return (n + multiple - 1) / multiple * multiple }
+
+// Source is the module as it was given.
+func (p *Program) Source() string { return p.source.Text }
 
 // Forget drops all but what launches need. Text cannot be called afterwards.
 func (p *Program) Forget() { *p = Program{Kernels: p.Kernels, level: p.level, sites: p.sites} }

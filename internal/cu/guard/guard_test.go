@@ -18,7 +18,6 @@ import (
 
 	"github.com/gpusink/gpusink/internal/cu/ptx"
 	"github.com/gpusink/gpusink/internal/test/samples"
-	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
 const header = ".version 8.0\n.target sm_90a\n.address_size 64\n"
@@ -147,10 +146,12 @@ func TestTooManyRangesLetMoreThrough(t *testing.T) {
 	assert.Zero(t, got)
 }
 
+var Fixtures = fixtures()
+
 func fixtures() map[string]string {
 	all := map[string]string{
 		"guarded": string(samples.GuardedPTX), "nvcc": string(samples.PTX), "Triton": string(samples.TritonPTX), "print": string(samples.PrintPTX),
-		"aligned": string(samples.AlignedPTX), "the tests' kernels": string(kernels.PTX), "crowded": crowded(4096),
+		"aligned": string(samples.AlignedPTX), "crowded": crowded(4096),
 		"sm_52": ".version 6.0\n.target sm_52\n.address_size 64\n" + kernel("ld.global.u64 %x2, [%a]; st.u32 [%x2], 1;"),
 	}
 	var text strings.Builder
@@ -173,7 +174,7 @@ func TestEveryFixtureAssembles(t *testing.T) {
 		require.Empty(t, os.Getenv("CI"), "GPUSINK_PTXAS is not set")
 		t.Skip("GPUSINK_PTXAS does not name a ptxas")
 	}
-	for name, text := range fixtures() {
+	for name, text := range Fixtures {
 		for _, level := range []Level{On, Full} {
 			p, file := rewrite(t, text, level), filepath.Join(t.TempDir(), "guarded.ptx")
 			if level == Full {

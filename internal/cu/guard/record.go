@@ -73,10 +73,11 @@ type Record struct {
 }
 
 // ReadRecord gives the record, if the launch with this tag has written it.
-func ReadRecord(record []byte, tag uint64) (r Record, written bool) {
+func ReadRecord(record []byte, tag uint64) (*Record, bool) {
 	if !Written(record, tag) {
-		return r, false
+		return nil, false
 	}
+	r := new(Record)
 	l := &r.layout
 	_, _ = binary.Decode(record, le, l) // The sizes are equal.
 	r.Piece, r.Later, r.Block, r.Thread = int(l.Piece), int(l.Later), l.Block, l.Thread

@@ -64,6 +64,15 @@ func (t Table) Reach(param int, pointer uint64) (r Range, anchor uint64) {
 	return everything, pointer
 }
 
+// MayWrite reports whether the launch may write any of these bytes, through whichever pointer.
+func (t Table) MayWrite(start, end uint64) bool {
+	for at := int(le.Uint32(t[listsField:])) + listBytes; ; at += cellBytes {
+		if r := t.rangeAt(at); r.End == 0 || r.Start < end && start < r.End {
+			return r.End != 0
+		}
+	}
+}
+
 // Simulated is a failure of a Go function.
 type Simulated struct {
 	Kind            SiteKind

@@ -60,6 +60,16 @@ func (l *library) CtxGetDevice() (driver.Device, driver.Result) {
 	return get[driver.Device](l.ctxGetDevice)
 }
 
+const limitStackSize = 0
+
+func (l *library) StackLimit() (int64, driver.Result) {
+	return get[int64](l.ctxGetLimit, limitStackSize)
+}
+
+func (l *library) SetStackLimit(bytes int64) driver.Result {
+	return call(l.ctxSetLimit, limitStackSize, uintptr(bytes))
+}
+
 func (l *library) ExchangeCaptureMode(mode driver.CaptureMode) (driver.CaptureMode, driver.Result) {
 	f := dl.NewFrame()
 	defer f.Release()

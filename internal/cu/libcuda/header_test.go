@@ -85,6 +85,7 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 			"INVALID_CONTEXT": driver.InvalidContext, "NO_BINARY_FOR_GPU": driver.NoBinaryForGPU,
 			"ECC_UNCORRECTABLE": driver.ECCUncorrectable, "INVALID_PTX": driver.InvalidPTX,
 			"NVLINK_UNCORRECTABLE": driver.NVLinkUncorrectable, "UNSUPPORTED_PTX_VERSION": driver.UnsupportedPTXVersion,
+			"JIT_COMPILER_NOT_FOUND": driver.JITCompilerNotFound, "JIT_COMPILATION_DISABLED": driver.JITCompilationDisabled,
 			"INVALID_HANDLE": driver.InvalidHandle, "ILLEGAL_STATE": driver.IllegalState,
 			"NOT_FOUND": driver.NotFound, "NOT_READY": driver.NotReady,
 			"ILLEGAL_ADDRESS": driver.IllegalAddress, "LAUNCH_OUT_OF_RESOURCES": driver.LaunchOutOfResources,
@@ -105,7 +106,7 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 			"MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": driver.MaxSharedMemoryPerBlockOptin,
 		},
 		"CU_FUNC_ATTRIBUTE_": {
-			"MAX_THREADS_PER_BLOCK": driver.FuncMaxThreadsPerBlock, "SHARED_SIZE_BYTES": driver.FuncSharedSizeBytes,
+			"MAX_THREADS_PER_BLOCK": driver.FuncMaxThreadsPerBlock, "SHARED_SIZE_BYTES": driver.FuncSharedSizeBytes, "NUM_REGS": driver.FuncRegisters,
 			"MAX_DYNAMIC_SHARED_SIZE_BYTES": driver.FuncMaxDynamicSharedSize,
 		},
 		"CU_STREAM_CAPTURE_": {

@@ -10,7 +10,7 @@ type procs struct {
 	driverGetVersion, deviceGetCount, deviceGet, deviceGetName, deviceGetAttribute         uintptr
 	deviceTotalMem                                                                         uintptr
 	devicePrimaryCtxRetain, devicePrimaryCtxRelease, ctxPushCurrent, ctxPopCurrent         uintptr
-	ctxGetCurrent, ctxGetDevice, threadExchangeStreamCaptureMode                           uintptr
+	ctxGetCurrent, ctxGetDevice, ctxGetLimit, ctxSetLimit, threadExchangeStreamCaptureMode uintptr
 	memGetInfo, memAlloc, memFree, pointerGetAttribute, memHostAlloc, memFreeHost          uintptr
 	memcpyHtoDAsync, memcpyDtoHAsync, memcpyDtoDAsync, memsetD8Async, memsetD16Async       uintptr
 	memsetD32Async, memGetAddressRange                                                     uintptr
@@ -69,6 +69,8 @@ func (p *procs) symbols() []symbol {
 		{"cuCtxPopCurrent_v2", &p.ctxPopCurrent, required},
 		{"cuCtxGetCurrent", &p.ctxGetCurrent, required},
 		{"cuCtxGetDevice", &p.ctxGetDevice, required},
+		{"cuCtxGetLimit", &p.ctxGetLimit, required},
+		{"cuCtxSetLimit", &p.ctxSetLimit, required},
 		{"cuThreadExchangeStreamCaptureMode", &p.threadExchangeStreamCaptureMode, required},
 		{"cuMemGetInfo_v2", &p.memGetInfo, required},
 		{"cuMemAlloc_v2", &p.memAlloc, required},

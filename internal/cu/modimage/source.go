@@ -8,6 +8,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/gpusink/gpusink/internal/cu/ptx"
 )
 
 // PTX gives the normalized PTX of the code that a device of this architecture gets from the image,
@@ -16,6 +18,11 @@ func (img *Image) PTX(arch int) (string, error) {
 	switch img.Kind {
 	case PTX:
 		return string(img.Bytes[:len(img.Bytes)-1]), nil
+	case Cubin:
+		if text, found := ptx.Attached(img.Bytes); found {
+			return clean(text), nil
+		}
+		return "", errNoPTX
 	case Fatbin:
 	default:
 		return "", errNoPTX
@@ -48,8 +55,12 @@ func (img *Image) PTX(arch int) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("the image's PTX cannot be decompressed: %w", err)
 	}
+	return clean(text), nil
+}
+
+func clean(text []byte) string {
 	text, _, _ = bytes.Cut(text, []byte{0})
-	return string(normalize(text)), nil
+	return string(normalize(text))
 }
 
 var errNoPTX = errors.New("the image holds no PTX")

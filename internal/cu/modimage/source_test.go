@@ -25,6 +25,16 @@ func TestPTXOfEachKindOfImage(t *testing.T) {
 	assert.Equal(t, header, got)
 }
 
+// The bytes are spelled out, since users have stored them.
+func TestPTXBehindACubinVersion1(t *testing.T) {
+	stored := string(samples.CubinSM90) + header + "\x00" + "\x34\x00\x00\x00\x00\x00\x00\x00" + "gpusink PTX, v1\n"
+	img := mustParse(t, stored)
+	assert.Equal(t, mustParse(t, samples.CubinSM90).Contents, img.Contents)
+	got, err := img.PTX(90)
+	assert.NoError(t, err)
+	assert.Equal(t, header, got)
+}
+
 func TestWhyThereIsNoPTX(t *testing.T) {
 	_, packed := splitFatbin(t, samples.CompressedFatbin)
 	for _, c := range []struct {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/stream"
 )
 
@@ -16,8 +17,9 @@ type Device struct {
 	Handler      func(error)
 	Trace        stream.Trace
 	NoBlame      bool
-	KeepDevice   int64 // idle device memory to keep
-	KeepPinned   int64 // idle pinned memory to keep
+	Guard        *guard.Level // nil leaves it to GPUSINK_GUARD
+	KeepDevice   int64        // idle device memory to keep
+	KeepPinned   int64        // idle pinned memory to keep
 	RecoveryTime time.Duration
 	Err          error // the first bad option
 

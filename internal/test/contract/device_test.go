@@ -15,6 +15,14 @@ var deviceCases = []testCase{
 			assert.Equal(g.t, info.Version >= f.Since(), g.Supports(f), f.String())
 		}
 	}},
+	{name: "the stack's limit can be set", run: func(g *rig) {
+		bytes, r := g.StackLimit()
+		g.ok(r)
+		g.ok(g.SetStackLimit(2 * bytes))
+		defer g.SetStackLimit(bytes)
+		grown, _ := g.StackLimit()
+		assert.Equal(g.t, []int64{1024, 2048}, []int64{bytes, grown})
+	}},
 	{name: "devices describe themselves", run: func(g *rig) {
 		count, r := g.DeviceGetCount()
 		g.ok(r)

@@ -81,7 +81,7 @@ func allowed() map[string][]string {
 		"stream/group":      slices.Concat(stream, []string{"stream"}),
 		"stream/streamtest": slices.Concat(stream, kit, []string{"finalizer", "stream"}),
 		"cuda":              cuda,
-		"cuda/nvrtc":        slices.Concat(loader, []string{"internal/cu/check", "internal/cu/raw"}),
+		"cuda/nvrtc":        slices.Concat(loader, []string{"internal/cu/check", "internal/cu/ptx", "internal/cu/raw"}),
 		"cuda/nccl":         slices.Concat(cuda, []string{"cuda"}),
 		"cuda/cudatest":     slices.Concat(cuda, kit, []string{"cuda", "internal/testgpu"}),
 	}

@@ -86,6 +86,24 @@ API cuCtxGetCurrent(CUcontext *context) {
   DONE;
 }
 
+static size_t stack_limit = 1024;
+
+API cuCtxGetLimit(size_t *value, CUlimit limit) {
+  LOCKED;
+  NEED(current_device() >= 0, INVALID_CONTEXT);
+  NEED(limit == 0, INVALID_VALUE);
+  *value = stack_limit;
+  DONE;
+}
+
+API cuCtxSetLimit(CUlimit limit, size_t value) {
+  LOCKED;
+  NEED(current_device() >= 0, INVALID_CONTEXT);
+  NEED(limit == 0, INVALID_VALUE);
+  stack_limit = value;
+  DONE;
+}
+
 API cuCtxGetDevice(CUdevice *device) {
   LOCKED;
   NEED(current_device() >= 0, INVALID_CONTEXT);

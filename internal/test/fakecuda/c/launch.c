@@ -81,7 +81,7 @@ static int take_pointers(launch *l, void **params) {
   return OK;
 }
 
-static int take_buffer(launch *l, void **extra) {
+static int take_buffer(launch *l, void **extra, int is_twin) {
   const void *buffer = NULL;
   const size_t *size = NULL;
   for (; extra[0]; extra += 2) {
@@ -90,8 +90,9 @@ static int take_buffer(launch *l, void **extra) {
     else return INVALID_VALUE;
   }
   if (!buffer || !size) return INVALID_VALUE;
-  if (*size != param_offset(l->kernel, 6)) return OUT_OF_RESOURCES;
-  take(l, 0, buffer, *size);
+  size_t own = param_offset(l->kernel, 6);
+  if (is_twin ? *size <= own : *size != own) return OUT_OF_RESOURCES;
+  take(l, 0, buffer, own);
   return OK;
 }
 
@@ -105,7 +106,7 @@ API cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, u
   NEED(bx && by && bz && bz <= 64 && (double)bx * by * bz <= 1024 && shared <= f->max_shared, INVALID_VALUE);
   NEED(!params != !extra, INVALID_VALUE);
   launch l = {s->launches, f->kernel, {gx, gy, gz, bx, by, bz, shared}};
-  int r = params ? take_pointers(&l, params) : take_buffer(&l, extra);
+  int r = params ? take_pointers(&l, params) : take_buffer(&l, extra, f->is_twin);
   NEED(r == OK, r);
   NEED(s->capture != CAPTURE_RUINED, CAPTURE_INVALIDATED);
   if (s->capture) s->launches = memcpy(malloc(sizeof l), &l, sizeof l);

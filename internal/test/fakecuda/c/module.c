@@ -1,6 +1,6 @@
 // Modules, and what can be asked about their kernels.
 
-enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, PICK, EMBED, KERNELS };
+enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, PICK, EMBED, SCALE, KERNELS };
 
 static const struct {
   const char *name;
@@ -10,7 +10,7 @@ static const struct {
     {"noop"}, {"saxpy", {4, 4, 8, 8}}, {"spin", {8}}, {"store", {8}},
     {"late_store", {8, 8}}, {"check_index", {4, 4}}, {"trap"}, {"geometry", {8}},
     {"affine", {24, 8, 8, 4}}, {"wide", {4096}}, {"pick", {8, 64, 4}, {0, 40}},
-    {"embed", {32, 8, 8, 4, 8, 4}, {0, 0, 0, 0, 4}},
+    {"embed", {32, 8, 8, 4, 8, 4}, {0, 0, 0, 0, 4}}, {"scale", {8, 8, 4, 4}},
 };
 
 // param_offset gives the end of the parameters for any index after the last.
@@ -56,9 +56,12 @@ API cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUji
   }
   object m = {MODULE, d};
   for (int k = 0; k < KERNELS; k++) {
-    char entry[32];
+    char entry[48];
     snprintf(entry, sizeof entry, ".entry %s(", kernels[k].name);
     if (strstr(image, entry)) m.functions[k] = create((object){FUNCTION, d, .kernel = k, .max_shared = 49152});
+    snprintf(entry, sizeof entry, ".entry %s$$guarded(", kernels[k].name);
+    // The demo overruns with scale, which no twin here could catch.
+    if (k != SCALE && strstr(image, entry)) m.twins[k] = create((object){FUNCTION, d, .kernel = k, .max_shared = 49152, .is_twin = 1});
   }
   for (const char *at = image; (at = strstr(at, ".global ")); at++) add_global(&m, at);
   *module = create(m);
@@ -68,8 +71,10 @@ API cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUji
 API cuModuleUnload(CUmodule module) {
   LOCKED;
   OBJECT(m, module, MODULE);
-  for (int k = 0; k < KERNELS; k++)
+  for (int k = 0; k < KERNELS; k++) {
     if (m->functions[k]) find(m->functions[k], FUNCTION)->kind = DEAD;
+    if (m->twins[k]) find(m->twins[k], FUNCTION)->kind = DEAD;
+  }
   for (global *g = m->globals; g; g = g->next) release(g->address, ON_DEVICE);
   m->kind = DEAD;
   DONE;
@@ -79,9 +84,11 @@ API cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
   LOCKED;
   OBJECT(m, module, MODULE);
   int k = 0;
-  while (k < KERNELS && strcmp(kernels[k].name, name)) k++;
-  NEED(k < KERNELS && m->functions[k], NOT_FOUND);
-  *function = m->functions[k];
+  size_t length = strcspn(name, "$"); // A guarded twin takes its table, and checks nothing.
+  while (k < KERNELS && (strncmp(kernels[k].name, name, length) || kernels[k].name[length])) k++;
+  void **among = name[length] ? m->twins : m->functions;
+  NEED(k < KERNELS && among[k], NOT_FOUND);
+  *function = among[k];
   DONE;
 }
 
@@ -132,7 +139,7 @@ API cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t
 API cuFuncGetAttribute(int *value, CUfunction_attribute a, CUfunction function) {
   LOCKED;
   OBJECT(f, function, FUNCTION);
-  NEED(a == 0 || a == 1 || a == 8, INVALID_VALUE);
+  NEED(a == 0 || a == 1 || a == 4 || a == 8, INVALID_VALUE);
   *value = a == 0 ? 1024 : a == 8 ? f->max_shared : 0;
   DONE;
 }

@@ -20,8 +20,8 @@ typedef struct object {
   double recorded_ms;               // event
   size_t threshold, reserved, used; // pool
   struct global *globals;           // module
-  void *functions[16];              // module: by index in kernels
-  int kernel, max_shared;           // function
+  void *functions[16], *twins[16];  // module: by index in kernels
+  int kernel, max_shared, is_twin;  // function
   int priority;                     // stream
 } object;
 

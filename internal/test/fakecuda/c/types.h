@@ -8,7 +8,7 @@
 #define API uint64_t
 #define RESULT(code) (0xdeadbeef00000000u | (uint32_t)(code))
 
-typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUpointer_attribute,
+typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUlimit, CUpointer_attribute,
     CUmemPool_attribute, CUjit_option, CUstreamCaptureMode, CUstreamCaptureStatus;
 typedef unsigned long long CUdeviceptr;
 typedef uint32_t cuuint32_t;

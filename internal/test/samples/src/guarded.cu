@@ -69,7 +69,7 @@ KERNEL(handoff) {
   }
   int n = 0;
   while (flag[0] != -1 && n < FOREVER) n++;
-  p[1] = n == FOREVER;
+  p[1] = n == FOREVER ? n : 0;
 }
 
 KERNEL(either) { (in[1] == 1 ? p : (int *)in)[at] = 1; }  // either
@@ -193,16 +193,16 @@ extern "C" __global__ void byteAtomic(char *p, int at) {
 }
 // With 1,024 threads this has no register to spare.
 extern "C" __global__ void wide(float *out, const float *in, int n) {
-  float v[40];
+  float v[46];
 #pragma unroll
-  for (int i = 0; i < 40; i++) v[i] = in[i * n + T % 8];
+  for (int i = 0; i < 46; i++) v[i] = in[i * n + T % 8];
   for (int k = 0; k < n; k++) {
 #pragma unroll
-    for (int i = 0; i < 40; i++) v[i] = v[i] * v[(i + 1) % 40] + in[(k * k) % 8 * 40 + i];
+    for (int i = 0; i < 46; i++) v[i] = v[i] * v[(i + 1) % 46] + in[(k * k) % 8 * 46 + i];
     __syncthreads();
   }
 #pragma unroll
-  for (int i = 0; i < 40; i++) out[i * 1024 + T] = v[i];
+  for (int i = 0; i < 46; i++) out[i * 1024 + T] = v[i];
 }
 
 // These need whole warps, so only a GPU runs them.

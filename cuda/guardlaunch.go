@@ -1,0 +1,222 @@
+package cuda
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/gpusink/gpusink/internal/cu/check"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
+)
+
+// kernelGuard is what the guard adds to each launch of a kernel.
+type kernelGuard struct {
+	twin     *guard.Kernel // The twin is nil if the kernel itself is launched.
+	function driver.Function
+	roots    [][]int // For each parameter, the roots in it that need bounds.
+	starts   []int   // The kernel's own, and then the table's.
+	table    int     // The offset of the table among the arguments.
+	full     bool
+	margins  bool // Some writes are unchecked, so the margins of the kernel's buffers are.
+}
+
+// guardKernel leaves the kernel's guard nil if there is nothing to add.
+func (k *Kernel) guardKernel(d *device) error {
+	m := &k.module.guard
+	coverage, _ := k.Coverage()
+	g := &kernelGuard{twin: m.kernels[k.name], function: k.function, full: m.level == guard.Full}
+	if g.margins = g.full && coverage != WhollyGuarded; g.twin == nil || g.twin.Twin == "" {
+		if g.twin = nil; g.full {
+			k.guard = g
+		}
+		return nil
+	}
+	var r driver.Result
+	if g.function, r = k.module.held.function(d.drv, g.twin.Twin); r != driver.Success {
+		return d.cu.Check("cuModuleGetFunction", r)
+	}
+	g.table, g.roots = (k.paramBytes+guard.TableAlign-1)&^(guard.TableAlign-1), make([][]int, len(k.params))
+	if !d.drv.Supports(driver.ParamInfo) {
+		g.starts = append(slices.Clone(k.starts), g.table)
+	}
+	for i, root := range g.twin.Roots {
+		if root.Used {
+			g.roots[root.Param] = append(g.roots[root.Param], i)
+		}
+	}
+	k.guard = g
+	return nil
+}
+
+// slots counts the places that the guard takes in the driver's queue.
+func (g *kernelGuard) slots(args []Arg) (n uint16) {
+	if g != nil && g.twin != nil {
+		n = uint16(g.twin.TableBytes / slotParamBytes)
+	}
+	if g != nil && g.full {
+		n += slotsAround(args, g.margins)
+	}
+	return n
+}
+
+// watch is what the guard keeps of one piece of work, to explain its failure. It keeps no memory alive.
+type watch struct {
+	twin    *guard.Kernel
+	launch  guard.Launch
+	roots   []span     // What each of the twin's roots points into.
+	named   []span     // All that the launch names, if the twin searches.
+	margins []span     // The buffers whose margins are checked.
+	copies  driver.Ptr // In a graph, the margins are copied here first.
+}
+
+// span is memory as an error names it.
+type span struct {
+	guard.Range
+	kind, label string
+	element     uint64 // The size of an element, or 0 if that is not known.
+	argument    int    // The argument's place, from 1.
+	part        bool   // The span is not all of its allocation.
+}
+
+func (a *Arg) describe(s *span, argument int) {
+	r := a.region
+	s.Start, s.Writable = uint64(r.ptr()), a.access != reads
+	s.End, s.part = s.Start+uint64(r.bytes), r.bytes != r.memory.held.bytes
+	s.kind, s.label, s.element, s.argument = r.memory.kind, r.memory.label, a.word, argument
+}
+
+// launch queues a kernel whose arguments are packed in l. slot is nil in a capture.
+func (g *kernelGuard) launch(s *Stream, k *Kernel, l *driver.Launch, args []Arg, param *check.Param, slot *checkSlot) error {
+	q, w := s.own.queue, s.watchFor(slot)
+	if g.twin != nil {
+		if err := w.bind(k, l, args); err != nil {
+			return err
+		}
+		w.launch.Slot = *param
+		l.Params = slices.Grow(l.Params, g.table+g.twin.TableBytes-len(l.Params))
+		table := l.Params[g.table : g.table+g.twin.TableBytes]
+		if g.twin.Fill(table, &w.launch); g.function == k.function { // The simulated device has no twins.
+			l.Bounds = table
+			defer func() { l.Bounds = nil }()
+		} else {
+			l.Function, l.Params, l.Starts = g.function, l.Params[:g.table+len(table)], g.starts
+		}
+	}
+	if !g.full {
+		return q.launchKernel(l)
+	}
+	return w.around(s, slot, args, g.margins, func() error { return q.launchKernel(l) })
+}
+
+// watchFor gives the watch of the work that is being issued.
+func (s *Stream) watchFor(slot *checkSlot) *watch {
+	if slot != nil {
+		return &slot.watch
+	}
+	g, w := s.own.capture.graph.held, new(watch)
+	g.watches[len(g.pieces)] = w
+	return w
+}
+
+func resize[T any](list []T, n int) []T { return slices.Grow(list[:0], n)[:n] }
+
+// bind finds what each root points into, and for a kernel that searches all that the launch names.
+func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
+	g, launch := k.guard, &w.launch
+	w.twin, w.roots, w.named = g.twin, resize(w.roots, len(g.twin.Roots)), w.named[:0]
+	launch.Roots, launch.Named, launch.Held, launch.Foreign = resize(launch.Roots, len(w.roots)), launch.Named[:0], launch.Held[:0], false
+	param := 0
+	for i := range args {
+		a := &args[i]
+		if g.twin.Searches() {
+			w.name(k.dev, a, i+1)
+		}
+		if a.indirect {
+			continue
+		}
+		end := param + 1
+		if a.isCheck {
+			end = param + checkSpan(k.params[param:])
+		}
+		for ; param < end; param++ {
+			for _, root := range g.roots[param] {
+				b, s := &launch.Roots[root], &w.roots[root]
+				b.Value = binary.LittleEndian.Uint64(l.Params[k.params[param].Offset+g.twin.Roots[root].Offset:])
+				switch {
+				case a.access != 0:
+					a.describe(s, i+1)
+					b.Kind, b.Range = guard.Bounded, s.Range
+				case a.isCheck:
+					b.Kind, *s = guard.Foreign, span{}
+				default:
+					if err := w.bindValue(k, root, args, i+1); err != nil {
+						return err
+					}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// bindValue binds a root that is in a Value.
+func (w *watch) bindValue(k *Kernel, root int, args []Arg, argument int) error {
+	d, b, s := k.dev, &w.launch.Roots[root], &w.roots[root]
+	var ours bool
+	if *s, b.Range, ours = d.allocations.holding(b.Value); ours {
+		s.learnFrom(args)
+		b.Kind, b.Writable, s.argument = guard.Bounded, s.Writable, argument
+		return nil
+	}
+	b.Kind, s.argument = guard.Unmapped, argument
+	// Only Full minds memory that nobody knows. A small number is taken for an address only if it is used as one.
+	if !k.guard.full || b.Value < 1<<16 || b.Value < 1<<32 && !w.twin.Roots[root].Pointer {
+		return nil
+	}
+	return d.cu.Bound(func() error {
+		if _, _, _, r := d.drv.PointerInfo(driver.Ptr(b.Value)); r == driver.Success {
+			b.Kind, w.launch.Foreign = guard.Foreign, true
+		} else if r != driver.InvalidValue {
+			return d.cu.Check("cuPointerGetAttribute", r)
+		}
+		return nil
+	})
+}
+
+// learnFrom takes from the arguments that name an allocation its element, and whether it is only read.
+func (s *span) learnFrom(args []Arg) {
+	var allRead, written bool
+	for i := range args {
+		if a := &args[i]; a.access != 0 && uint64(a.region.memory.held.ptr) == s.Start {
+			s.element, written = a.word, written || a.access != reads
+			allRead = allRead || uint64(a.region.bytes) == s.End-s.Start
+		}
+	}
+	s.Writable = written || !allRead
+}
+
+// name adds what an argument lets a kernel reach through pointers that it loads.
+func (w *watch) name(d *device, a *Arg, argument int) {
+	add := func(s span, reach guard.Range, held bool) {
+		if s.Start == s.End {
+			return
+		}
+		if w.named, w.launch.Named = append(w.named, s), append(w.launch.Named, reach); held {
+			w.launch.Held = append(w.launch.Held, s.Range)
+		}
+	}
+	if a.access != 0 {
+		var s span
+		a.describe(&s, argument)
+		// A pointer into a slice may be meant for all of its allocation, unless the launch says otherwise.
+		add(s, s.Range, a.indirect || !s.part)
+		return
+	}
+	var last uint64
+	for value := a.value(); len(value) >= wordBytes; value = value[wordBytes:] {
+		if s, reach, ours := d.allocations.holding(binary.LittleEndian.Uint64(value)); ours && s.Start != last {
+			s.argument, last = argument, s.Start
+			add(s, reach, true)
+		}
+	}
+}
