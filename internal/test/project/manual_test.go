@@ -124,10 +124,10 @@ func TestTheManualCountsThePlantedBugs(t *testing.T) {
 	assert.True(t, strings.Contains(read(t, root(t), "docs", "contributing", "testing.md"), want), "docs/contributing/testing.md should say %q", want)
 }
 
-func TestTheReadmeShowsTheRealProgramAndItsOutput(t *testing.T) {
+func TestTheReadmeShowsTheRealProgramsAndTheirOutput(t *testing.T) {
 	readme := read(t, root(t), "README.md")
-	for _, file := range []string{"main.go", "output.txt"} {
-		assert.Contains(t, readme, read(t, root(t), "examples", "quickstart", file))
+	for _, file := range []string{"quickstart/main.go", "quickstart/output.txt", "offbyone/fill.cu", "offbyone/output.txt"} {
+		assert.Contains(t, readme, read(t, root(t), "examples", file))
 	}
 }
 
