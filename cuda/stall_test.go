@@ -128,6 +128,7 @@ func TestEveryDeadlineHoldsWhileALoadStallsTheDriver(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		must(r.dev.LoadModule(r.ctx, samples.PrintPTX))(r)
 		idle, borrowed := r.stream(), must(r.dev.BorrowStream(0, nil))(r)
+		unused := r.stream() // It has yet to make a marker.
 		b, p := cuda.Upload(idle, ramp(4)), must(cuda.AllocPinned[float32](r.ctx, r.dev, 4))(r)
 		require.NoError(r, cuda.Upload(idle, ramp(4)).Close())
 		noop, spare := r.kernel("noop"), cuda.Upload(idle, ramp(4))
@@ -172,6 +173,8 @@ func TestEveryDeadlineHoldsWhileALoadStallsTheDriver(t *testing.T) {
 				require.ErrorIs(r, idle.Sync(r.ctx), context.DeadlineExceeded, name)
 			}
 			r.sync(idle)
+			unused.WithContext(soon(r)).Launch(noop, one)
+			require.ErrorIs(r, unused.Sync(r.ctx), context.DeadlineExceeded)
 		}
 		assert.Less(r, threads()-before, runtime.GOMAXPROCS(0)+8)
 		reached, err := event.Poll()

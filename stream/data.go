@@ -155,7 +155,7 @@ func (s *streamState) freeUnlocks(inOrder func(Backend) error, hold Resource) er
 	j, held := job{stream: s, work: Work{Kind: Bookkeeping, Op: "free"}, hasQueue: true}, []Use{Hold(hold)}
 	defer j.leaveQueueLocked()
 	q.unbound = true
-	if q.admitUnlocks() != nil || j.needsMarkerLocked() && s.polls.ensureSpareUnlocks() != nil || !q.gate.TryEnter() {
+	if q.admitUnlocks() != nil || j.needsMarkerLocked() && s.polls.ensureSpareUnlocks(noWait) != nil || !q.gate.TryEnter() {
 		return nil //nolint:nilerr // The release stays the caller's.
 	}
 	defer q.gate.Leave()

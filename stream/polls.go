@@ -60,11 +60,15 @@ func (p *polls) unpinLocked(m *marker) {
 }
 
 // ensureSpareUnlocks makes a marker if none is spare. It needs the queue lock, so that nobody else takes it.
-func (p *polls) ensureSpareUnlocks() error {
+func (p *polls) ensureSpareUnlocks(ctx context.Context) error {
 	if len(p.markers.Spare()) > 0 {
 		return nil
 	}
 	s, m := p.stream, new(marker)
+	if err := s.queue.enterGateUnlocks(ctx); err != nil {
+		return err
+	}
+	defer s.queue.gate.Leave()
 	if err := s.dev.callBoundUnlocks(func() (err error) { m.Own, err = s.backend.NewMarker(); return err }); err != nil {
 		return err
 	}
@@ -88,7 +92,7 @@ func (p *polls) fileLocked(m *marker, placed bool) {
 // placeUnlocks puts a marker behind all issued work. It needs the queue lock.
 func (p *polls) placeUnlocks(ctx context.Context) error {
 	q := &p.stream.queue
-	if err := p.ensureSpareUnlocks(); err != nil {
+	if err := p.ensureSpareUnlocks(ctx); err != nil {
 		return err
 	}
 	if err := q.admitUnlocks(); err != nil {

@@ -112,15 +112,19 @@ func (q *queue) callUnlocks(fn func() error) error {
 }
 
 // putUnlocks is callUnlocks for a call that puts something in the queue, and so has to pass the gate.
-func (q *queue) putUnlocks(ctx context.Context, fn func() error) (err error) {
-	if !q.gate.TryEnter() {
-		q.stream.dev.runUnlocks(func() { err = q.gate.Enter(ctx) })
-	}
-	if err != nil {
-		return q.stream.timeoutLocked(err)
+func (q *queue) putUnlocks(ctx context.Context, fn func() error) error {
+	if err := q.enterGateUnlocks(ctx); err != nil {
+		return err
 	}
 	defer q.gate.Leave()
 	return q.callUnlocks(fn)
+}
+
+func (q *queue) enterGateUnlocks(ctx context.Context) (err error) {
+	if !q.gate.TryEnter() {
+		q.stream.dev.runUnlocks(func() { err = q.gate.Enter(ctx) })
+	}
+	return q.stream.gaveUpLocked(err)
 }
 
 // admitUnlocks asks whether the queue may be touched.

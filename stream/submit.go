@@ -125,8 +125,9 @@ func (j *job) prepareUnlocks(uses []Use) error {
 			err = q.followConflictsUnlocks(j.contextLocked())
 		case mayMakeMarker && len(s.polls.markers.Spare()) == 0 && j.needsMarkerLocked():
 			mayMakeMarker = false
-			if err := s.polls.ensureSpareUnlocks(); err != nil {
+			if err = s.polls.ensureSpareUnlocks(j.contextLocked()); err != nil && !timedOut(err) {
 				s.polls.reportLocked(err)
+				err = nil
 			}
 		case !j.passGate():
 			ctx := j.contextLocked()

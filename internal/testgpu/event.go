@@ -24,6 +24,9 @@ func (d *Driver) EventCreate(timing bool) (driver.Event, driver.Result) {
 	if r != driver.Success {
 		return 0, r
 	}
+	for dev.blockers > 0 { // A load holds this up, as it does a launch.
+		d.changed.Wait()
+	}
 	h := driver.Event(d.nextSerial())
 	d.events[h] = &event{owned: owned{dev}, timing: timing}
 	return h, driver.Success
