@@ -39,7 +39,7 @@ func parseFlags(args []string) (c config) {
 	flags.StringVar(&c.spans, "spans", "", "append spans to this `file`, as JSON")
 	flags.DurationVar(&c.stall, "stall", 5*time.Second, "replace a worker whose oldest work has run this long")
 	flags.BoolVar(&c.eager, "eager", false, "launch each kernel, instead of replaying a graph")
-	flags.BoolVar(&c.allowFaults, "allow-faults", false, `accept "fault": true, which causes a real illegal address`)
+	flags.BoolVar(&c.allowFaults, "allow-faults", false, `accept "fault" and "fatal", which give a kernel a wild pointer`)
 	flags.BoolVar(&c.worker, "worker", false, "be a worker; the supervisor passes this")
 	_ = flags.Parse(args) // It exits on a mistake.
 	if flags.NArg() > 0 || c.stall <= 0 {

@@ -35,6 +35,7 @@ type sequence struct {
 // model leaves its resources to the device's shutdown.
 type model struct {
 	embed, attend, mix, pick *cuda.Kernel
+	unguarded                *cuda.Kernel // With -allow-faults, a second attend stands for a vendor's kernel that has no PTX.
 
 	table *cuda.Buffer[uint32]
 	pool  *cuda.Buffer[uint32]
@@ -58,7 +59,7 @@ func weights() []uint32 {
 	return table
 }
 
-func loadModel(ctx context.Context, dev *cuda.Device, eager bool) (*model, error) {
+func loadModel(ctx context.Context, dev *cuda.Device, c config) (*model, error) {
 	mod, err := dev.LoadModule(ctx, ptx)
 	if err != nil {
 		return nil, err
@@ -66,6 +67,14 @@ func loadModel(ctx context.Context, dev *cuda.Device, eager bool) (*model, error
 	m := &model{slots: make(chan *slot, slots)}
 	for name, k := range map[string]**cuda.Kernel{"embed": &m.embed, "attend": &m.attend, "mix": &m.mix, "pick": &m.pick} {
 		if *k, err = mod.Kernel(name); err != nil {
+			return nil, err
+		}
+	}
+	if c.allowFaults {
+		if mod, err = dev.LoadModule(ctx, ptx, cuda.GuardModule(cuda.GuardOff)); err == nil {
+			m.unguarded, err = mod.Kernel("attend")
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -79,7 +88,7 @@ func loadModel(ctx context.Context, dev *cuda.Device, eager bool) (*model, error
 		return nil, err
 	}
 	for i := range slots {
-		if err := m.addSlot(ctx, dev, i, eager); err != nil {
+		if err := m.addSlot(ctx, dev, i, c.eager); err != nil {
 			return nil, err
 		}
 	}
@@ -129,13 +138,16 @@ func (m *model) decode(ctx context.Context, q request) ([]int32, error) {
 	for i := range host[0].Pages {
 		host[0].Pages[i] = int32(i*slots + sl.number)
 	}
-	if q.Fault {
+	if q.Fault || q.Fatal {
 		host[0].Pages[0] = wildPage
 	}
 
 	// The context ties a failure to the request's span. If the device dies, the label says whose work was running.
 	s := sl.stream.WithContext(ctx).With(cuda.Label(q.id()))
 	sl.sequence.Upload(s, host) // This also clears any mark that the slot's last request left.
+	if q.Fatal {
+		s.Launch(m.unguarded, cuda.Grid1D(width, width), sl.sequence.In(), m.pool.Shared(), sl.state[0].Out())
+	}
 	for range total - 1 {
 		if sl.graph != nil {
 			s.Replay(sl.graph)

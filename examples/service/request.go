@@ -17,7 +17,8 @@ const mostBytes = 16 << 10
 type request struct {
 	Prompt   []int32 `json:"prompt"`
 	Generate int     `json:"generate"`
-	Fault    bool    `json:"fault,omitempty"`
+	Fault    bool    `json:"fault,omitempty"` // A kernel takes a wild pointer.
+	Fatal    bool    `json:"fatal,omitempty"` // So does one that has no guard.
 }
 
 type answer struct {
@@ -55,8 +56,8 @@ func readRequest(w http.ResponseWriter, r *http.Request, allowFaults bool) (q re
 		http.Error(w, `"generate" must be 1 or more`, http.StatusBadRequest)
 	case q.Generate > mostTokens-len(q.Prompt):
 		http.Error(w, fmt.Sprintf(`"prompt" and "generate" come to over %d tokens`, mostTokens), http.StatusRequestEntityTooLarge)
-	case q.Fault && !allowFaults:
-		http.Error(w, `"fault" needs the flag -allow-faults`, http.StatusForbidden)
+	case (q.Fault || q.Fatal) && !allowFaults:
+		http.Error(w, `"fault" and "fatal" need the flag -allow-faults`, http.StatusForbidden)
 	default:
 		return q, true
 	}
@@ -72,7 +73,7 @@ func parseRequest(body []byte) (q request, err error) {
 	}
 	for name, value := range fields {
 		switch {
-		case name != "prompt" && name != "generate" && name != "fault":
+		case name != "prompt" && name != "generate" && name != "fault" && name != "fatal":
 			return q, fmt.Errorf("%q is not a field", name)
 		case bytes.Contains(value, []byte("null")):
 			return q, fmt.Errorf("%q has a null", name)

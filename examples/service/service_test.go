@@ -150,6 +150,7 @@ func TestNoRequestIsBlamedForAWorkerThatNeverSawIt(t *testing.T) {
 }
 
 func TestASuspectRunsAloneUntilACulpritIsFound(t *testing.T) {
+	t.Setenv("GPUSINK_GUARD", "off")
 	s := start(t, "simulated", "-stall", "1h")
 	var client sync.WaitGroup
 	client.Go(func() { s.answers(held(0)) })
@@ -164,7 +165,7 @@ func TestASuspectRunsAloneUntilACulpritIsFound(t *testing.T) {
 }
 
 func TestBystandersAreRetriedAndTheCulpritIsRefused(t *testing.T) {
-	wild := request{Prompt: []int32{1}, Generate: 2, Fault: true}
+	wild := request{Prompt: []int32{1}, Generate: 2, Fatal: true}
 	for name, c := range map[string]struct {
 		culprit            request
 		blame              string
@@ -178,6 +179,7 @@ func TestBystandersAreRetriedAndTheCulpritIsRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("GPUSINK_BLAME", c.blame)
+			t.Setenv("GPUSINK_GUARD", "off") // Under the guard, a fatal check fails only its launch.
 			s := start(t, "simulated", "-allow-faults", "-stall", "1h")
 			var clients sync.WaitGroup
 			defer clients.Wait()

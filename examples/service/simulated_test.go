@@ -77,9 +77,10 @@ var twins = map[string]func(*cudatest.Launch){
 		}
 	},
 	"attend": func(l *cudatest.Launch) {
-		s, pool, state := sequenceAt(l, 0), cudatest.Arg[uintptr](l, 1), cudatest.Slice[uint32](l, 2, width)
+		s, state := sequenceAt(l, 0), cudatest.Slice[uint32](l, 2, width)
 		row := func(at int32) []uint32 {
-			return cudatest.At[uint32](l, pool+(uintptr(s.Pages[at/pageTokens])*pageTokens+uintptr(at%pageTokens))*width*4, width)
+			start := (int(s.Pages[at/pageTokens])*pageTokens + int(at%pageTokens)) * width
+			return cudatest.Slice[uint32](l, 1, start+width)[start:]
 		}
 		if copy(row(s.Position), state); s.Position > 0 {
 			last, middle := row(s.Position-1), row(s.Position/2)

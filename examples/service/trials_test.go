@@ -21,19 +21,19 @@ const clients = 32
 
 // trial is the size of a run. A simulated one checks the logic, and its times mean nothing.
 type trial struct {
-	device             string
-	requests, generate int
+	device                     string
+	requests, generate, rounds int
 }
 
 func onBothDevices(t *testing.T, test func(*testing.T, trial)) {
-	t.Run("simulated", func(t *testing.T) { test(t, trial{"simulated", 100, 4}) })
+	t.Run("simulated", func(t *testing.T) { test(t, trial{"simulated", 100, 4, 1}) })
 	t.Run("gpu", func(t *testing.T) {
 		_, err := cuda.Count()
 		if errors.Is(err, cuda.ErrNoGPU) && os.Getenv("GPUSINK_REQUIRE_GPU") != "1" {
 			t.Skip("no GPU: ", err)
 		}
 		require.NoError(t, err)
-		test(t, trial{"gpu", 1000, 32})
+		test(t, trial{"gpu", 1000, 32, 3})
 	})
 }
 
@@ -76,13 +76,37 @@ func TestTrialOneBadTokenInAHundredRequests(t *testing.T) {
 	})
 }
 
+func TestTrialOneWildPointerInAHundredRequests(t *testing.T) {
+	onBothDevices(t, func(t *testing.T, tr trial) {
+		t.Setenv("GPUSINK_GUARD", "")
+		guarded := start(t, tr.device, "-allow-faults")
+		t.Setenv("GPUSINK_GUARD", "off")
+		services, rates := []*service{guarded, start(t, tr.device)}, [2][]float64{}
+		for _, s := range services {
+			s.workers()
+		}
+		tr.generate *= 4
+		for round := range 2 * tr.rounds {
+			s, began := services[round%2], time.Now()
+			answered := len(s.load(tr, func(n int, q request) bool {
+				q.Fault = s == guarded && n%100 == 50
+				return q.Fault && assert.Regexp(t, `^500 .*"attend".* buffer "pages"`, strings.ReplaceAll(s.post(s.ctx, q), "\n", " "))
+			}))
+			rates[round%2] = append(rates[round%2], float64(answered*tr.generate)/time.Since(began).Seconds())
+		}
+		assert.Zero(t, guarded.switches())
+		with, without := slices.Sorted(slices.Values(rates[0]))[tr.rounds/2], slices.Sorted(slices.Values(rates[1]))[tr.rounds/2]
+		t.Logf("%s: no restart, and %.0f tokens a second, which is %.1f%% of the unguarded %.0f (target: 90%%)", guarded.device, with, 100*with/without, without)
+	})
+}
+
 func TestTrialAnIllegalAddress(t *testing.T) {
 	onBothDevices(t, func(t *testing.T, tr trial) {
 		s := start(t, tr.device, "-allow-faults")
 		s.workers()
 		times := s.load(tr, func(n int, q request) bool {
-			q.Fault = n == tr.requests/3
-			return q.Fault && s.bans(q)
+			q.Fatal = n == tr.requests/3
+			return q.Fatal && s.bans(q)
 		})
 		assert.Contains(t, []int{1, 2}, s.switches())
 		s.until("the cause is logged", func() bool { return strings.Contains(s.file("log"), "CUDA_ERROR_ILLEGAL_ADDRESS") })

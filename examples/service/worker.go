@@ -49,7 +49,11 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 
 	w := &worker{config: c, tokens: newCounter(ctx, "service.tokens", "Tokens generated.")}
 	failures := newCounter(ctx, "service.failed_work", "Work that failed on the GPU.")
-	w.dev, err = open(
+	var guard cuda.DeviceOption
+	if os.Getenv("GPUSINK_GUARD") == "" { // The option would override the variable.
+		guard = cuda.Guard(cuda.GuardOn)
+	}
+	w.dev, err = open(guard,
 		// The context is the request's, so the count gets its trace as an exemplar.
 		cuda.Trace(stream.Trace{Failed: func(ctx context.Context, _ stream.TraceEvent) { failures.Add(ctx, 1) }}),
 		cuda.Handler(func(err error) { slog.Error("a failure with no owner", "error", err) }),
@@ -58,7 +62,7 @@ func runWorker(c config, open func(...cuda.DeviceOption) (*cuda.Device, error)) 
 		return err
 	}
 	defer func() { err = errors.Join(err, within(linger, w.dev.Shutdown)) }()
-	w.model, err = loadModel(context.WithoutCancel(ctx), w.dev, c.eager)
+	w.model, err = loadModel(context.WithoutCancel(ctx), w.dev, c)
 	if err = errors.Join(err, observe(w.dev)); err != nil {
 		return err
 	}
