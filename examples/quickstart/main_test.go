@@ -34,5 +34,6 @@ func checkOutput(t *testing.T) {
 func TestOnGPU(t *testing.T) {
 	hardware.Driver(t)
 	hardware.TakeTurn(t)
+	t.Setenv("GPUSINK_GUARD", "off") // Under -race the guard would stop the fault.
 	isolate.Run(t, func() { checkOutput(t) })
 }

@@ -257,6 +257,7 @@ func TestAFaultAfterTheFailureStopsTheReset(t *testing.T) {
 func TestARealFaultIsFoundAtItsRankAndStep(t *testing.T) {
 	hardware.Driver(t)
 	hardware.TakeTurn(t)
+	t.Setenv("GPUSINK_GUARD", "off") // Under -race the guard would stop the fault.
 	isolate.Run(t, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()

@@ -1,5 +1,5 @@
 // Package check is the host's side of gpusink.cuh: the parameter that a kernel is given, and
-// the record that it writes when a check fails. docs/checks.md gives the layouts.
+// the record that it writes when a check fails. docs/reference/formats.md gives the layouts.
 package check
 
 import (

@@ -5,7 +5,7 @@
 //     if (!GPUSINK_CHECK(check, id >= 0 && id < vocab, "token %d is outside a vocabulary of %d", id, vocab)) id = 0;
 //
 // The launch passes cuda.Check() for that parameter. This file needs no other, and compiles with nvcc
-// and with NVRTC 11.2 or later, whose default dialect is C++03. The layouts are a stored format: see docs/checks.md in gpusink.
+// and with NVRTC 11.2 or later, whose default dialect is C++03. The layouts are a stored format: see docs/reference/formats.md in gpusink.
 #ifndef GPUSINK_CUH
 #define GPUSINK_CUH
 

@@ -88,6 +88,7 @@ type rig struct {
 func onGPU(t *testing.T, test func(*rig), env ...string) {
 	hardware.Driver(t)
 	hardware.TakeTurn(t)
+	t.Setenv("GPUSINK_GUARD", "off") // Under -race the guard would stop the fault.
 	isolate.Run(t, func() {
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 		defer cancel()
