@@ -1,8 +1,10 @@
 package cuda
 
 import (
+	"reflect"
 	"unsafe"
 
+	"github.com/gpusink/gpusink/internal/cu/modimage"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
@@ -28,8 +30,32 @@ type Arg struct {
 type role struct {
 	access   access // It is 0 unless the Arg is a buffer.
 	indirect bool
-	isCheck  bool
+	kind     argKind
 	size     uint8 // This many bytes of word are the value.
+}
+
+// argKind is 0 for a buffer, and for a Value that is not one number.
+type argKind uint8
+
+const (
+	anInteger argKind = iota + 1
+	aFloat
+	aCheck
+)
+
+func kindOf[T any]() argKind {
+	switch kind := reflect.TypeFor[T]().Kind(); {
+	case kind == reflect.Float32 || kind == reflect.Float64:
+		return aFloat
+	case kind >= reflect.Bool && kind <= reflect.Uintptr && raw.Size[T]() != 2: // Half floats travel as 16-bit integers.
+		return anInteger
+	}
+	return 0
+}
+
+// clashes reports whether the PTX says that a parameter is the other kind of number.
+func (k argKind) clashes(t modimage.Type) bool {
+	return k == anInteger && t == modimage.Float || k == aFloat && t == modimage.Integer
 }
 
 // otherArg is the rare kinds of Arg, kept apart so that the usual ones are cheap.
@@ -47,8 +73,9 @@ type largeValue[T any] struct {
 }
 
 // Value passes a copy of v to a kernel. T is any type of fixed size with no Go
-// pointers in it, and must be as large as the parameter: a C int takes an int32. Up
-// to 8 bytes never allocate. More usually do not, unless the Arg is stored or returned.
+// pointers in it, and must be as large as the parameter: a C int takes an int32. Where
+// the PTX tells a float from an integer, the wrong kind is refused. Up to 8 bytes never allocate.
+// More usually do not, unless the Arg is stored or returned.
 func Value[T any](v T) Arg {
 	// This must stay small enough to be inlined, which puts the room on the caller's stack.
 	var room *largeValue[T]
@@ -63,7 +90,7 @@ func valueIn[T any](room *largeValue[T], v T) Arg {
 		return Arg{other: &otherArg{err: &MisuseError{Reason: err.Error()}}}
 	}
 	if room == nil {
-		return Arg{word: raw.Word(v), role: role{size: uint8(raw.Size[T]())}}
+		return Arg{word: raw.Word(v), role: role{kind: kindOf[T](), size: uint8(raw.Size[T]())}}
 	}
 	room.head.size = copy(raw.BytesOf(&room.value), raw.BytesOf(&v))
 	return Arg{other: &room.head}
@@ -119,7 +146,7 @@ func (a *Arg) check(d *device) error {
 		return a.other.handle.check(d)
 	case a.other != nil:
 		return a.other.err
-	case a.size == 0 && !a.isCheck:
+	case a.size == 0 && a.kind != aCheck:
 		return misuse("it is the zero Arg")
 	}
 	return nil
@@ -135,7 +162,7 @@ func (s *Stream) named(uses []stream.Use, args []Arg) (_ []stream.Use, mistake e
 		if err == nil && len(a.value()) > 0 {
 			err = misuse("it is a Value, which only a kernel takes")
 		}
-		if a.isCheck {
+		if a.kind == aCheck {
 			err = misuse("it is a Check, which only a kernel takes")
 		}
 		if err != nil && mistake == nil {

@@ -37,6 +37,8 @@ func (dev *Device) Capture(ctx context.Context, fn func(*Stream) error, options 
 			return isNil("context")
 		case fn == nil:
 			return isNil("function")
+		case d.drv.Info().Version < driver.GraphsVersion:
+			return d.predates("a graph", driver.GraphsVersion)
 		}
 		c := &capture{
 			ctx: ctx, graph: g, queue: queue{dev: d},
@@ -141,6 +143,12 @@ func (c *capture) run(call call, fn func(*Stream) error) (err error) {
 
 var errAbandoned = report.New("the capture was abandoned")
 
+var invalidated = &DriverError{Code: int(driver.CaptureInvalidated)}
+
+// errRuined names no piece, since the one that finds the capture ruined is innocent.
+var errRuined = report.Errorf("something outside its pieces ruined the capture, such as a library on another thread that waited for "+
+	"the whole device; nothing was run, and capturing again may work: %w", invalidated)
+
 func (c *capture) begin() error {
 	q, d := &c.queue, c.queue.dev
 	d.peers.captures.Add(1)
@@ -204,6 +212,8 @@ func (c *capture) endInDriver(keep bool) (open bool, err error) {
 		err = errors.Join(err, d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(captured)))
 	case !hasEnded(r):
 		return true, d.cu.Check("cuStreamEndCapture", r)
+	case keep && r == driver.CaptureInvalidated:
+		err = errRuined
 	case keep:
 		err = d.cu.Check("cuStreamEndCapture", r)
 	}
@@ -269,7 +279,9 @@ func (c *capture) locked(w *stream.Work, step func() error) {
 		c.queue.dev.inner.Record(c.fail(w, misuse("it was queued while the capture was ending")))
 	} else if c.failure.Err() == nil {
 		report.Guard(step, func(err error, _ bool) {
-			if err != nil {
+			if errors.Is(err, errRuined) || w.Kind != stream.Call && errors.Is(err, invalidated) {
+				c.failure.Set(errRuined)
+			} else if err != nil {
 				_ = c.fail(w, err) // Capture returns it.
 			}
 		})

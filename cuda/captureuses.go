@@ -71,7 +71,7 @@ func (c *capture) keepArg(a Arg) error {
 			return &ClosedError{What: h.name()}
 		}
 		g.handles, g.held.retained = append(g.handles, h), append(g.held.retained, h.releaser.resource)
-	case a.isCheck:
+	case a.kind == aCheck:
 		g.held.hasCheck = true
 		return c.needSlot()
 	}

@@ -21,7 +21,7 @@ import (
 // Check is the argument for a kernel's gpusink::Check parameter. If a GPUSINK_CHECK in the kernel
 // fails, that launch fails with a [*CheckError] and the device lives. Its outputs are marked, with
 // all that was computed from them. Work that was already queued still runs.
-func Check() Arg { return Arg{role: role{isCheck: true}} }
+func Check() Arg { return Arg{role: role{kind: aCheck}} }
 
 // CheckError is a GPUSINK_CHECK that failed. It is the cause of a [WorkError]. After
 // GPUSINK_CHECK_FATAL it is the evidence of a [PoisonedError].

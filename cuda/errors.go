@@ -190,9 +190,11 @@ func (e *UnsupportedError) LogValue() slog.Value {
 	return report.Log(e, slog.String("feature", e.Feature), slog.String("needs", e.Needs))
 }
 
-func (d *device) lacks(what string, f driver.Feature) error {
+func (d *device) lacks(what string, f driver.Feature) error { return d.predates(what, f.Since()) }
+
+func (d *device) predates(what string, version int) error {
 	return &UnsupportedError{Feature: what, Needs: fmt.Sprintf("a driver for CUDA %s or later, and this one is %s",
-		driver.VersionString(f.Since()), driver.VersionString(d.drv.Info().Version))}
+		driver.VersionString(version), driver.VersionString(d.drv.Info().Version))}
 }
 
 func misuse(format string, args ...any) error {

@@ -113,6 +113,11 @@ func (q *queue) runForeign(fn func(Native) error, afterwards func() error) error
 
 // recordForeign is runForeign for a stream that we are capturing. writes says that fn has an output.
 func (q *queue) recordForeign(fn func(Native) error, writes bool) error {
+	if status, err := q.captureStatus(); err != nil {
+		return err
+	} else if status == driver.CaptureRuined {
+		return errRuined
+	}
 	before, err := q.captureTail()
 	if err == nil {
 		err = q.runForeign(fn, q.checkCapture)

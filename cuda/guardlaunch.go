@@ -135,7 +135,7 @@ func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 			continue
 		}
 		end := param + 1
-		if a.isCheck {
+		if a.kind == aCheck {
 			end = param + checkSpan(k.params[param:])
 		}
 		for ; param < end; param++ {
@@ -146,7 +146,7 @@ func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 				case a.access != 0:
 					a.describe(s, i+1)
 					b.Kind, b.Range = guard.Bounded, s.Range
-				case a.isCheck:
+				case a.kind == aCheck:
 					b.Kind, *s = guard.Foreign, span{}
 				default:
 					if err := w.bindValue(k, root, args, i+1); err != nil {

@@ -92,7 +92,11 @@ func (k *Kernel) askParams(d *device) error {
 		if r != driver.Success {
 			return d.cu.Check("cuFuncGetParamInfo", r)
 		}
-		k.params = append(k.params, modimage.Param{Offset: offset, Size: size})
+		p := modimage.Param{Offset: offset, Size: size}
+		if counted {
+			p.Type = listed[len(k.params)].Type
+		}
+		k.params = append(k.params, p)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ const (
 var longLists = sync.Pool{New: func() any { return new([]stream.Use) }}
 
 // Launch queues a kernel. args are its parameters in order, with any [Indirect]
-// buffers anywhere among them. Their number and sizes are checked against the
+// buffers anywhere among them. Their number, sizes and kinds are checked against the
 // kernel's. A launch that is refused, here or by the driver, fails at the next
 // synchronization point and marks its outputs.
 //
@@ -41,7 +41,7 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 	}
 	checked, d := false, s.device()
 	for i := range args {
-		uses, checked = args[i].appendUse(uses, d), checked || args[i].isCheck
+		uses, checked = args[i].appendUse(uses, d), checked || args[i].kind == aCheck
 	}
 	if !k.runsOn(s) {
 		s.refuseLaunch(k, &w, uses)
@@ -135,11 +135,11 @@ func (k *Kernel) pack(l *driver.Launch, args []Arg, checkParam *check.Param) err
 		}
 		place, size := l.Params[params[0].Offset:], params[0].Size
 		switch {
-		case size == pointerBytes && a.access != 0 && a.region.usable():
+		case size == pointerBytes && a.access != 0 && a.region.usable() && params[0].Type != modimage.Float:
 			binary.LittleEndian.PutUint64(place, uint64(a.region.ptr()))
-		case size > 0 && size == len(a.value()):
+		case size > 0 && size == len(a.value()) && !a.kind.clashes(params[0].Type):
 			copy(place, a.value())
-		case a.isCheck && checkSpan(params) > 0:
+		case a.kind == aCheck && checkSpan(params) > 0:
 			copy(place, raw.BytesOf(checkParam))
 			params = params[checkSpan(params)-1:]
 		default:
@@ -180,10 +180,10 @@ func (k *Kernel) argumentMistake(args []Arg) error {
 		}
 		span := 1
 		if next < len(k.params) {
-			if a.isCheck && checkSpan(k.params[next:]) > 0 {
+			if a.kind == aCheck && checkSpan(k.params[next:]) > 0 {
 				span = checkSpan(k.params[next:])
 			} else if mismatch == nil {
-				mismatch = a.mismatch(i, k.params[next].Size)
+				mismatch = a.mismatch(i, k.params[next])
 			}
 		}
 		passed, next = passed+1, next+span
@@ -191,16 +191,27 @@ func (k *Kernel) argumentMistake(args []Arg) error {
 	if next == len(k.params) && mismatch != nil { // Otherwise the count is the likelier mistake.
 		return mismatch
 	}
-	return misuse("it takes %s, not %d", report.Count(len(k.params)-(next-passed), "argument"), passed)
+	hint := ""
+	if lacking := len(k.params) - next; k.module.code.Triton && lacking > 0 && lacking <= 2 {
+		hint = "; Triton adds one or two pointers to scratch space behind a kernel's own parameters: pass Value(uintptr(0)) for each, unless the kernel uses it"
+	}
+	return misuse("it takes %s, not %d%s", report.Count(len(k.params)-(next-passed), "argument"), passed, hint)
 }
 
-// mismatch says why argument i does not suit a parameter of the wanted size, if it does not.
-func (a *Arg) mismatch(i, wanted int) error {
+// mismatch says why argument i does not suit a parameter, if it does not.
+func (a *Arg) mismatch(i int, p modimage.Param) error {
+	wanted := p.Size
 	switch given, isBuffer := len(a.value()), a.access != 0; {
-	case a.isCheck:
+	case a.kind == aCheck:
 		return misuse("argument %d is a Check, but the kernel takes %s there, which is no gpusink::Check", i+1, report.Size(int64(wanted)))
 	case isBuffer && wanted != pointerBytes:
 		return misuse("argument %d is a buffer, but the kernel takes %s there", i+1, report.Size(int64(wanted)))
+	case isBuffer && p.Type == modimage.Float:
+		return misuse("argument %d is a buffer, but the kernel takes a float there", i+1)
+	case a.kind == anInteger && p.Type == modimage.Float:
+		return misuse("argument %d is an integer, but the kernel takes a float of %s there", i+1, report.Size(int64(wanted)))
+	case a.kind == aFloat && p.Type == modimage.Integer:
+		return misuse("argument %d is a float, but the kernel takes an integer or a pointer of %s there", i+1, report.Size(int64(wanted)))
 	case !isBuffer && given == 8 && wanted == 4:
 		return misuse("argument %d has 8 bytes, but the kernel takes 4 there; Go's int and float64 have 8, so convert it to int32 or float32", i+1)
 	case !isBuffer && given != wanted:

@@ -26,7 +26,8 @@ func TestCubinForKnownDevice(t *testing.T) {
 	assert.Equal(t, modimage.Cubin, img.Kind)
 	assert.Equal(t, []string{"sm_86"}, img.Targets)
 	assert.Equal(t, []modimage.Kernel{{Name: "saxpy", Params: []modimage.Param{
-		{Offset: 0, Size: 4}, {Offset: 4, Size: 4}, {Offset: 8, Size: 8}, {Offset: 16, Size: 8},
+		{Offset: 0, Size: 4, Type: modimage.Integer}, {Offset: 4, Size: 4, Type: modimage.Float},
+		{Offset: 8, Size: 8, Type: modimage.Integer}, {Offset: 16, Size: 8, Type: modimage.Integer},
 	}}}, img.Kernels)
 }
 

@@ -5,6 +5,9 @@ import "fmt"
 // OldestVersion is the oldest driver that has every required symbol.
 const OldestVersion = 11000
 
+// GraphsVersion is the oldest that has every symbol of Graphs.
+const GraphsVersion = 11040
+
 // VersionString turns 12040 into "12.4".
 func VersionString(v int) string { return fmt.Sprintf("%d.%d", v/1000, v%1000/10) }
 

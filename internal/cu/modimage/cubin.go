@@ -51,6 +51,7 @@ func describeCubin(data []byte) (*Image, *Error) {
 	if !c.img.Listed {
 		c.img.Kernels, c.img.Globals = nil, nil
 	}
+	addTypes(c.img.Kernels, data)
 	return &c.img, nil
 }
 

@@ -43,6 +43,8 @@ type Contents struct {
 	Listed  bool
 	// MayPrint is false only if no kernel can call printf.
 	MayPrint bool
+	// Triton is true for PTX that looks like Triton's.
+	Triton bool
 	// Unlinked gives, for each kernel of a relocatable cubin that needs a symbol
 	// from elsewhere, one such symbol.
 	Unlinked map[string]string

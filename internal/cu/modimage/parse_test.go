@@ -36,7 +36,7 @@ var (
 		"sm_90 cubin":       {Cubin, samples.CubinSM90, 0, []string{"sm_90"}, nvcc, nil},
 		"fatbin":            {Fatbin, samples.Fatbin, 90, []string{"sm_90", "compute_75"}, nvcc, nil},
 		"compressed fatbin": {Fatbin, samples.CompressedFatbin, 90, []string{"sm_90", "compute_75"}, Contents{MayPrint: true}, nil},
-		"Triton PTX":        {PTX, samples.TritonPTX, 87, []string{"compute_90a"}, triton, nil},
+		"Triton PTX":        {PTX, samples.TritonPTX, 87, []string{"compute_90a"}, Contents{Kernels: tritonKernels, Listed: true, Triton: true}, nil},
 		"Triton cubin":      {Cubin, samples.TritonCubin, 0, []string{"sm_90a"}, triton, nil},
 	}
 )

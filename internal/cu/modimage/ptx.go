@@ -25,6 +25,7 @@ func describePTX(text []byte) *Image {
 	}
 	// Names are cloned, so that a listing does not keep the whole text alive.
 	var kernels []Kernel
+	byLLVM := strings.Contains(m.Text[:m.VersionText.Offset], "LLVM NVPTX")
 	for _, f := range m.Functions {
 		if !f.Kernel || !f.Defined {
 			continue
@@ -33,6 +34,7 @@ func describePTX(text []byte) *Image {
 		if !ok {
 			return img
 		}
+		img.Triton = img.Triton || byLLVM && strings.Contains(f.Directives, ".reqntid")
 		kernels = append(kernels, Kernel{strings.Clone(f.Name), params})
 	}
 	for _, v := range m.Variables {
@@ -42,6 +44,23 @@ func describePTX(text []byte) *Image {
 	}
 	img.Kernels, img.Listed = kernels, true
 	return img
+}
+
+// addTypes gives a cubin's parameters the types that the PTX behind it has for them.
+func addTypes(kernels []Kernel, cubin []byte) {
+	text, found := ptx.Attached(cubin)
+	if !found {
+		return
+	}
+	typed := map[string][]Param{}
+	for _, k := range describePTX([]byte(clean(text))).Kernels {
+		typed[k.Name] = k.Params
+	}
+	for _, k := range kernels {
+		for i := 0; i < len(k.Params) && len(k.Params) == len(typed[k.Name]); i++ {
+			k.Params[i].Type = typed[k.Name][i].Type
+		}
+	}
 }
 
 func layOut(declared []ptx.Variable) (params []Param, ok bool) {
