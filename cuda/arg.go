@@ -47,7 +47,7 @@ func kindOf[T any]() argKind {
 	switch kind := reflect.TypeFor[T]().Kind(); {
 	case kind == reflect.Float32 || kind == reflect.Float64:
 		return aFloat
-	case kind >= reflect.Bool && kind <= reflect.Uintptr && raw.Size[T]() != 2: // Half floats travel as 16-bit integers.
+	case kind >= reflect.Bool && kind <= reflect.Uintptr:
 		return anInteger
 	}
 	return 0

@@ -7,12 +7,6 @@ package cuda
 // the work that uses it.
 type Buffer[T any] struct{ region region }
 
-// Float16 is the bits of a __half. This package does no arithmetic on it.
-type Float16 uint16
-
-// BFloat16 is the bits of a __nv_bfloat16: the upper half of a float32's.
-type BFloat16 uint16
-
 // Memory is a *[Buffer] or a *[Pinned].
 type Memory[T any] interface {
 	// Len is the number of elements.

@@ -30,7 +30,7 @@ func TestArgumentsOfAnyFixedSize(t *testing.T) {
 		assert.Equal(r, []float32{12.5, 14.5}, download(r, r.s, y))
 		assert.Equal(r, []int{24, 8, 8, 4}, r.kernel("affine").ParamSizes())
 
-		const half, oneAndAHalf, minusTwo cuda.Float16 = 0x3800, 0x3E00, 0xC000
+		half, oneAndAHalf, minusTwo := cuda.ToFloat16(0.5), cuda.ToFloat16(1.5), cuda.ToFloat16(-2)
 		halves := cuda.Upload(r.s, []cuda.Float16{oneAndAHalf, minusTwo})
 		r.s.Launch(r.kernel("half_to_float"), cuda.Grid1D(2, 2), halves.In(), cuda.Value(half), y.Out(), two)
 		assert.Equal(r, []float32{2, -1.5}, download(r, r.s, y))

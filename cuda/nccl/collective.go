@@ -44,7 +44,7 @@ const (
 
 var dataTypes = [...]dataType{
 	reflect.Int8: typeInt8, reflect.Uint8: typeUint8, reflect.Int32: typeInt32, reflect.Uint32: typeUint32,
-	reflect.Int64: typeInt64, reflect.Uint64: typeUint64, reflect.Uint16: typeFloat16,
+	reflect.Int64: typeInt64, reflect.Uint64: typeUint64, reflect.Struct: typeFloat16,
 	reflect.Float32: typeFloat32, reflect.Float64: typeFloat64,
 }
 

@@ -39,7 +39,8 @@ var withMethods = []reflect.Type{
 	reflect.TypeFor[group.Error](), reflect.TypeFor[group.Group[*stream.Stream]](),
 	reflect.TypeFor[group.PlacementError](), reflect.TypeFor[group.TimeoutError](),
 
-	reflect.TypeFor[cuda.Buffer[int32]](), reflect.TypeFor[cuda.CheckError](), reflect.TypeFor[cuda.GuardError](), reflect.TypeFor[cuda.Device](), reflect.TypeFor[cuda.Dim](), reflect.TypeFor[cuda.DriverError](),
+	reflect.TypeFor[cuda.Buffer[int32]](), reflect.TypeFor[cuda.CheckError](), reflect.TypeFor[cuda.GuardError](),
+	reflect.TypeFor[cuda.Float16](), reflect.TypeFor[cuda.BFloat16](), reflect.TypeFor[cuda.Device](), reflect.TypeFor[cuda.Dim](), reflect.TypeFor[cuda.DriverError](),
 	reflect.TypeFor[cuda.Error](), reflect.TypeFor[cuda.Event](), reflect.TypeFor[cuda.Graph](), reflect.TypeFor[cuda.Handle](), reflect.TypeFor[cuda.Kernel](),
 	reflect.TypeFor[cuda.LibraryNotFoundError](), reflect.TypeFor[cuda.MismatchError](), reflect.TypeFor[cuda.Module](),
 	reflect.TypeFor[cuda.ModuleError](), reflect.TypeFor[cuda.NoDeviceError](), reflect.TypeFor[cuda.NotLibraryError](),
