@@ -28,10 +28,10 @@ type Arg struct {
 }
 
 type role struct {
-	access   access // It is 0 unless the Arg is a buffer.
+	access   access // access is 0 unless the Arg is a buffer.
 	indirect bool
 	kind     argKind
-	size     uint8 // This many bytes of word are the value.
+	size     uint8 // So many bytes of word are the value.
 }
 
 // argKind is 0 for a buffer, and for a Value that is not one number.

@@ -66,8 +66,8 @@ type capture struct {
 	goroutine uint64
 	pinned    []pinnedRange
 
-	mu           sync.Mutex    // It is held while a piece is recorded.
-	holder       atomic.Uint64 // This is the goroutine that has mu.
+	mu           sync.Mutex    // mu is held while a piece is recorded.
+	holder       atomic.Uint64 // holder is the goroutine that has mu.
 	over         atomic.Bool
 	failure      sink.Latch
 	combined     stream.Combined

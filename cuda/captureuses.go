@@ -12,7 +12,7 @@ import (
 type borrowing struct {
 	held  *releaser
 	name  string
-	piece int // This is the index of the first piece that named it.
+	piece int // piece is the index of the first piece that named it.
 }
 
 // keep has the graph keep what the next piece names. k is the piece's kernel, if it has one.

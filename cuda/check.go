@@ -28,8 +28,8 @@ func Check() Arg { return Arg{role: role{kind: aCheck}} }
 type CheckError struct {
 	File          string // The header keeps its last 136 bytes.
 	Line          int
-	Block, Thread Dim          // These are the indexes of the first thread that failed.
-	Message       string       // It is the first 256 bytes of the format, with the values filled in.
+	Block, Thread Dim          // Block and Thread are the indexes of the first thread that failed.
+	Message       string       // Message is the first 256 bytes of the format, with the values filled in.
 	Values        []slog.Value // Each is an int64, a uint64 or a float64.
 
 	// In the replay of a graph, Piece is the launch that failed first, and Later counts
@@ -83,7 +83,7 @@ type checkSlot struct {
 	param   check.Param // Its tag changes for each use, so an old record never counts.
 	records []byte
 	shown   *check.Param // A replay copies it to the device. It is in pinned memory, behind the records.
-	graph   *graph       // It is set while a replay has the slot.
+	graph   *graph       // graph is set while a replay has the slot.
 	holders atomic.Int32
 
 	watch   watch

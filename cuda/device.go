@@ -35,7 +35,7 @@ type device struct {
 	ordinal      int
 	handle       driver.Device
 	borrowed     bool
-	returned     func() // It tells the owner of a borrowed context that we have finished with it.
+	returned     func() // returned tells the owner of a borrowed context that we have finished with it.
 	name         string
 	major, minor int
 	totalMemory  int64
@@ -51,11 +51,11 @@ type device struct {
 
 	stallLane, probeLane lane
 
-	printStream  atomic.Uintptr // It is 0 until a module that may call printf is loaded.
+	printStream  atomic.Uintptr // printStream is 0 until a module that may call printf is loaded.
 	freedInOrder atomic.Bool    // A free may be queued behind unfinished work.
 	openLoans    atomic.Int32   // So many borrowed streams are neither closed nor collected.
 	unsettled    atomic.Int32   // A peer can still fail so much unfinished work.
-	closedViews  atomic.Uint64  // This counts the slices, parts and globals that were closed after a capture named them.
+	closedViews  atomic.Uint64  // closedViews counts the slices, parts and globals that were closed after a capture named them.
 }
 
 type limits struct {

@@ -43,8 +43,8 @@ func ContextEnded(ctx context.Context, err error) bool { return stream.ContextEn
 
 // Error is the failure of a call that does its work now.
 type Error struct {
-	Op   string // It names the call and its subject, as in `load module "attention"`.
-	Site string // This is the caller's line. It is empty when blame is off.
+	Op   string // Op names the call and its subject, as in `load module "attention"`.
+	Site string // Site is the caller's line. It is empty when blame is off.
 	Err  error
 }
 
@@ -71,11 +71,11 @@ func (e *Error) LogValue() slog.Value {
 // DriverError is a result code from the driver. It prints with no driver loaded.
 // [errors.Is] matches it against a DriverError with the same Code.
 type DriverError struct {
-	Code int    // This is a CUresult.
-	Call string // This is the driver's function.
+	Code int    // Code is a CUresult.
+	Call string // Call is the driver's function.
 
-	fatalTo uint64 // This is the id of the device that it killed, or 0.
-	reason  string // It comes from the driver's log.
+	fatalTo uint64 // fatalTo is the id of the device that it killed, or 0.
+	reason  string // reason comes from the driver's log.
 }
 
 // Name is the code's name in cuda.h, or "" if it is newer than this package.
@@ -108,19 +108,19 @@ func (e *DriverError) LogValue() slog.Value {
 // OutOfMemoryError is a lack of device or pinned memory. It is never fatal.
 type OutOfMemoryError struct {
 	Device int
-	Pinned bool  // It was the host's pinned memory that ran out.
-	Bytes  int64 // This much was asked for. It is 0 if that is not known.
+	Pinned bool  // What ran out was the host's pinned memory.
+	Bytes  int64 // Bytes is what was asked for, or 0 if that is not known.
 	// Free and Total are the device's memory, or 0 if not known.
 	Free, Total int64
 	// Largest is up to five lines that made the most of what is live.
 	Largest []Usage
-	Err     error // It is a *DriverError, or nil if the request exceeds the device.
+	Err     error // Err is a *DriverError, or nil if the request exceeds the device.
 }
 
 // Usage is the live memory that one line of Go allocated.
 type Usage struct {
-	Site    string // It is empty when blame is off.
-	Label   string // This is the label of one of the buffers.
+	Site    string // Site is empty when blame is off.
+	Label   string // Label is the label of one of the buffers.
 	Buffers int
 	Bytes   int64
 }
@@ -164,8 +164,8 @@ func (e *OutOfMemoryError) LogValue() slog.Value {
 // It matches [errors.ErrUnsupported].
 type UnsupportedError struct {
 	Feature string
-	Needs   string // It says what is lacking, such as "a driver for CUDA 12.4 or later", if that is known.
-	Err     error  // This is the cause, or nil.
+	Needs   string // Needs says what is lacking, such as "a driver for CUDA 12.4 or later", if that is known.
+	Err     error  // Err is the cause, or nil.
 }
 
 func (e *UnsupportedError) Error() string {

@@ -16,8 +16,8 @@ import (
 // Native is the driver's handles, for code that calls CUDA itself. They are good
 // only during the call that they were given to.
 type Native struct {
-	Context uintptr // This CUcontext is current on the thread.
-	Stream  uintptr // This is a CUstream. Only [Stream.Run] sets it.
+	Context uintptr // Context is a CUcontext, and is current on the thread.
+	Stream  uintptr // Stream is a CUstream. Only [Stream.Run] sets it.
 }
 
 // Run puts foreign work on the stream: a library call, or a graph's replay. fn is

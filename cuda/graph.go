@@ -27,7 +27,7 @@ type Graph struct {
 	buffers, allBuffers []stream.Use
 	closed              atomic.Bool
 
-	// These must not be closed, and are kept from the collector.
+	// What the pieces name must not be closed, and is kept from the collector.
 	modules []*Module
 	handles []*Handle
 	memory  []*memory

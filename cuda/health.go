@@ -92,11 +92,11 @@ type Stats struct {
 	// TraceDropped counts the events that the [Trace] was too slow for.
 	TraceDropped uint64
 
-	Live            int // This counts the resources that are not yet released.
-	Leaked          int // This counts those whose release failed or was impossible.
-	PendingReleases int // This counts the live ones that are closed or collected.
-	Unfinished      int // This counts the pieces of work not yet seen to end.
-	Callbacks       int // This counts the callbacks that are queued or running.
+	Live            int // Live counts the resources that are not yet released.
+	Leaked          int // Leaked counts those whose release failed or was impossible.
+	PendingReleases int // PendingReleases counts the live ones that are closed or collected.
+	Unfinished      int // Unfinished counts the pieces of work not yet seen to end.
+	Callbacks       int // Callbacks counts the callbacks that are queued or running.
 
 	// Oldest describes the work that has been first in its stream for longest, and OldestAge says
 	// for how long. One slow kernel can stall other streams while Probe finds nothing wrong. With
@@ -106,9 +106,9 @@ type Stats struct {
 	OldestAge time.Duration
 
 	DeviceBytes     int64 // Live buffers hold this much.
-	PeakDeviceBytes int64 // This is the most that DeviceBytes has been.
+	PeakDeviceBytes int64 // PeakDeviceBytes is the most that DeviceBytes has been.
 	PinnedBytes     int64 // Live pinned memory and staging hold this much.
-	CachedBytes     int64 // This much pinned memory is kept for reuse.
+	CachedBytes     int64 // So much pinned memory is kept for reuse.
 }
 
 // Stats reads the counters. It consumes nothing and makes no driver call.

@@ -18,7 +18,7 @@ type Kernel struct {
 	function   driver.Function
 	params     []modimage.Param
 	paramBytes int
-	starts     []int        // These are the parameters' offsets, if the driver has to place them itself.
+	starts     []int        // starts are the parameters' offsets, if the driver has to place them itself.
 	threads    int          // A block may have this many threads at most.
 	static     int          // The kernel declares this many bytes of shared memory.
 	guard      *kernelGuard // The guard is nil if it adds nothing to a launch.

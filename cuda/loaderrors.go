@@ -33,9 +33,9 @@ func adviceLine(remedy, anchor string) string {
 // LibraryNotFoundError means that the NVIDIA driver's library is not there.
 type LibraryNotFoundError struct {
 	noGPU
-	Tried []string // These are the paths and bare names, in the order tried.
+	Tried []string // Tried lists the paths and bare names, in the order tried.
 
-	reasons []string // These are the loader's, one for each of Tried.
+	reasons []string // reasons are the loader's, one for each of Tried.
 }
 
 func (e *LibraryNotFoundError) Error() string {
@@ -97,7 +97,7 @@ func (e *StubError) LogValue() slog.Value {
 type MismatchError struct {
 	noGPU
 	Path string
-	Err  error // It is a *DriverError with code 803 or 804.
+	Err  error // Err is a *DriverError with code 803 or 804.
 }
 
 func (e *MismatchError) Error() string {
@@ -117,7 +117,7 @@ func (e *MismatchError) LogValue() slog.Value {
 type SymbolError struct {
 	noGPU
 	Path, Symbol string
-	Version      string // This is the driver's CUDA version, if it is known.
+	Version      string // Version is the driver's CUDA version, if it is known.
 }
 
 func (e *SymbolError) Error() string {

@@ -64,11 +64,11 @@ func (p ModuleProblem) LogValue() slog.Value { return report.Log(p) }
 // ModuleError is an image that did not load, or a name that is not in a module.
 type ModuleError struct {
 	Problem ModuleProblem
-	Detail  string // It says what was found.
-	Log     string // This is the JIT compiler's log, with the line numbers of the PTX as given.
-	Err     error  // It is a *DriverError if it was the driver that refused.
+	Detail  string // Detail says what was found.
+	Log     string // Log is the JIT compiler's log, with the line numbers of the PTX as given.
+	Err     error  // Err is a *DriverError if it was the driver that refused.
 
-	remedy string // It replaces the problem's usual one.
+	remedy string // The remedy replaces the problem's usual one.
 }
 
 func (e *ModuleError) Error() string {

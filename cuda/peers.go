@@ -18,7 +18,7 @@ type peers struct {
 	fate    stream.Fate
 
 	// allPeers.mu guards these two.
-	holders int       // This counts the devices, with those that are still being opened.
+	holders int       // holders counts the devices, with those that are still being opened.
 	devices []*device // A change makes a new slice.
 
 	gate     wait.Gate    // The gate is shut while one of our calls may be stalling the driver.

@@ -24,10 +24,10 @@ const (
 // memory is one allocation as users hold it. Its regions keep it alive, and it is
 // released once they are all unreachable.
 type memory struct {
-	dev    *Device // It is nil if the memory was never allocated.
+	dev    *Device // dev is nil if the memory was never allocated.
 	data   *stream.Data
 	held   *allocation
-	module *Module // It is set for a global.
+	module *Module // module is set for a global.
 	kind   string
 	label  string
 
@@ -46,8 +46,8 @@ type allocation struct {
 	releaser
 	ptr    driver.Ptr
 	bytes  int64
-	host   []byte // It is nil for device memory.
-	pooled bool   // It can be freed in a stream's order.
+	host   []byte // host is nil for device memory.
+	pooled bool   // Pooled memory can be freed in a stream's order.
 	freed  atomic.Bool
 
 	hasMargins bool
@@ -60,7 +60,7 @@ type region struct {
 	owns          bool // Closing it releases the allocation.
 	closed        atomic.Bool
 	addressed     atomic.Bool
-	view          *view // It is set once a capture names it, unless it owns its allocation. memory.mu guards it.
+	view          *view // view is set once a capture names it, unless it owns its allocation. memory.mu guards it.
 }
 
 // view is what graphs keep of a slice, a part or a global. If they kept its region, the

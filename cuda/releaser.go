@@ -15,9 +15,9 @@ type releaser struct {
 	release func() error
 	// hostOnly is true if release has work to do even on a dead device.
 	hostOnly bool
-	closed   atomic.Bool  // It was closed by hand, and not by a collection.
-	captures atomic.Int32 // This counts the captures in progress that hold it.
-	users    int          // This counts the uses that retain it. The lock of dev.inner guards it.
+	closed   atomic.Bool  // The resource was closed by hand, and not by a collection.
+	captures atomic.Int32 // captures counts the captures in progress that hold it.
+	users    int          // users counts the uses that retain it. The lock of dev.inner guards it.
 }
 
 // Retain implements stream.Resource, for the streams of its own device only. They

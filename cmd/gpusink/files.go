@@ -28,7 +28,7 @@ type fileReport struct {
 type kernelReport struct {
 	Name       string `json:"name"`
 	ParamBytes []int  `json:"param_bytes"`
-	// These are for the level full: "wholly guarded", "partly guarded" or "not guarded", and why.
+	// The coverage is for the level full: "wholly guarded", "partly guarded" or "not guarded", and why.
 	Guard     string   `json:"guard"`
 	Unchecked []string `json:"unchecked,omitempty"`
 }

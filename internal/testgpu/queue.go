@@ -21,7 +21,7 @@ type stream struct {
 	places     int       // how much of queueDepth is taken
 	moved      sync.Cond // broadcast when work leaves the queue
 	capture    *capture
-	priority   int32 // It changes nothing, since streams do not compete here.
+	priority   int32 // The priority changes nothing, since streams do not compete here.
 }
 
 // command is a kernel or a transfer. It never changes, so a graph can repeat it.

@@ -13,7 +13,7 @@ import (
 type Failure struct {
 	Call   string
 	Result driver.Result
-	Reason string // It comes from the driver's log, and may be empty.
+	Reason string // Reason comes from the driver's log, and may be empty.
 	Fatal  bool   // The context is dead for good.
 }
 
@@ -30,7 +30,7 @@ type Context struct {
 	newError     func(Failure) error
 	record       func(error)
 	restore      restorers
-	needsContext atomic.Bool // This driver wants the context current even for calls on a stream.
+	needsContext atomic.Bool // The driver wants the context current even for calls on a stream.
 }
 
 // New gives a Context with no Handle yet. newError makes the errors that its calls return.

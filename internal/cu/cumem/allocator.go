@@ -13,14 +13,14 @@ import (
 // allocations instead.
 type Allocator struct {
 	caches *Caches
-	pool   driver.Pool // It is 0 on a device with no pools.
+	pool   driver.Pool // pool is 0 on a device with no pools.
 
 	mu     sync.Mutex
-	live   int64 // These bytes are handed out.
+	live   int64 // The live bytes are handed out.
 	peak   int64
-	idle   int64                  // These bytes are kept for reuse. For a pool it is an estimate.
+	idle   int64                  // The idle bytes are kept for reuse. For a pool it is an estimate.
 	cached map[int64][]driver.Ptr // With no pool, these are idle, by rounded size.
-	freers map[*Frees]struct{}    // These open streams have had a free.
+	freers map[*Frees]struct{}    // The freers are open streams that have had a free.
 }
 
 // rounded lets similar requests share cached allocations.

@@ -24,7 +24,7 @@ type Owner interface {
 
 // Limits are in bytes.
 type Limits struct {
-	Total                  int64 // This is the device's memory.
+	Total                  int64 // Total is the device's memory.
 	KeepDevice, KeepPinned int64 // The trimmer gives back idle memory beyond these.
 	Margin                 int64 // Device memory has so many bytes more on each side, which are not counted.
 }

@@ -20,7 +20,7 @@ type Frees struct {
 	stream    driver.Stream
 
 	queued, synced atomic.Uint64
-	surplus        atomic.Uint64 // This is the latest one that went over the limit.
+	surplus        atomic.Uint64 // surplus is the latest one that went over the limit.
 
 	// Foreign is held while foreign code has the stream. That code may capture it, and the
 	// query of a trim would ruin the capture.

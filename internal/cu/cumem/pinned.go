@@ -26,7 +26,7 @@ type PinnedCache struct {
 	mu     sync.Mutex
 	free   map[int64][]*Block // The key is their size.
 	inUse  int64
-	cached int64 // These are the bytes of the slabs that have no block in use.
+	cached int64 // cached counts the bytes of the slabs that have no block in use.
 }
 
 type slab struct {

@@ -26,8 +26,8 @@ type Trimmer struct {
 	due             bool      // Something has gone over its limit since the last round began.
 	putOff          bool      // The last round found the device busy.
 	hurry           bool      // Somebody is waiting for the next round.
-	begun, finished uint64    // These count the rounds.
-	changed         wait.Cond // It is broadcast when a round ends, and when hurry is set.
+	begun, finished uint64    // begun and finished count the rounds.
+	changed         wait.Cond // changed is broadcast when a round ends, and when hurry is set.
 }
 
 // Wake never waits, and may be called with any lock held.

@@ -14,7 +14,7 @@ type origin struct {
 	sure     bool    // The value is a pointer. Otherwise it may be a number of 64 bits.
 	root     int     // An index in Kernel.Roots.
 	variable *symbol // The variable that it points into.
-	zeros    uint8   // This many low bits are 0: of a number, or of a pointer's distance from its root.
+	zeros    uint8   // So many low bits are 0: of a number, or of a pointer's distance from its root.
 	granule  uint8   // The pointer was rounded down to a multiple of 1<<granule.
 }
 

@@ -5,7 +5,7 @@ import "math"
 // Variable is a variable, a parameter or a run of registers.
 type Variable struct {
 	Name        string
-	Space, Type string // These are as written, such as ".global" and ".u32".
+	Space, Type string // Space and Type are as written, such as ".global" and ".u32".
 	Size, Align int64  // Textures, samplers, surfaces and arrays of unknown length have no size.
 	Count       int64  // The declaration %r<4> has a Count of 4, and stands for %r0 to %r3.
 	Scalar      bool   // The variable is neither an array nor a vector.

@@ -25,7 +25,7 @@ type symbol struct {
 	nameAt        uint32
 	home          elf.SectionIndex
 	address, size uint64
-	homeAddress   uint64 // This is where the first function of its section starts.
+	homeAddress   uint64 // homeAddress is where the first function of its section starts.
 }
 
 func openModule(in *input, s section) (*module, bool) {
