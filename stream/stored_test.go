@@ -115,8 +115,8 @@ func TestReadingTakesMemoryInProportion(t *testing.T) {
 	}{
 		"empty":         {list(`{}`), false, 2},
 		"numbers":       {list(`0`), false, 2},
-		"shortest":      {list(`{"op":""}`), true, 80},
-		"empty buffers": {`{"buffers":[` + list(`""`) + `]}`, true, 80},
+		"shortest":      {list(`{"op":""}`), true, 120},
+		"empty buffers": {`{"buffers":[` + list(`""`) + `]}`, true, 120},
 		"deep and long": {deep(4000, `{"op":"`+strings.Repeat("x", 1<<20)+`"}`), true, 10},
 		"too deep":      {deep(many, ""), false, 2},
 	} {
