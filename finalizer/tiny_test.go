@@ -2,8 +2,10 @@ package finalizer_test
 
 import (
 	"errors"
+	"os"
 	"reflect"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"unsafe"
@@ -31,6 +33,9 @@ func checkOwner[T any](t *testing.T, tiny bool) {
 		},
 	} {
 		t.Run(reflect.TypeFor[T]().String()+"/"+name, func(t *testing.T) {
+			if tiny && strings.Contains(os.Getenv("GODEBUG"), "checkfinalizers=1") {
+				t.Skip("the runtime would abort for the very mistake that this test makes")
+			}
 			f, freed := plain(t), new(atomic.Int64)
 			all, held := make([]*T, owners), make([]*finalizer.Resource, owners)
 			for i := range all {
