@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"maps"
 	"math/bits"
 	"sync"
 
@@ -196,6 +197,7 @@ func (g *graph) fetchMargins(q *queue, slot *checkSlot) error {
 type allocations struct {
 	mu      sync.RWMutex
 	cells   map[allocationCell]span
+	most    int // The map has held so many since it was made.
 	counts  [64]int
 	classes uint64 // The classes that have any.
 }
@@ -243,6 +245,10 @@ func (all *allocations) remove(a *allocation) {
 	delete(all.cells, c)
 	if all.counts[c.class]--; all.counts[c.class] == 0 {
 		all.classes &^= 1 << c.class
+	}
+	all.most = max(all.most, len(all.cells))
+	if all.most > 1024 && len(all.cells) < all.most/4 { // A map never gives its room back.
+		all.cells, all.most = maps.Collect(maps.All(all.cells)), len(all.cells)
 	}
 }
 

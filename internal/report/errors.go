@@ -75,7 +75,8 @@ func Join(errs []error) error {
 	case 1:
 		return errs[0]
 	}
-	return (*joined)(&errs)
+	kept := joined(errs) // Only this copy escapes, so the other cases do not allocate.
+	return &kept
 }
 
 // Split undoes Join.
