@@ -134,7 +134,8 @@ func (f *lateFailure) visitWorkLocked(at position) {
 		// Its waiter is visited first, so that a read of bad data names the data.
 		more.waiter.tellLocked(f.joined[s].err, f.urgent)
 	}
-	if f.spreadLocked(e, uses, mark, root, own) {
+	// Nothing reads clean on a dead device. Its streams retire work in any order, so a visit could miss the write that made data good.
+	if f.spreadLocked(e, uses, mark, root, own) && s.dev.dead == nil {
 		for _, follower := range more.followers {
 			f.joinLocked(follower, e.order())
 		}
