@@ -128,7 +128,9 @@ func (d *Device) awaitStreamsUnlocks(ctx context.Context, all barriers) error {
 	if err := ctx.Err(); err != nil {
 		return d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
 	}
-	for _, b := range all {
+	streams := make([]*streamState, len(all))
+	for i, b := range all {
+		streams[i], b.stream.polls.moved = b.stream, false
 		if b.stream.exclusive {
 			continue
 		}
@@ -136,6 +138,7 @@ func (d *Device) awaitStreamsUnlocks(ctx context.Context, all barriers) error {
 			return err
 		}
 	}
+	d.pollAllUnlocks(streams) // Each wait would otherwise bind the thread for its own first poll.
 	for _, b := range all {
 		if err := b.awaitUnlocks(ctx, never); err != nil {
 			return err

@@ -119,11 +119,12 @@ func (p *polls) askUnlocks(m *marker) (a answer) {
 }
 
 // askMarkersUnlocks asks the markers in order, since a failure may show on only one. Where one answer
-// vouches for all earlier work, a queue that has moved is tried at its newest marker, and then by halves.
+// vouches for all earlier work, both ends are tried and then the halves. The oldest comes first only if the last poll stopped there.
 func (p *polls) askMarkersUnlocks() {
 	jn, sticky := &p.stream.journal, p.stream.dev.config.Sticky
 	limit, leaps, stalled := jn.issued, sticky, false // The markers above limit are not asked.
-	for step, began := 0, time.Now(); ; step++ {
+	step, began := 0, time.Now()
+	for oldestFirst := p.stall.At(jn.ended); ; step++ {
 		n, i := p.markers.Before(limit+1), 0
 		if n == 0 {
 			if stalled && jn.ended <= limit {
@@ -131,8 +132,10 @@ func (p *polls) askMarkersUnlocks() {
 			}
 			return
 		}
-		if leaps {
-			i = []int{0, n - 1, n / 2}[min(step, 2)]
+		if leaps && step > 1 {
+			i = n / 2
+		} else if leaps && oldestFirst == (step == 1) {
+			i = n - 1
 		}
 		m := p.markers.At(i)
 		seq := m.Seq

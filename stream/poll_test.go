@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -224,4 +225,29 @@ func TestAPollerOfManyStreamsServesWaitersAndNoticesAFault(t *testing.T) {
 	r.fault()
 	receive(r, r.Poisoned())
 	assert.Len(t, as[*stream.PoisonedError](t, idle[0].sync()).Suspects, streams)
+}
+
+// Each poll takes the driver's lock from the launches beside it.
+func TestGoingRoundManyStreamsTakesFewPolls(t *testing.T) {
+	const launches = 10_000
+	for _, width := range []int{10, 100, 1000} {
+		synctest.Test(t, func(t *testing.T) {
+			var binds atomic.Int32
+			r := newRig(t, complete, stream.Config{Bind: func() (func(), error) { binds.Add(1); return nil, nil }})
+			lanes := make([]lane, width)
+			for i := range lanes {
+				lanes[i] = r.lane("")
+			}
+			for i := range launches {
+				lanes[i%width].launch("k", nothing)
+				time.Sleep(5 * time.Microsecond)
+			}
+			polls, before := r.count("Reached"), binds.Load()
+			require.NoError(t, r.Sync(r.ctx))
+			t.Logf("%d streams: %d polls beside the launches, and %d polls and %d binds in the sync", width, polls, r.count("Reached")-polls, binds.Load()-before)
+			assert.Less(t, polls, launches/4)
+			assert.LessOrEqual(t, r.count("Reached")-polls, width)
+			assert.LessOrEqual(t, binds.Load()-before, int32(1))
+		})
+	}
 }

@@ -23,7 +23,6 @@ type poller struct {
 	busy    []*streamState // Each busy stream has work, or had at the last sweep.
 
 	attended  []*streamState // Each attended stream is waited for, or was at the last pass.
-	due       []*streamState // A pass reuses this list for the streams that it polls.
 	nextSweep time.Time
 	hurried   time.Time     // A wait last began at this time.
 	asked     time.Time     // The sources were last asked at this time.
@@ -118,12 +117,12 @@ func (p *poller) runUnlocks() {
 			polled := p.sweepUnlocks()
 			clock, newWork = d.clock, d.clock != clock
 			// More work is likely to follow new work, and waking the poller costs a launch.
-			sweep := pace.Sweep{Took: time.Since(began), Busy: min(polled, len(p.busy)), NewWork: newWork, Blame: d.blame && (newWork || d.unfinished > 1)}
+			sweep := pace.Sweep{Took: time.Since(began), Polled: polled, NewWork: newWork, Blame: d.blame && (newWork || d.unfinished > 1)}
 			began = time.Now()
 			pause, p.dozing = sweep.Next()
 			p.nextSweep = began.Add(pause)
 		} else {
-			p.pollAllUnlocks(p.attended)
+			d.pollAllUnlocks(p.attended)
 		}
 		pause = pace.Sleep(p.waitersPauseLocked(), time.Since(began), time.Until(p.nextSweep))
 		newWork = newWork || d.clock != clock
@@ -140,7 +139,7 @@ func (p *poller) sweepUnlocks() (polled int) {
 			s.sources.askLocked()
 		}
 	}
-	polled = p.pollAllUnlocks(p.busy)
+	polled = p.dev.pollAllUnlocks(p.busy)
 	p.busy = slices.DeleteFunc(p.busy, func(s *streamState) bool {
 		s.polls.busy, s.polls.moved = s.journal.len() > 0, false
 		return !s.polls.busy
@@ -148,37 +147,41 @@ func (p *poller) sweepUnlocks() (polled int) {
 	return polled
 }
 
-func (p *poller) pollAllUnlocks(streams []*streamState) (polled int) {
-	due := p.due
-	for _, s := range streams {
-		// A fault stalls a stream, so one that is moving has none to be polled for. A poll
-		// from here would keep the lock from its user, and take its journal to another processor.
-		if s.journal.len() > 0 && s.polls.spinning == 0 && (!s.polls.moved || s.polls.attended) {
-			due = append(due, s)
-		}
-	}
-	if len(due) == 0 {
+// dueLocked reports whether a pass should poll the stream. A fault stalls a stream, so one that is moving has none to be
+// polled for. That poll would keep the lock from its user, and take its journal to another processor.
+func dueLocked(s *streamState) bool {
+	return s.journal.len() > 0 && s.polls.spinning == 0 && (!s.polls.moved || s.polls.attended)
+}
+
+// pollAllUnlocks polls the streams that are due, under one Config.Bind.
+func (d *Device) pollAllUnlocks(streams []*streamState) (polled int) {
+	first := slices.IndexFunc(streams, dueLocked)
+	if first < 0 {
 		return 0
 	}
-	next := 0
+	polling := streams[first]
 	defer func() {
-		if next < len(due) { // Its backend is ending this goroutine.
-			due[next].polls.failedLocked(report.Panic(nil))
+		if polling != nil { // Its backend is ending this goroutine.
+			polling.polls.failedLocked(report.Panic(nil))
 		}
-		p.due = emptied(due)
 	}()
-	err := p.dev.boundUnlocks(func() {
-		for ; next < len(due); next++ {
-			s := due[next]
-			// Taking the queue lock from a busy submitter would cost it more than the poll is worth.
-			s.polls.pollUnlocks(s.polls.seen == s.journal.issued || s.polls.wanted > s.journal.Retired)
-			s.polls.seen = s.journal.issued
+	err := d.boundUnlocks(func() {
+		for _, polling = range streams {
+			if p, jn := &polling.polls, &polling.journal; dueLocked(polling) {
+				// Taking the queue lock from a busy submitter would cost it more than the poll is worth.
+				p.pollUnlocks(p.seen == jn.issued || p.wanted > jn.Retired)
+				p.seen = jn.issued
+				polled++
+			}
 		}
 	})
-	for ; next < len(due); next++ {
-		due[next].polls.failedLocked(err)
+	polling = nil
+	for i := 0; i < len(streams) && err != nil; i++ {
+		if dueLocked(streams[i]) {
+			streams[i].polls.failedLocked(err)
+		}
 	}
-	return len(due)
+	return polled
 }
 
 // waitersPauseLocked says how soon the attended streams need their next poll.

@@ -20,7 +20,7 @@ const (
 	// Longest bounds every pause.
 	Longest = 25 * time.Millisecond
 
-	// The poller rests for each busy stream that it polled. A stream's poll costs the launches
+	// The poller rests for each stream that it polled. A stream's poll costs the launches
 	// beside it some 15 µs, so while work is coming it rests longer for each but the first few.
 	restEach   = 25 * time.Microsecond
 	restBeside = 250 * time.Microsecond
@@ -33,19 +33,19 @@ const (
 // Sweep is one poll of all of a device's busy streams.
 type Sweep struct {
 	Took    time.Duration
-	Busy    int  // Busy counts the streams that were polled, and still have work.
+	Polled  int  // Polled counts the streams that were polled, whether or not work was left on them.
 	NewWork bool // Work has come since the sweep before.
 	Blame   bool // A fault would have several suspects, or soon will.
 }
 
 // Next gives the time to the next sweep. dozing says that more work has to bring it forward.
 func (s Sweep) Next() (pause time.Duration, dozing bool) {
-	pause, rest := Slow, time.Duration(s.Busy)*restEach
+	pause, rest := Slow, time.Duration(s.Polled)*restEach
 	if s.Blame {
 		pause = max(Blame, min(s.Took, Slow))
 	}
 	if s.NewWork {
-		rest = max(rest, time.Duration(s.Busy-fewStreams)*restBeside)
+		rest = max(rest, time.Duration(s.Polled-fewStreams)*restBeside)
 	}
 	return max(pause, min(rest, Longest)), pause == Slow && rest < Slow
 }
@@ -109,14 +109,17 @@ type Stall struct {
 
 // Saw takes a time from before the marker was asked, since the process may have been stopped after the answer.
 func (s *Stall) Saw(ended uint64, asked time.Time) {
-	if s.ended != ended || s.first.IsZero() {
+	if !s.At(ended) {
 		*s = Stall{ended, asked, asked}
 	} else if asked.After(s.last) {
 		s.last = asked
 	}
 }
 
+// At reports whether the queue was last found standing behind the work ended.
+func (s Stall) At(ended uint64) bool { return s.ended == ended && !s.first.IsZero() }
+
 // Shows reports whether the queue is known to have stood behind the work ended when a fault was reported.
 func (s Stall) Shows(ended uint64, reported time.Time) bool {
-	return s.ended == ended && reported.Sub(s.last) <= max(freshPoll, min(s.last.Sub(s.first), stalestPoll))
+	return s.At(ended) && reported.Sub(s.last) <= max(freshPoll, min(s.last.Sub(s.first), stalestPoll))
 }

@@ -9,11 +9,11 @@ import (
 
 func TestASweepComesSoonOnlyWhileBlameNeedsIt(t *testing.T) {
 	for sweep, want := range map[Sweep]time.Duration{
-		{Busy: 1}:                               Slow,
-		{Busy: 1, Blame: true}:                  Blame,
-		{Busy: 1, Blame: true, Took: time.Hour}: Slow,
-		{Busy: 100, Blame: true}:                100 * restEach,
-		{Busy: 1 << 20, NewWork: true}:          Longest,
+		{Polled: 1}:              Slow,
+		{Polled: 1, Blame: true}: Blame,
+		{Polled: 1, Blame: true, Took: time.Hour}: Slow,
+		{Polled: 100, Blame: true}:                100 * restEach,
+		{Polled: 1 << 20, NewWork: true}:          Longest,
 	} {
 		pause, dozing := sweep.Next()
 		assert.Equal(t, want, pause, "%+v", sweep)
