@@ -45,6 +45,7 @@ type pact struct {
 	*Agreement
 	handle     *Handle
 	afterCheck bool // An earlier piece of its graph has a check, or receives data from peers that may have.
+	alternates bool // Its graph goes back to it after sending data with another handle.
 }
 
 func (a *Arg) pact() (p pact, found bool) {
@@ -120,16 +121,20 @@ func (g *Graph) addPact(p pact) {
 		if !g.pacts[i].Wait {
 			p = g.pacts[i]
 		}
+		p.alternates = g.pacts[i].alternates || slices.ContainsFunc(g.pacts[i+1:], func(later pact) bool { return !later.Wait })
 		g.pacts = slices.Delete(g.pacts, i, i+1)
 	}
 	g.pacts = append(g.pacts, p)
 }
 
-// checkPacts refuses a graph whose peers could not hear that one of its checks has failed.
+// checkPacts refuses a graph whose peers could not hear of a failure inside it.
 func (g *Graph) checkPacts() error {
 	for _, p := range g.pacts {
 		if p.Wait && p.afterCheck {
 			return misuse("it sends data with %s after a kernel with a check or a collective of other ranks, and the peers could not be told if that fails; capture the two apart", p.handle.name())
+		}
+		if p.alternates { // Whichever exchange came first, its peers would miss a failure that the other brought in.
+			return misuse("it sends data with %s both before and after another communicator, so a failure could not be passed between them; capture the parts apart", p.handle.name())
 		}
 	}
 	return nil

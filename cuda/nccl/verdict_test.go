@@ -105,7 +105,7 @@ func TestAVerdictIsPassedOnThroughASecondCommunicator(t *testing.T) {
 	inner, outer := r.pair(r.s, middle), r.pair(middle, far)
 	lookup, ids := r.lookup(), cuda.Upload(r.s, []int32{0, 7, 0, 0})
 	sums := map[*cuda.Stream]*cuda.Buffer[float32]{}
-	for s, comms := range map[*cuda.Stream][]*Comm{r.s: {inner[0]}, middle: {outer[0], inner[1], outer[0]}, far: {outer[1], outer[1]}} {
+	for s, comms := range map[*cuda.Stream][]*Comm{r.s: {inner[0]}, middle: {inner[1], outer[0], outer[0]}, far: {outer[1], outer[1]}} {
 		b := cuda.Upload(s, filled(1, 4))
 		sums[s] = b
 		s.Replay(must(s.Device().Capture(r.ctx, func(c *cuda.Stream) error {
@@ -120,6 +120,21 @@ func TestAVerdictIsPassedOnThroughASecondCommunicator(t *testing.T) {
 	}
 	for s, b := range sums {
 		assert.ErrorAs(t, b.Download(r.ctx, s, make([]float32, 4)), new(*cuda.MarkedError))
+	}
+}
+
+func TestAGraphThatAlternatesBetweenCommunicatorsIsRefused(t *testing.T) {
+	r := onSimulated(t)
+	first, second := r.pair(r.s, must(r.device(1).NewStream())(r))[0], r.pair(r.s, must(r.device(2).NewStream())(r))[0]
+	b := cuda.Upload(r.s, filled(1, 4))
+	for _, comms := range [][]*Comm{{first, second, first}, {first, second, first, first}} {
+		_, err := r.s.Device().Capture(r.ctx, func(c *cuda.Stream) error {
+			for _, comm := range comms {
+				AllReduce(comm, c, b, b, Sum)
+			}
+			return nil
+		})
+		assert.ErrorContains(t, err, "both before and after another communicator")
 	}
 }
 
