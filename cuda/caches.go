@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/gpusink/gpusink/internal/cu/cumem"
@@ -8,9 +9,9 @@ import (
 	"github.com/gpusink/gpusink/internal/report"
 )
 
-// Trim gives back the device memory and pinned memory that are kept for reuse, and
-// unloads closed modules. The driver makes that wait for running kernels, and
-// stalls other threads' launches meanwhile. If ctx ends first, the trim goes on.
+// Trim gives back the device memory and pinned memory that are kept for reuse, also for
+// libraries' allocations inside graphs, and unloads closed modules. The driver makes that wait for running
+// kernels, and stalls other threads' launches meanwhile. If ctx ends first, the trim goes on.
 // Memory that a busy stream has freed may stay, within the limit, until a later trim.
 func (dev *Device) Trim(ctx context.Context) error {
 	c := dev.call("trim", settings{})
@@ -21,7 +22,7 @@ func (dev *Device) Trim(ctx context.Context) error {
 }
 
 func (d *device) trimAll(ctx context.Context) error {
-	if err := d.frees.Flush(ctx); err != nil {
+	if err := cmp.Or(d.graphs.Flush(ctx), d.frees.Flush(ctx)); err != nil {
 		return &TimeoutError{For: "releases", Err: err}
 	}
 	return d.stalling(ctx, d.caches.TrimAll, func(err error) {

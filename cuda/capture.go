@@ -151,7 +151,7 @@ var errRuined = report.Errorf("something outside its pieces ruined the capture, 
 
 func (c *capture) begin() error {
 	q, d := &c.queue, c.queue.dev
-	d.peers.captures.Add(1)
+	d.peers.beginCapture(c.ctx)
 	begin := func() error {
 		var r driver.Result
 		if q.handle, r = d.drv.StreamCreate(); r != driver.Success {
@@ -164,7 +164,7 @@ func (c *capture) begin() error {
 	}
 	err := d.unstalled(c.ctx, func() error { return d.cu.Bound(begin) })
 	if err != nil {
-		d.peers.captures.Add(-1)
+		d.peers.endCapture()
 	}
 	return err
 }
@@ -172,7 +172,7 @@ func (c *capture) begin() error {
 // end ends the driver's capture, and makes the graph executable unless something has failed.
 func (c *capture) end() error {
 	d, g := c.queue.dev, c.graph.held
-	defer d.peers.captures.Add(-1)
+	defer d.peers.endCapture()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.over.Store(true)
@@ -206,8 +206,7 @@ func (c *capture) endInDriver(keep bool) (open bool, err error) {
 	switch captured, r := d.drv.StreamEndCapture(q.handle); {
 	case r == driver.Success:
 		if keep {
-			c.graph.held.exec, r = d.drv.GraphInstantiate(captured)
-			err = d.cu.Check("cuGraphInstantiate", r)
+			err = c.graph.held.instantiate(captured)
 		}
 		err = errors.Join(err, d.cu.Check("cuGraphDestroy", d.drv.GraphDestroy(captured)))
 	case !hasEnded(r):
@@ -312,20 +311,6 @@ func (c *capture) add(w *stream.Work, issue func() error, uses []stream.Use, arg
 func (c *capture) launching() check.Param {
 	g := c.graph.held
 	return check.Param{Claims: uint64(g.control), Piece: uint32(len(g.pieces)), Indirect: 1}
-}
-
-// stamp has each replay write how many pieces have ended.
-func (c *capture) stamp(ended int) (err error) {
-	g, q, d := c.graph.held, &c.queue, c.queue.dev
-	if !d.blame || !d.stamps() {
-		return nil
-	}
-	if g.word == nil {
-		if g.word, err = d.newWord(); err != nil {
-			return err
-		}
-	}
-	return q.writeWord(g.word, uint32(ended))
 }
 
 // allocate makes r a temporary. The graph owns it, so closing r ends only that handle.

@@ -106,9 +106,11 @@ func TestACallThatMakesManyEntriesKeepsItsDeadline(t *testing.T) {
 	everywhere(t, func(r *rig) {
 		r.skipIfSanitized(fillsQueue)
 		noop, triples := r.kernel("noop"), cuda.AllocOn[[3]byte](r.s, 4<<20)
+		few := cuda.AllocOn[int32](r.s, 4)
 		long := r.capture(func(c *cuda.Stream) {
 			for range 200 {
 				c.Launch(noop, one)
+				few.Fill(c, 1)
 			}
 		})
 		var library driver.Function

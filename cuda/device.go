@@ -28,6 +28,7 @@ type device struct {
 	caches *cumem.Caches
 	peers  *peers
 	checks checkSlots
+	writer writer
 
 	guard       guard.Level
 	allocations allocations
@@ -62,6 +63,7 @@ type limits struct {
 	blocks, threads Dim
 	sharedOptIn     int
 	unified         int
+	multiprocessors int
 }
 
 func (dev *Device) valid() bool { return dev != nil && dev.d != nil }

@@ -83,10 +83,14 @@ func (e *DriverError) Name() string { return driver.Result(report.OrZero(e).Code
 
 func (e *DriverError) Error() string {
 	e = report.OrZero(e)
-	if e.reason == "" {
-		return driver.Result(e.Code).String()
+	text := driver.Result(e.Code).String()
+	if e.Code == int(driver.LaunchFailed) { // The name says nothing of the cause.
+		text += ", as after a trap, or grid.sync() without Grid.Cooperative"
 	}
-	return fmt.Sprintf("%v; the driver's log says: %s", driver.Result(e.Code), e.reason)
+	if e.reason != "" {
+		text += "; the driver's log says: " + e.reason
+	}
+	return text
 }
 
 // ErrorCode is the code as a [PoisonedError]'s JSON keeps it, such as "CUresult 700".

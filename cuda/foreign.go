@@ -244,8 +244,8 @@ func (h *Handle) Use() Arg {
 }
 
 // Close runs the release function and returns its error. If unfinished work or an open [Graph]
-// names the handle, Close returns nil; the release follows them, and its failure goes
-// to the device. Later calls return nil.
+// names the handle, or a capture is open, Close returns nil; the release follows them,
+// and its failure goes to the device. Later calls return nil.
 func (h *Handle) Close() error {
 	if !h.valid() {
 		return isNil("handle")

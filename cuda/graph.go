@@ -48,6 +48,7 @@ type graph struct {
 	word       *cumem.Block  // A replay writes here how many pieces have ended. It is nil for a short graph.
 	control    driver.Ptr    // Each replay's check.Param is copied here. It is 0 if no piece has a Check or a guard.
 	hasCheck   bool
+	otherNodes int            // So many of its nodes are no kernels: copies, say, or a library's allocations.
 	watches    map[int]*watch // What the guard keeps of each piece, by its number.
 	guardSlots int            // The places that its fills and copies take in the driver's queue.
 	margined   []int          // The pieces whose margins are checked.
@@ -56,15 +57,11 @@ type graph struct {
 	retained []*finalizer.Resource
 }
 
-// stampEvery bounds the suspects inside a graph. Each stamp costs as much as five empty kernels.
-const stampEvery = 16
-
 // Replay queues all of a graph's work, as one launch. It is ordered against other streams by the
 // buffers that the pieces name, and follows any earlier replay of the same graph. If an input
 // is marked, the whole replay is skipped. If any piece fails, every output is marked.
 //
-// Replay does not allocate, and does nothing for each piece. With blame on, the driver takes
-// longer to queue a graph of more pieces.
+// Replay does not allocate, and does nothing for each piece.
 func (s *Stream) Replay(g *Graph) {
 	w := s.work(stream.Kernel, "graph", 0)
 	defer runtime.KeepAlive(g)
@@ -101,8 +98,8 @@ func (s *Stream) Replay(g *Graph) {
 		defer slot.Release()
 		slot.graph, uses = g.held, append(append((*list)[:0], uses...), stream.Witnessed(slot))
 	}
-	// Each stamp takes about two slots, beside the graph's own and its check's.
-	w.Slots = uint16(min(3+g.held.guardSlots+2*(len(g.held.pieces)/stampEvery), math.MaxUint16))
+	// The graph and its check take three slots, however many kernels it has. Each other node takes about two.
+	w.Slots = uint16(min(3+g.held.guardSlots+2*g.held.otherNodes, math.MaxUint16))
 	if w.Kind = g.dev.d.launchKind; len(g.onReplay) > 0 {
 		w.Kind = stream.Call // The libraries may call back in.
 	}
@@ -132,6 +129,16 @@ func (g *Graph) tellLibraries(s *Stream, launching bool) error {
 		}
 	}
 	return report.Join(errs)
+}
+
+func (g *graph) instantiate(captured driver.Graph) error {
+	d := g.dev
+	var r driver.Result
+	if g.otherNodes, r = d.drv.GraphOtherNodes(captured); r != driver.Success {
+		return d.cu.Check("cuGraphGetNodes", r)
+	}
+	g.exec, r = d.drv.GraphInstantiate(captured)
+	return d.cu.Check("cuGraphInstantiate", r)
 }
 
 func (g *graph) launch(q *queue, slot *checkSlot) error {
@@ -218,6 +225,9 @@ func (g *graph) destroy() (err error) {
 	d := g.dev
 	if err = d.inner.Err(); err == nil && g.exec != 0 {
 		err = d.cu.InContext("cuGraphExecDestroy", func() driver.Result { return d.drv.GraphExecDestroy(g.exec) })
+		if g.otherNodes > 0 {
+			d.caches.Graphs.Destroyed()
+		}
 	}
 	if g.word != nil {
 		g.word.Release()
@@ -241,18 +251,6 @@ func (g *graph) Examine(e *stream.Entry, _ error) bool {
 		e.Pieces = append(e.Pieces, *g.describe(n))
 	}
 	return false
-}
-
-// running gives the numbers of the pieces that the latest replay may be in.
-func (g *graph) running() (first, last int) {
-	if g.word == nil {
-		return 1, len(g.pieces)
-	}
-	ended := int(atomic.LoadUint32(wordOf(g.word)))
-	if ended%stampEvery != 0 || ended >= len(g.pieces) { // A wild kernel has written there.
-		return 1, len(g.pieces)
-	}
-	return ended + 1, min(ended+stampEvery, len(g.pieces))
 }
 
 // describe gives nil for a number that no piece has.

@@ -28,6 +28,11 @@ type Grid struct {
 	// SharedBytes is each block's dynamic shared memory. Above the default limit,
 	// usually 48 KiB, it needs [Kernel.AllowShared].
 	SharedBytes int
+	// Cluster, unless it is zero, groups the blocks into clusters of this many, which can reach each
+	// other's shared memory. It must divide Blocks, and needs compute capability 9.0.
+	Cluster Dim
+	// Cooperative runs all the blocks at once, as grid.sync() needs. [Kernel.Resident] says how many fit.
+	Cooperative bool
 }
 
 // Grid1D covers n items with blocks of the given number of threads. A launch of

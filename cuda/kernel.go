@@ -170,7 +170,7 @@ func (k *Kernel) AllowShared(bytes int) error {
 	if !k.valid() {
 		return isNil("kernel")
 	}
-	return k.module.now(k.module.dev.call("allow shared memory for kernel", settings{label: k.name}), func(d *device) error {
+	return k.module.now(k.module.dev.call("allow shared memory for kernel", settings{label: k.name}), func(*device) error {
 		k.raising.Lock()
 		defer k.raising.Unlock()
 		switch {
@@ -181,14 +181,19 @@ func (k *Kernel) AllowShared(bytes int) error {
 		case bytes > k.mostShared():
 			return misuse("%s is over the %d bytes that this device leaves the kernel", report.Exact(int64(bytes)), k.mostShared())
 		}
-		r := d.drv.FuncSetAttribute(k.function, driver.FuncMaxDynamicSharedSize, bytes)
-		if r == driver.Success && k.guard != nil && k.guard.function != k.function {
-			r = d.drv.FuncSetAttribute(k.guard.function, driver.FuncMaxDynamicSharedSize, bytes)
-		}
-		if r != driver.Success {
-			return d.cu.Check("cuFuncSetAttribute", r)
+		if err := k.setAttribute(driver.FuncMaxDynamicSharedSize, bytes); err != nil {
+			return err
 		}
 		k.shared.Store(int64(bytes))
 		return nil
 	})
+}
+
+// setAttribute sets it for the guarded twin too. It needs the context bound.
+func (k *Kernel) setAttribute(a driver.FuncAttribute, value int) error {
+	r := k.dev.drv.FuncSetAttribute(k.function, a, value)
+	if r == driver.Success && k.guard != nil && k.guard.function != k.function {
+		r = k.dev.drv.FuncSetAttribute(k.guard.function, a, value)
+	}
+	return k.dev.cu.Check("cuFuncSetAttribute", r)
 }

@@ -70,6 +70,12 @@ func (s *Stream) Launch(k *Kernel, g Grid, args ...Arg) {
 			return err
 		}
 		l.Function, l.Stream, l.Grid, l.Block, l.Shared = k.function, q.handle, w.Blocks, w.Threads, uint32(g.SharedBytes)
+		l.Team = driver.Team{}
+		if g.hasTeam() {
+			if err := k.setTeam(&g, l); err != nil {
+				return err
+			}
+		}
 		if k.guard != nil {
 			return k.guard.launch(s, k, l, args, &param, slot)
 		}

@@ -92,6 +92,9 @@ func (dev *Device) LoadModule(ctx context.Context, image []byte, options ...Opti
 				return err
 			}
 			err = d.preload(&code, held)
+			if err == nil {
+				err = d.loadWriter()
+			}
 			if err == nil && code.MayPrint {
 				err = d.expectPrinting()
 			}

@@ -232,7 +232,7 @@ func (d *device) describe() error {
 	}{
 		{driver.MaxBlockDimX, &l.threads.X}, {driver.MaxBlockDimY, &l.threads.Y}, {driver.MaxBlockDimZ, &l.threads.Z},
 		{driver.MaxGridDimX, &l.blocks.X}, {driver.MaxGridDimY, &l.blocks.Y}, {driver.MaxGridDimZ, &l.blocks.Z},
-		{driver.MaxSharedMemoryPerBlockOptin, &l.sharedOptIn}, {driver.UnifiedAddressing, &l.unified},
+		{driver.MaxSharedMemoryPerBlockOptin, &l.sharedOptIn}, {driver.UnifiedAddressing, &l.unified}, {driver.MultiprocessorCount, &l.multiprocessors},
 		{driver.ComputeCapabilityMajor, &d.major}, {driver.ComputeCapabilityMinor, &d.minor},
 	} {
 		if *a.value, r = d.drv.DeviceGetAttribute(d.handle, a.attribute); r != driver.Success {
@@ -245,6 +245,9 @@ func (d *device) describe() error {
 // release runs once everything that was made from the device has been released.
 func (d *device) release() (err error) {
 	defer d.peers.leave(d)
+	if d.writer.module != 0 {
+		d.caches.Modules.Add(d.writer.module)
+	}
 	free := func() {
 		if err = d.endPrinting(); d.inner.Err() == nil { // On a dead device every free fails, and the context takes it all.
 			err = errors.Join(err, d.cu.Bound(d.freeChecks), d.cu.Bound(d.caches.Stop))

@@ -13,6 +13,8 @@ type releaser struct {
 	resource *finalizer.Resource
 	// release runs with the context bound, unless it is a graph's.
 	release func() error
+	// foreign is set if release is the user's, which may have to be attached again.
+	foreign *finalizer.Options
 	// hostOnly is true if release has work to do even on a dead device.
 	hostOnly bool
 	closed   atomic.Bool  // The resource was closed by hand, and not by a collection.
@@ -41,6 +43,10 @@ func (l *releaser) Release() {
 func attach[T any](l *releaser, d *device, q *finalizer.Queue, owner *T, o finalizer.Options) (err error) {
 	l.dev = d
 	o.Parent, o.NoSite = d.root, o.PC == 0
+	if q == d.foreign {
+		kept := o
+		l.foreign = &kept
+	}
 	if l.resource, err = finalizer.Attach(q, owner, l, (*releaser).end, o); err != nil {
 		return d.inner.Usable() // Only a device that has shut down refuses.
 	}
@@ -52,6 +58,14 @@ func (l *releaser) end() error {
 	if tell := d.config.Collected; tell != nil && !l.closed.Load() && d.inner.Usable() == nil {
 		tell(l.resource.Info())
 	}
+	if l.foreign != nil {
+		return l.endForeign()
+	}
+	return l.run()
+}
+
+func (l *releaser) run() error {
+	d := l.dev
 	err := d.inner.Err()
 	if err == nil || l.hostOnly {
 		err = l.release()

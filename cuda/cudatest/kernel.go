@@ -27,7 +27,9 @@ type Launch struct {
 
 func newLaunch(c *testgpu.Call) *Launch {
 	dim := func(d [3]uint32) cuda.Dim { return cuda.Dim{X: int(d[0]), Y: int(d[1]), Z: int(d[2])} }
-	return &Launch{Grid: cuda.Grid{Blocks: dim(c.Grid), Threads: dim(c.Block), SharedBytes: int(c.Shared)}, call: c}
+	return &Launch{call: c, Grid: cuda.Grid{
+		Blocks: dim(c.Grid), Threads: dim(c.Block), SharedBytes: int(c.Shared), Cluster: dim(c.Team.Cluster), Cooperative: c.Team.Cooperative != 0,
+	}}
 }
 
 // Fail poisons the device with a fatal CUresult, such as 710 for a failed assert. It

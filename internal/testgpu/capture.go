@@ -111,6 +111,22 @@ func (d *Driver) StreamEndCapture(h driver.Stream) (driver.Graph, driver.Result)
 	return g, driver.Success
 }
 
+// GraphOtherNodes implements driver.Driver.
+func (d *Driver) GraphOtherNodes(h driver.Graph) (others int, r driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	g, r := resolve(d, OpGraphOtherNodes, d.graphs, h)
+	if r != driver.Success {
+		return 0, r
+	}
+	for _, c := range g.commands {
+		if c.op != OpLaunchKernel && c.op != OpWriterLaunch {
+			others++
+		}
+	}
+	return others, r
+}
+
 // GraphInstantiate implements driver.Driver.
 func (d *Driver) GraphInstantiate(h driver.Graph) (driver.GraphExec, driver.Result) {
 	d.mu.Lock()
@@ -173,4 +189,52 @@ func (d *Driver) StreamCaptureTail(h driver.Stream) (driver.CaptureTail, driver.
 		return driver.CaptureTail{}, r
 	}
 	return driver.CaptureTail{First: uintptr(len(s.capture.commands)), Count: min(len(s.capture.commands), 1)}, r
+}
+
+// WriterLoad implements driver.Driver.
+func (d *Driver) WriterLoad() (m driver.Module, f driver.Function, r driver.Result) {
+	if m, _, r = d.ModuleLoad([]byte(".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry writer() { ret; }\x00")); r == driver.Success {
+		f, r = d.ModuleGetFunction(m, "writer")
+	}
+	return m, f, r
+}
+
+// WriterLaunch implements driver.Driver.
+func (d *Driver) WriterLaunch(f driver.Function, on driver.Stream, dst driver.Ptr, value uint32) driver.Result {
+	d.mu.Lock()
+	_, r := resolve(d, OpWriterLaunch, d.functions, f)
+	d.mu.Unlock()
+	if r != driver.Success {
+		return r
+	}
+	return d.writeWord(OpWriterLaunch, on, dst, value)
+}
+
+// ReserveForGraphs stands in for the replay of a graph that allocates and frees so many bytes.
+func (d *Driver) ReserveForGraphs(ordinal int, bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.devices[ordinal].graphBytes += bytes
+}
+
+// GraphMemReserved implements driver.Driver.
+func (d *Driver) GraphMemReserved(h driver.Device) (int64, driver.Result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dev, r := d.device(OpGraphMemReserved, h)
+	if r != driver.Success {
+		return 0, r
+	}
+	return dev.graphBytes, r
+}
+
+// GraphMemTrim implements driver.Driver.
+func (d *Driver) GraphMemTrim(h driver.Device) driver.Result {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dev, r := d.device(OpGraphMemTrim, h)
+	if r == driver.Success {
+		dev.graphBytes = 0
+	}
+	return r
 }

@@ -13,6 +13,13 @@ const (
 	defaultShared   = 48 << 10
 	optInShared     = 227 << 10
 	multiprocessors = 132
+	largestCluster  = 16
+
+	// One multiprocessor holds this much at once, and each block takes some shared memory for the driver.
+	residentBlocks  = 32
+	residentThreads = 2048
+	residentShared  = 228 << 10
+	blockShared     = 1 << 10
 )
 
 var (
@@ -52,10 +59,10 @@ type device struct {
 	// unprinted is what kernels have given to printf.
 	unprinted []byte
 
-	// plainBytes (outside pools, globals included) and poolBytes fill the device.
-	plainBytes, poolBytes int64
-	allocatedBytes        int64
-	allocations           int
+	// plainBytes (outside pools, globals included), poolBytes and graphBytes fill the device.
+	plainBytes, poolBytes, graphBytes int64
+	allocatedBytes                    int64
+	allocations                       int
 
 	// fault stops all streams. Calls see it only once it is copied to status.
 	fault, status driver.Result
@@ -80,7 +87,9 @@ func (d *Driver) newDevice(ordinal int) *device {
 	}
 }
 
-func (dev *device) room() int64 { return dev.d.config.Memory - dev.plainBytes - dev.poolBytes }
+func (dev *device) room() int64 {
+	return dev.d.config.Memory - dev.plainBytes - dev.poolBytes - dev.graphBytes
+}
 
 // settle waits for the work queued so far on every stream, or for a fault's report.
 func (dev *device) settle() driver.Result {

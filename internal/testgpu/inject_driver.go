@@ -504,3 +504,19 @@ func (in *Injector) StreamWaitValue32(s driver.Stream, p driver.Ptr, value uint3
 	}
 	return in.inner.StreamWaitValue32(s, p, value)
 }
+
+// OccupancyBlocks implements driver.Driver.
+func (in *Injector) OccupancyBlocks(l *driver.Launch) (int, driver.Result) {
+	if r := in.before(OpOccupancyBlocks); r != driver.Success {
+		return 0, r
+	}
+	return in.inner.OccupancyBlocks(l)
+}
+
+// OccupancyClusters implements driver.Driver.
+func (in *Injector) OccupancyClusters(l *driver.Launch) (int, driver.Result) {
+	if r := in.before(OpOccupancyClusters); r != driver.Success {
+		return 0, r
+	}
+	return in.inner.OccupancyClusters(l)
+}

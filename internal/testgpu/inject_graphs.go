@@ -57,3 +57,43 @@ func (in *Injector) StreamCaptureTail(s driver.Stream) (driver.CaptureTail, driv
 	}
 	return in.inner.StreamCaptureTail(s)
 }
+
+// GraphMemReserved implements driver.Driver.
+func (in *Injector) GraphMemReserved(d driver.Device) (int64, driver.Result) {
+	if r := in.before(OpGraphMemReserved); r != driver.Success {
+		return 0, r
+	}
+	return in.inner.GraphMemReserved(d)
+}
+
+// GraphMemTrim implements driver.Driver.
+func (in *Injector) GraphMemTrim(d driver.Device) driver.Result {
+	if r := in.before(OpGraphMemTrim); r != driver.Success {
+		return r
+	}
+	return in.inner.GraphMemTrim(d)
+}
+
+// WriterLoad implements driver.Driver.
+func (in *Injector) WriterLoad() (driver.Module, driver.Function, driver.Result) {
+	if r := in.before(OpWriterLoad); r != driver.Success {
+		return 0, 0, r
+	}
+	return in.inner.WriterLoad()
+}
+
+// WriterLaunch implements driver.Driver.
+func (in *Injector) WriterLaunch(f driver.Function, s driver.Stream, dst driver.Ptr, value uint32) driver.Result {
+	if r := in.before(OpWriterLaunch); r != driver.Success {
+		return r
+	}
+	return in.inner.WriterLaunch(f, s, dst, value)
+}
+
+// GraphOtherNodes implements driver.Driver.
+func (in *Injector) GraphOtherNodes(g driver.Graph) (int, driver.Result) {
+	if r := in.before(OpGraphOtherNodes); r != driver.Success {
+		return 0, r
+	}
+	return in.inner.GraphOtherNodes(g)
+}

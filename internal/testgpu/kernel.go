@@ -28,6 +28,7 @@ func (d *Driver) Register(name string, fn Kernel) {
 type Call struct {
 	Grid, Block [3]uint32
 	Shared      uint32 // bytes of dynamic shared memory
+	Team        driver.Team
 
 	stream *stream
 	work   *work

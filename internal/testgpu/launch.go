@@ -35,6 +35,9 @@ func (d *Driver) launch(l *driver.Launch) driver.Result {
 	if !f.fits(l) {
 		return d.invalid("cuLaunchKernel", "Grid %v of blocks %v with %d bytes of shared memory is out of range", l.Grid, l.Block, l.Shared)
 	}
+	if r := f.checkTeam(l); r != driver.Success {
+		return r
+	}
 	params, r := f.place(l)
 	if r != driver.Success {
 		return r
@@ -43,13 +46,13 @@ func (d *Driver) launch(l *driver.Launch) driver.Result {
 	if fn == nil {
 		return d.violate(driver.NotSupported, OpLaunchKernel, "kernel %s has no Go function: register one", f.Name)
 	}
-	grid, block, shared, bounds := l.Grid, l.Block, l.Shared, slices.Clone(l.Bounds)
+	grid, block, shared, team, bounds := l.Grid, l.Block, l.Shared, l.Team, slices.Clone(l.Bounds)
 	return s.submit(OpLaunchKernel, &command{
 		op:     OpLaunchKernel,
 		kernel: f,
 		names:  f.pointers(params),
 		run: func(c *Call) {
-			c.Grid, c.Block, c.Shared, c.params, c.bounds = grid, block, shared, params, bounds
+			c.Grid, c.Block, c.Shared, c.Team, c.params, c.bounds = grid, block, shared, team, params, bounds
 			fn(c)
 			c.checkLent()
 		},

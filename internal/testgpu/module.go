@@ -20,10 +20,11 @@ type module struct {
 type function struct {
 	owned
 	modimage.Kernel
-	module    *module
-	maxShared int
-	loaded    bool
-	unlinked  bool
+	module        *module
+	maxShared     int
+	loaded        bool
+	largeClusters bool
+	unlinked      bool
 }
 
 // newestPTX is the newest ISA that a driver reads, as 10*major + minor.
@@ -275,6 +276,10 @@ func (d *Driver) FuncSetAttribute(h driver.Function, a driver.FuncAttribute, val
 	f, r := resolveInContext(d, OpFuncSetAttribute, d.functions, h)
 	if r != driver.Success {
 		return r
+	}
+	if a == driver.FuncLargeClusters {
+		f.largeClusters = value != 0
+		return driver.Success
 	}
 	if a != driver.FuncMaxDynamicSharedSize || value < 0 || value > optInShared {
 		return driver.InvalidValue

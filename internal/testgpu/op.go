@@ -78,6 +78,13 @@ const (
 	OpGraphExecDestroy    Op = "GraphExecDestroy"
 	OpGraphDestroy        Op = "GraphDestroy"
 	OpDumps               Op = "Dumps"
+	OpOccupancyBlocks     Op = "OccupancyBlocks"
+	OpOccupancyClusters   Op = "OccupancyClusters"
+	OpGraphMemReserved    Op = "GraphMemReserved"
+	OpGraphOtherNodes     Op = "GraphOtherNodes"
+	OpGraphMemTrim        Op = "GraphMemTrim"
+	OpWriterLoad          Op = "WriterLoad"
+	OpWriterLaunch        Op = "WriterLaunch"
 
 	OpStreamCreateWithPriority Op = "StreamCreateWithPriority"
 	OpStreamGetPriority        Op = "StreamGetPriority"
@@ -98,6 +105,7 @@ var allOps = []Op{
 	OpFuncGetAttribute, OpFuncSetAttribute, OpLaunchKernel, OpStreamBeginCapture,
 	OpStreamEndCapture, OpGraphInstantiate, OpGraphLaunch, OpGraphExecDestroy, OpGraphDestroy,
 	OpDumps, OpStreamWaitValue32, OpStreamCaptureTail,
+	OpOccupancyBlocks, OpOccupancyClusters, OpGraphMemReserved, OpGraphMemTrim, OpGraphOtherNodes, OpWriterLoad, OpWriterLaunch,
 }
 
 // Ops lists every operation.
@@ -117,6 +125,8 @@ func (op Op) feature() (driver.Feature, bool) {
 		return driver.ParamInfo, true
 	case OpModuleFunctionNames:
 		return driver.FunctionNames, true
+	case OpOccupancyBlocks, OpOccupancyClusters:
+		return driver.Teams, true
 	}
 	return 0, false
 }

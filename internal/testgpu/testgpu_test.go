@@ -107,7 +107,7 @@ func TestFullPoolWaitsForAnotherStreamsFree(t *testing.T) {
 func TestFeatures(t *testing.T) {
 	simulate(t, testgpu.Config{Version: 11070, Without: []driver.Feature{driver.Pools}}, func(g *sim) {
 		for f := range driver.NumFeatures {
-			assert.Equal(g.t, f == driver.WriteValue || f == driver.Callbacks, g.Supports(f), f.String())
+			assert.Equal(g.t, f == driver.WriteValue || f == driver.Callbacks || f == driver.Teams, g.Supports(f), f.String())
 		}
 		assert.Zero(g.t, must(g.DeviceGetAttribute(0, driver.MemoryPoolsSupported)))
 		g.is(driver.NotSupported, result(g.MemPoolCreate(0)))

@@ -87,6 +87,10 @@ func (d *Driver) MemsetAsync(dst driver.Ptr, value uint32, width int, count int6
 // StreamWriteValue32 implements driver.Driver. The write is atomic, so the host
 // may poll the word, and free it once it has seen the write.
 func (d *Driver) StreamWriteValue32(on driver.Stream, dst driver.Ptr, value uint32) driver.Result {
+	return d.writeWord(OpStreamWriteValue32, on, dst, value)
+}
+
+func (d *Driver) writeWord(op Op, on driver.Stream, dst driver.Ptr, value uint32) driver.Result {
 	write := func(c *Call) {
 		word := &At[uint32](c, dst, 1)[0]
 		d.mu.Lock()
@@ -94,7 +98,7 @@ func (d *Driver) StreamWriteValue32(on driver.Stream, dst driver.Ptr, value uint
 		c.work.stopUsing()
 		atomic.StoreUint32(word, value)
 	}
-	return d.transfer(OpStreamWriteValue32, on, write, span{at: dst, bytes: 4, align: 4})
+	return d.transfer(op, on, write, span{at: dst, bytes: 4, align: 4})
 }
 
 // StreamWaitValue32 implements driver.Driver.

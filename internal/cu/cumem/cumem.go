@@ -35,6 +35,7 @@ type Caches struct {
 	Pinned  PinnedCache
 	Events  EventPool
 	Modules ClosedModules
+	Graphs  GraphMemory
 	Trimmer Trimmer
 
 	cu     *cucall.Context
@@ -51,7 +52,7 @@ func New(cu *cucall.Context, owner Owner) *Caches {
 
 // Start makes the service stream and the pool. It needs the context bound.
 func (c *Caches) Start(device driver.Device, limits Limits) error {
-	c.limits = limits
+	c.limits, c.Graphs.caches, c.Graphs.device = limits, c, device
 	service, r := c.cu.Driver.StreamCreate()
 	if r != driver.Success {
 		return c.cu.Check("cuStreamCreate", r)
@@ -63,7 +64,7 @@ func (c *Caches) Start(device driver.Device, limits Limits) error {
 // TrimAll gives back all that is idle. It waits for running kernels, and stalls other
 // threads' launches meanwhile. It needs the context bound.
 func (c *Caches) TrimAll() error {
-	return errors.Join(c.Device.trimAll(), c.Pinned.trimAll(), c.Modules.unloadAll())
+	return errors.Join(c.Device.trimAll(), c.Graphs.trim(0), c.Pinned.trimAll(), c.Modules.unloadAll())
 }
 
 // Stop frees everything, also after a Start that failed. It needs the context bound.

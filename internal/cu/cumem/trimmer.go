@@ -112,6 +112,14 @@ func (t *Trimmer) trim() (done bool, err error) {
 			return len(slabs) > 0, c.Pinned.freeSlabs(slabs)
 		})
 	}
+	if c.Graphs.due.Swap(false) {
+		if over, err := c.Graphs.exceeds(c.limits.KeepDevice); err != nil {
+			errs = append(errs, err)
+		} else if over {
+			c.Graphs.due.Store(true) // The trim may be put off.
+			eachWhenIdle(func() (bool, error) { return false, c.Graphs.trim(c.limits.KeepDevice) })
+		}
+	}
 	if c.Modules.overLimit() {
 		eachWhenIdle(func() (bool, error) {
 			modules := c.Modules.take(1)

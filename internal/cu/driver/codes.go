@@ -30,12 +30,14 @@ const (
 	Assert                 Result = 710
 	MisalignedAddress      Result = 716
 	LaunchFailed           Result = 719
+	CooperativeTooLarge    Result = 720
 	NotPermitted           Result = 800
 	NotSupported           Result = 801
 	SystemDriverMismatch   Result = 803
 	CompatNotSupported     Result = 804
 	CaptureUnsupported     Result = 900
 	CaptureInvalidated     Result = 901
+	InvalidClusterSize     Result = 912
 	ExternalDevice         Result = 911
 	Unknown                Result = 999
 )

@@ -22,6 +22,7 @@ const (
 	FunctionNames                // ModuleFunctionNames
 	Callbacks                    // StreamAddCallback, which NVIDIA means to remove
 	ErrorLog                     // TakeLog
+	Teams                        // Launch.Team, OccupancyClusters
 	NumFeatures
 )
 
@@ -35,6 +36,7 @@ var features = [NumFeatures]struct {
 	FunctionNames: {"kernel listing", 12040},
 	Callbacks:     {"stream callbacks", 5000},
 	ErrorLog:      {"error log", 12090},
+	Teams:         {"cooperative and cluster launches", 11070},
 }
 
 func (f Feature) String() string { return features[f].name }
@@ -89,4 +91,8 @@ const (
 	FuncSharedSizeBytes      FuncAttribute = 1
 	FuncRegisters            FuncAttribute = 4
 	FuncMaxDynamicSharedSize FuncAttribute = 8
+	FuncLargeClusters        FuncAttribute = 14
 )
+
+// PortableCluster is the most blocks that a cluster may have without FuncLargeClusters.
+const PortableCluster = 8

@@ -44,6 +44,7 @@ type Launch struct {
 	Grid, Block [3]uint32
 	Shared      uint32
 	Stream      Stream
+	Team        Team
 	// Params holds the arguments at the kernel's own offsets, and ends with the
 	// last one: the driver refuses a longer buffer with 701.
 	Params []byte
@@ -61,8 +62,18 @@ type Launch struct {
 		Calls    [16]uintptr
 		Extra    [6]uintptr
 		Pointers []uintptr
+		Config   [25]uint64
 	}
 }
+
+// Team says which of a launch's blocks run at the same time. The zero value promises nothing.
+type Team struct {
+	Cluster     [3]uint32 // Each cluster has this many blocks. It is all zeros for no clusters.
+	Cooperative uint32    // It is 1 if all blocks run at once.
+}
+
+// ClusterBlocks counts the blocks of a cluster, and is 0 for none.
+func (t Team) ClusterBlocks() int { return int(t.Cluster[0]) * int(t.Cluster[1]) * int(t.Cluster[2]) }
 
 // Driver is a loaded and initialized CUDA driver. It is safe for concurrent
 // use. A method of a Feature that it lacks returns NotSupported.
@@ -154,6 +165,10 @@ type Driver interface {
 	FuncGetAttribute(Function, FuncAttribute) (int, Result)
 	FuncSetAttribute(f Function, a FuncAttribute, value int) Result
 	LaunchKernel(*Launch) Result
+	// OccupancyBlocks counts the launch's blocks that one multiprocessor can hold at once.
+	OccupancyBlocks(*Launch) (int, Result)
+	// OccupancyClusters counts the launch's clusters that the device can hold at once.
+	OccupancyClusters(*Launch) (int, Result)
 
 	// Dumps says what a fault does in the current context.
 	Dumps() DumpSettings
@@ -188,8 +203,18 @@ type Graphs interface {
 	StreamBeginCapture(Stream, CaptureMode) Result
 	StreamCaptureTail(Stream) (CaptureTail, Result)
 	StreamEndCapture(Stream) (Graph, Result)
+	// GraphOtherNodes counts the nodes that are no kernels, such as copies.
+	GraphOtherNodes(Graph) (int, Result)
 	GraphInstantiate(Graph) (GraphExec, Result)
 	GraphLaunch(GraphExec, Stream) Result
 	GraphExecDestroy(GraphExec) Result
 	GraphDestroy(Graph) Result
+	// GraphMemReserved is the memory that the driver holds for the allocations inside graphs, in use or not.
+	GraphMemReserved(Device) (int64, Result)
+	GraphMemTrim(Device) Result
+
+	// WriterLoad is ModuleLoad of the binding's own kernel, which writes one word.
+	WriterLoad() (Module, Function, Result)
+	// WriterLaunch does what StreamWriteValue32 does. Only with kernels alone is a long graph as quick to launch as a short one.
+	WriterLaunch(f Function, s Stream, dst Ptr, value uint32) Result
 }

@@ -29,6 +29,12 @@ const (
 	launchParamEnd     = 0
 	launchParamPointer = 1
 	launchParamSize    = 2
+
+	launchCooperative = 2
+	launchCluster     = 4
+
+	graphMemReservedNow = 2
+	kernelNode          = 0
 )
 
 // poolProps is a CUmemPoolProps. Zero is the default for all that follows the location.
@@ -39,4 +45,23 @@ type poolProps struct {
 	locationType int32
 	locationID   int32
 	_            [9]uint64
+}
+
+// launchConfig is a CUlaunchConfig, with the attributes that it points to.
+type launchConfig struct {
+	_           structs.HostLayout
+	grid, block [3]uint32
+	shared      uint32
+	stream      uintptr
+	attributes  uintptr
+	count       uint32
+	list        [2]launchAttribute
+}
+
+// launchAttribute is a CUlaunchAttribute.
+type launchAttribute struct {
+	_     structs.HostLayout
+	id    uint64 // The upper half is padding.
+	value [3]uint32
+	_     [13]uint32
 }

@@ -75,6 +75,7 @@ func TestHeaderResults(t *testing.T) {
 
 func TestHeaderConstantsAndLayouts(t *testing.T) {
 	var props poolProps
+	var config launchConfig
 	var claims []string
 	for prefix, values := range map[string]map[string]any{
 		"CUDA_ERROR_": {
@@ -95,6 +96,7 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 			"SYSTEM_DRIVER_MISMATCH": driver.SystemDriverMismatch, "COMPAT_NOT_SUPPORTED_ON_DEVICE": driver.CompatNotSupported,
 			"STREAM_CAPTURE_UNSUPPORTED": driver.CaptureUnsupported, "STREAM_CAPTURE_INVALIDATED": driver.CaptureInvalidated,
 			"EXTERNAL_DEVICE": driver.ExternalDevice, "INVALID_SOURCE": driver.InvalidSource, "UNKNOWN": driver.Unknown,
+			"COOPERATIVE_LAUNCH_TOO_LARGE": driver.CooperativeTooLarge, "INVALID_CLUSTER_SIZE": driver.InvalidClusterSize,
 		},
 		"CU_DEVICE_ATTRIBUTE_": {
 			"MAX_THREADS_PER_BLOCK": driver.MaxThreadsPerBlock, "WARP_SIZE": driver.WarpSize,
@@ -107,7 +109,7 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 		},
 		"CU_FUNC_ATTRIBUTE_": {
 			"MAX_THREADS_PER_BLOCK": driver.FuncMaxThreadsPerBlock, "SHARED_SIZE_BYTES": driver.FuncSharedSizeBytes, "NUM_REGS": driver.FuncRegisters,
-			"MAX_DYNAMIC_SHARED_SIZE_BYTES": driver.FuncMaxDynamicSharedSize,
+			"MAX_DYNAMIC_SHARED_SIZE_BYTES": driver.FuncMaxDynamicSharedSize, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED": driver.FuncLargeClusters,
 		},
 		"CU_STREAM_CAPTURE_": {
 			"MODE_GLOBAL": driver.CaptureGlobal, "MODE_THREAD_LOCAL": driver.CaptureThreadLocal,
@@ -121,19 +123,27 @@ func TestHeaderConstantsAndLayouts(t *testing.T) {
 			"ENABLE_ON_EXCEPTION": dumpOnException, "TRIGGER_HOST": dumpAborts, "GENERATION_FLAGS": dumpFlags,
 			"SKIP_ABORT": dumpSkipsAbort,
 		},
-		"CU_LOG_LEVEL_":    {"ERROR": logLevelError},
-		"CU_MEMPOOL_ATTR_": {"RELEASE_THRESHOLD": poolReleaseThreshold, "RESERVED_MEM_CURRENT": poolReservedNow, "USED_MEM_CURRENT": poolUsedNow},
-		"CU_MEMHOSTALLOC_": {"PORTABLE": hostAllocPortable, "DEVICEMAP": hostAllocDeviceMap},
-		"CU_MEM_":          {"ALLOCATION_TYPE_PINNED": allocationPinned, "LOCATION_TYPE_DEVICE": locationDevice, "HANDLE_TYPE_NONE": 0},
-		"CU_JIT_":          {"ERROR_LOG_BUFFER": jitErrorLog, "ERROR_LOG_BUFFER_SIZE_BYTES": jitErrorLogSize},
-		"CU_EVENT_":        {"DEFAULT": 0, "DISABLE_TIMING": eventDisableTiming},
+		"CU_LAUNCH_ATTRIBUTE_": {"COOPERATIVE": launchCooperative, "CLUSTER_DIMENSION": launchCluster},
+		"CU_GRAPH_":            {"MEM_ATTR_RESERVED_MEM_CURRENT": graphMemReservedNow, "NODE_TYPE_KERNEL": kernelNode},
+		"CU_LOG_LEVEL_":        {"ERROR": logLevelError},
+		"CU_MEMPOOL_ATTR_":     {"RELEASE_THRESHOLD": poolReleaseThreshold, "RESERVED_MEM_CURRENT": poolReservedNow, "USED_MEM_CURRENT": poolUsedNow},
+		"CU_MEMHOSTALLOC_":     {"PORTABLE": hostAllocPortable, "DEVICEMAP": hostAllocDeviceMap},
+		"CU_MEM_":              {"ALLOCATION_TYPE_PINNED": allocationPinned, "LOCATION_TYPE_DEVICE": locationDevice, "HANDLE_TYPE_NONE": 0},
+		"CU_JIT_":              {"ERROR_LOG_BUFFER": jitErrorLog, "ERROR_LOG_BUFFER_SIZE_BYTES": jitErrorLogSize},
+		"CU_EVENT_":            {"DEFAULT": 0, "DISABLE_TIMING": eventDisableTiming},
 		"sizeof": {
 			"(CUresult)": unsafe.Sizeof(driver.Success), "(CUdevice)": unsafe.Sizeof(driver.Device(0)),
 			"(CUdeviceptr)": unsafe.Sizeof(driver.Ptr(0)), "(CUstream)": unsafe.Sizeof(driver.Stream(0)),
 			"(CUstreamCaptureMode)": unsafe.Sizeof(driver.CaptureGlobal), "(CUstreamCaptureStatus)": 4,
 			"(CUjit_option)": 4, "(CUmemPoolProps)": unsafe.Sizeof(props),
+			"(CUlaunchConfig)": unsafe.Offsetof(config.list), "(CUlaunchAttribute)": unsafe.Sizeof(config.list[0]),
 		},
-		"_Alignof": {"(CUmemPoolProps)": unsafe.Alignof(props)},
+		"offsetof(CUlaunchConfig, ": {
+			"blockDimX)": unsafe.Offsetof(config.block), "sharedMemBytes)": unsafe.Offsetof(config.shared), "hStream)": unsafe.Offsetof(config.stream),
+			"attrs)": unsafe.Offsetof(config.attributes), "numAttrs)": unsafe.Offsetof(config.count),
+		},
+		"offsetof(CUlaunchAttribute, ": {"value)": unsafe.Offsetof(config.list[0].value)},
+		"_Alignof":                     {"(CUmemPoolProps)": unsafe.Alignof(props)},
 		"offsetof(CUmemPoolProps, ": {
 			"allocType)": unsafe.Offsetof(props.allocType), "handleTypes)": unsafe.Offsetof(props.handleTypes),
 			"location.type)": unsafe.Offsetof(props.locationType), "location.id)": unsafe.Offsetof(props.locationID),

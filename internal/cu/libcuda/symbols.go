@@ -35,8 +35,11 @@ type procs struct {
 
 	moduleGetFunctionCount, moduleEnumerateFunctions, funcGetName uintptr
 
-	streamBeginCapture, streamEndCapture, graphInstantiateWithFlags, graphLaunch uintptr
-	graphExecDestroy, graphDestroy, streamGetCaptureInfo                         uintptr
+	streamBeginCapture, streamEndCapture, graphInstantiateWithFlags, graphLaunch    uintptr
+	graphExecDestroy, graphDestroy, streamGetCaptureInfo                            uintptr
+	graphGetNodes, graphNodeGetType, deviceGetGraphMemAttribute, deviceGraphMemTrim uintptr
+
+	launchKernelEx, occupancyMaxActiveBlocks, occupancyMaxActiveClusters uintptr
 }
 
 // The groups of symbols that are not a driver.Feature.
@@ -129,15 +132,23 @@ func (p *procs) symbols() []symbol {
 		{"cuModuleEnumerateFunctions", &p.moduleEnumerateFunctions, driver.FunctionNames},
 		{"cuFuncGetName", &p.funcGetName, driver.FunctionNames},
 
+		{"cuLaunchKernelEx", &p.launchKernelEx, driver.Teams},
+		{"cuOccupancyMaxActiveBlocksPerMultiprocessor", &p.occupancyMaxActiveBlocks, driver.Teams},
+		{"cuOccupancyMaxActiveClusters", &p.occupancyMaxActiveClusters, driver.Teams},
+
 		{"cuCoredumpGetAttribute", &p.coredumpGetAttribute, coreDumps},
 
 		{"cuStreamBeginCapture_v2", &p.streamBeginCapture, graphs},
 		{"cuStreamGetCaptureInfo_v2", &p.streamGetCaptureInfo, graphs},
 		{"cuStreamEndCapture", &p.streamEndCapture, graphs},
+		{"cuGraphGetNodes", &p.graphGetNodes, graphs},
+		{"cuGraphNodeGetType", &p.graphNodeGetType, graphs},
 		{"cuGraphInstantiateWithFlags", &p.graphInstantiateWithFlags, graphs},
 		{"cuGraphLaunch", &p.graphLaunch, graphs},
 		{"cuGraphExecDestroy", &p.graphExecDestroy, graphs},
 		{"cuGraphDestroy", &p.graphDestroy, graphs},
+		{"cuDeviceGetGraphMemAttribute", &p.deviceGetGraphMemAttribute, graphs},
+		{"cuDeviceGraphMemTrim", &p.deviceGraphMemTrim, graphs},
 	}
 }
 

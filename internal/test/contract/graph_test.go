@@ -20,6 +20,14 @@ func graphCases() []testCase {
 		{name: "a graph follows its stream's work, and outlives the stream that captured it", run: replayInOrder},
 		{name: "a forbidden call ruins a relaxed capture until it is ended", run: ruinedCapture},
 		{name: "destroying a graph does not wait for a running kernel", run: destroyBesideKernel},
+		{name: "the writer is a kernel among a graph's nodes", run: capturedWriter},
+		{name: "graph memory can be counted and trimmed", run: func(g *rig) {
+			g.ok(g.GraphMemTrim(0))
+			bytes, r := g.GraphMemReserved(0)
+			g.ok(r)
+			assert.Zero(g.t, bytes)
+		}},
+		{name: "a team is refused if it cannot be resident", run: residentTeams},
 	}
 	for _, in := range slices.Concat(interferences, heavyInterferences) {
 		if in.ruins == always {
@@ -220,4 +228,49 @@ func destroyBesideKernel(g *rig) {
 	g.ok(g.GraphExecDestroy(exec))
 	g.is(driver.NotReady, g.StreamQuery(g.other), "the kernel is still running")
 	open()
+}
+
+func (g *rig) count(n int, r driver.Result) int {
+	g.t.Helper()
+	g.ok(r)
+	return n
+}
+
+func capturedWriter(g *rig) {
+	m, writer, r := g.WriterLoad()
+	g.ok(r)
+	g.releaseIdle(func() driver.Result { return g.ModuleUnload(m) })
+	word, seen := pinned[uint32](g, 0)
+	scratch := g.alloc(4)
+	g.ok(g.StreamBeginCapture(g.s, driver.CaptureRelaxed))
+	g.ok(g.MemsetAsync(scratch, 0, 4, 1, g.s))
+	g.ok(g.WriterLaunch(writer, g.s, word, 7))
+	graph, r := g.StreamEndCapture(g.s)
+	g.ok(r)
+	assert.Equal(g.t, 1, g.count(g.GraphOtherNodes(graph)))
+	exec, r := g.GraphInstantiate(graph)
+	g.ok(r)
+	g.ok(g.GraphLaunch(exec, g.s))
+	g.sync()
+	assert.EqualValues(g.t, 7, atomic.LoadUint32(&seen[0]))
+	g.ok(g.GraphExecDestroy(exec))
+	g.ok(g.GraphDestroy(graph))
+}
+
+func residentTeams(g *rig) {
+	g.need(driver.Teams)
+	l := g.config(g.s, "noop")
+	l.Block[0], l.Team.Cooperative = 1024, 1
+	l.Grid[0] = uint32(g.count(g.OccupancyBlocks(l)) * g.count(g.DeviceGetAttribute(0, driver.MultiprocessorCount)))
+	g.ok(g.LaunchKernel(l))
+	l.Grid[0]++
+	g.is(driver.CooperativeTooLarge, g.LaunchKernel(l))
+	if g.count(g.DeviceGetAttribute(0, driver.ComputeCapabilityMajor)) >= 9 {
+		l.Grid[0], l.Team = 32, driver.Team{Cluster: [3]uint32{driver.PortableCluster, 1, 1}}
+		assert.Positive(g.t, g.count(g.OccupancyClusters(l)))
+		g.ok(g.LaunchKernel(l))
+		l.Team.Cluster[0] *= 2
+		g.is(driver.InvalidClusterSize, g.LaunchKernel(l), "a large cluster that was not allowed")
+	}
+	g.sync()
 }

@@ -106,3 +106,11 @@ var (
 	//go:embed data/guarded.ptx
 	GuardedPTX []byte
 )
+
+// TeamPTX is src/team.cu, for compute_90:
+//
+//	grid_ring(int *numbers, int *out)
+//	cluster_ring(int *out)
+//
+//go:embed data/team.ptx
+var TeamPTX []byte

@@ -7,7 +7,7 @@ typedef struct launch {
   union {
     struct { int n; float a; CUdeviceptr x, y; };
     struct { int index, limit; };
-    CUdeviceptr p;
+    struct { CUdeviceptr p; int value; };
     struct { CUdeviceptr out; char padding[40]; int v[16], add; };
     struct { uint64_t claims, records, tag, piece; int *ids; float *table; int vocab; float *rows; int count; };
   } args;
@@ -46,6 +46,9 @@ static int execute(const launch *l) {
   case STORE:
   case LATE_STORE:
     if (!(fault = touch(l->args.p, 4))) *(int *)l->args.p = 1;
+    break;
+  case PROGRESS:
+    if (!(fault = touch(l->args.p, 4))) *(int *)l->args.p = l->args.value;
     break;
   case PICK:
     if (!(fault = touch(l->args.out, 4))) *(int *)l->args.out = l->args.v[15] + l->args.add;
@@ -114,6 +117,45 @@ API cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, u
   DONE;
 }
 
+// The whole device holds this many blocks of any kernel.
+enum { RESIDENT = 8 };
+
+static unsigned cluster_blocks(const CUlaunchConfig *c) {
+  for (const CUlaunchAttribute *a = c->attrs; a < c->attrs + c->numAttrs; a++)
+    if (a->id == 4) return a->value.clusterDim.x * a->value.clusterDim.y * a->value.clusterDim.z;
+  return 1;
+}
+
+API cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **params, void **extra) {
+  unsigned blocks = c->gridDimX * c->gridDimY * c->gridDimZ;
+  if (blocks % cluster_blocks(c)) return RESULT(INVALID_CLUSTER_SIZE);
+  for (const CUlaunchAttribute *a = c->attrs; a < c->attrs + c->numAttrs; a++)
+    if (a->id == 2 && a->value.cooperative && blocks > RESIDENT) return RESULT(TOO_LARGE);
+  return cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
+                        c->sharedMemBytes, c->hStream, params, extra);
+}
+
+API cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads, size_t shared) {
+  LOCKED;
+  OBJECT(f, function, FUNCTION);
+  *blocks = threads <= 1024 && shared <= f->max_shared ? RESIDENT / 4 : 0;
+  DONE;
+}
+
+API cuOccupancyMaxActiveClusters(int *clusters, CUfunction function, const CUlaunchConfig *c) {
+  LOCKED;
+  OBJECT(f, function, FUNCTION);
+  *clusters = c->sharedMemBytes <= f->max_shared ? RESIDENT / cluster_blocks(c) : 0;
+  DONE;
+}
+
+API cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value) {
+  *(uint64_t *)value = 0; // No graph here can allocate.
+  return RESULT(device < 0 || device >= DEVICES ? INVALID_DEVICE : attribute == 2 ? OK : INVALID_VALUE);
+}
+
+API cuDeviceGraphMemTrim(CUdevice device) { return RESULT(device < 0 || device >= DEVICES ? INVALID_DEVICE : OK); }
+
 API cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
   LOCKED;
   OBJECT(s, stream, STREAM);
@@ -139,6 +181,21 @@ API cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   s->capture = NOT_CAPTURING;
   s->launches = NULL;
   return RESULT(*graph ? OK : CAPTURE_INVALIDATED);
+}
+
+API cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+  LOCKED;
+  OBJECT(g, graph, GRAPH);
+  size_t n = 0;
+  for (launch *l = g->launches; l; l = l->earlier, n++)
+    if (nodes && n < *count) nodes[n] = (CUgraphNode)l;
+  *count = n;
+  DONE;
+}
+
+API cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
+  *type = 0;
+  return RESULT(node ? OK : INVALID_VALUE);
 }
 
 API cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags) {

@@ -1,6 +1,6 @@
 // Modules, and what can be asked about their kernels.
 
-enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, PICK, EMBED, SCALE, KERNELS };
+enum { NOOP, SAXPY, SPIN, STORE, LATE_STORE, CHECK_INDEX, TRAP, GEOMETRY, AFFINE, WIDE, PICK, EMBED, SCALE, PROGRESS, KERNELS };
 
 static const struct {
   const char *name;
@@ -10,7 +10,7 @@ static const struct {
     {"noop"}, {"saxpy", {4, 4, 8, 8}}, {"spin", {8}}, {"store", {8}},
     {"late_store", {8, 8}}, {"check_index", {4, 4}}, {"trap"}, {"geometry", {8}},
     {"affine", {24, 8, 8, 4}}, {"wide", {4096}}, {"pick", {8, 64, 4}, {0, 40}},
-    {"embed", {32, 8, 8, 4, 8, 4}, {0, 0, 0, 0, 4}}, {"scale", {8, 8, 4, 4}},
+    {"embed", {32, 8, 8, 4, 8, 4}, {0, 0, 0, 0, 4}}, {"scale", {8, 8, 4, 4}}, {"gpusink_progress", {8, 4}},
 };
 
 // param_offset gives the end of the parameters for any index after the last.
