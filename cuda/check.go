@@ -84,6 +84,7 @@ type checkSlot struct {
 	records []byte
 	shown   *check.Param // A replay copies it to the device. It is in pinned memory, behind the records.
 	graph   *graph       // graph is set while a replay has the slot.
+	spoiler error        // The work's outputs have this mark, for a bad input. The device's lock guards it.
 	holders atomic.Int32
 
 	watch   watch
@@ -100,7 +101,7 @@ type checkSlots struct {
 }
 
 const (
-	slotRecordBytes = check.SlotRecordBytes + guard.RecordBytes
+	slotRecordBytes = guard.RecordsEnd
 	slotClaimBytes  = check.SlotClaimBytes + guard.ClaimBytes
 	slotBytes       = slotRecordBytes + check.ParamBytes
 	slotsAtOnce     = 256 << 10 / slotBytes
@@ -205,11 +206,17 @@ func (slot *checkSlot) Retain() bool {
 
 func (slot *checkSlot) Release() {
 	if p := &slot.dev.checks; slot.holders.Add(-1) == 0 {
-		slot.graph = nil
+		slot.graph, slot.spoiler = nil, nil
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.free = append(p.free, slot)
 	}
+}
+
+// Spoil lets a guarded kernel stop waiting for what failed work should have written. Package stream calls it.
+func (slot *checkSlot) Spoil(mark error) {
+	slot.spoiler = mark
+	guard.Spoil(slot.records, slot.param.Tag)
 }
 
 // publish gives the address of a copy of the slot's parameter.

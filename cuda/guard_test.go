@@ -35,16 +35,17 @@ func interpreted(t *testing.T, options ...cuda.DeviceOption) *rig {
 }
 
 // guarded runs a test at each level: with the PTX interpreted, and on a real GPU.
-func guarded(t *testing.T, test func(guardRig)) {
+func guarded(t *testing.T, test func(guardRig), more ...cuda.DeviceOption) {
 	start := func(r *rig, level cuda.GuardLevel) {
 		r.mod = must(r.dev.LoadModule(r.ctx, samples.GuardedPTX))(r)
 		test(guardRig{r, level})
 	}
 	for _, level := range guardLevels {
-		t.Run("interpreted-"+level.String(), func(t *testing.T) { start(interpreted(t, cuda.Guard(level)), level) })
+		options := append([]cuda.DeviceOption{cuda.Guard(level)}, more...)
+		t.Run("interpreted-"+level.String(), func(t *testing.T) { start(interpreted(t, options...), level) })
 		t.Run("gpu-"+level.String(), func(t *testing.T) {
 			plantsFault(t)
-			isolate.Run(t, func() { start(onGPU(t, cuda.Guard(level)), level) })
+			isolate.Run(t, func() { start(onGPU(t, options...), level) })
 		})
 	}
 }

@@ -95,6 +95,9 @@ func (slot *checkSlot) guardFailure() (err *GuardError, trapper int, trapped boo
 	if !written {
 		return nil, 0, false
 	}
+	if trapper, trapped = r.Trapped(); r.GaveUp() && !trapped { // The failure that it gave up for is reported.
+		return nil, 0, false
+	}
 	w := &slot.watch
 	err = &GuardError{Block: dimOf(r.Block), Thread: dimOf(r.Thread), Later: r.Later}
 	if g := slot.graph; g != nil {
@@ -102,10 +105,11 @@ func (slot *checkSlot) guardFailure() (err *GuardError, trapper int, trapped boo
 			w = g.watches[r.Piece]
 		}
 	}
-	if !w.explain(err, r) {
+	if r.GaveUp() {
+		err.Problem, err.Message = ErrTrap, fmt.Sprintf("it went on looping behind a failure, and could be stopped only by a trap: %v", slot.spoiler)
+	} else if !w.explain(err, r) {
 		err.Problem, err.Message = ErrOutOfBounds, "something has overwritten the guard's record"
 	}
-	trapper, trapped = r.Trapped()
 	return err, trapper, trapped
 }
 

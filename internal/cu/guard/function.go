@@ -15,7 +15,7 @@ type function struct {
 	out          []byte
 	offset, line int // The text has this many lines up to this offset.
 	inlined      map[ptx.Place]source
-	tellings     map[telling][]byte
+	passages     map[passage][]byte
 
 	perFunction
 }

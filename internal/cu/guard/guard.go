@@ -195,7 +195,7 @@ func Rewrite(text string, level Level) (*Program, error) {
 	if err := p.list(); err != nil {
 		return nil, err
 	}
-	f := function{program: p, line: 1, tellings: map[telling][]byte{}}
+	f := function{program: p, line: 1, passages: map[passage][]byte{}}
 	for _, t := range p.twins {
 		if err := f.rewrite(t); err != nil {
 			return nil, lost(text, err)

@@ -16,7 +16,15 @@ const (
 	RecordBytes  = 512
 	ClaimBytes   = 16
 	claimOffset  = check.SlotClaimBytes
+	// Behind the record is a word in which the host puts the launch's tag, if work that it depends on has failed.
+	spoiledOffset = RecordOffset + RecordBytes
+	RecordsEnd    = spoiledOffset + 8
 )
+
+// Spoil lets the launch with this tag leave a loop that goes on for long. records is all of its slot's.
+func Spoil(records []byte, tag uint64) {
+	atomic.StoreUint64(&raw.Slice[uint64](records[spoiledOffset:])[0], tag)
+}
 
 // layout is the record as helpers.ptx writes it.
 type layout struct {
@@ -88,6 +96,9 @@ func ReadRecord(record []byte, tag uint64) (*Record, bool) {
 func Written(record []byte, tag uint64) bool {
 	return atomic.LoadUint64(&raw.Slice[uint64](record)[0]) == tag
 }
+
+// GaveUp reports whether the launch did nothing wrong, and left a loop because it was spoiled.
+func (r *Record) GaveUp() bool { return r.layout.Site == gaveUpSite }
 
 // Trapped gives the piece whose guard trapped, if one did.
 func (r *Record) Trapped() (piece int, trapped bool) {

@@ -18,11 +18,12 @@ const (
 	cellBits  = 11 // A cell's number has this many bits, since parameters have under 32 KiB.
 	mostSites = 1<<(32-cellBits) - 1
 
-	slotField  = 32 // The field is a check.Param.
-	fuelField  = 64
-	flagsField = 68
-	listsField = 72
-	firstCell  = 5
+	slotField     = 32 // The field is a check.Param.
+	fuelField     = 64
+	flagsField    = 68
+	listsField    = 72
+	patienceField = 76
+	firstCell     = 5
 
 	// Bounds take two cells: the start, the ends for reading and for writing, and the anchor.
 	anchorField = 24
@@ -44,9 +45,20 @@ const (
 // A thread looks for a failure when it has used up its fuel, which a turn of a loop takes one of. Where
 // stopping means a trap it has more, so that most such kernels end by themselves.
 const (
-	fuel           = 1 << 10
-	fuelBeforeTrap = 1 << 16
-	fuelOfAWait    = 1 << 8
+	fuelOfATurn    = 1 << clockBits
+	fuelOfAWait    = fuelOfATurn << 8
+	fuel           = fuelOfATurn << 10
+	fuelBeforeTrap = fuelOfATurn << 16
+)
+
+// A thread that has looped for as long as its patience asks whether the work that it depends on has failed.
+// The answer is in host memory, and a launch that would soon end anyway is better left to. The time
+// is kept in the low bits of the fuel, which spares a register.
+const (
+	clockBits          = 14
+	tickBits           = 22 // A tick is about 4 ms.
+	patience           = 8
+	patienceBeforeTrap = 1 << 10
 )
 
 // lowestAddress is above all that a null pointer is likely to reach. No system maps memory below it.
@@ -148,9 +160,9 @@ func (k *Kernel) reach(root int, b *Binding) (r Range, bounded bool) {
 func (k *Kernel) Fill(table []byte, l *Launch) {
 	putBounds(table, everything, 0)
 	copy(table[slotField:], raw.BytesOf(&l.Slot))
-	turns, flags := uint32(fuel), uint32(0)
+	turns, ticks, flags := uint32(fuel), uint32(patience), uint32(0)
 	if k.traits&collective != 0 {
-		turns, flags = fuelBeforeTrap, trapsFlag
+		turns, ticks, flags = fuelBeforeTrap, patienceBeforeTrap, trapsFlag
 	}
 	if k.traits&countedBarrier != 0 {
 		flags |= stopsFlag
@@ -159,6 +171,7 @@ func (k *Kernel) Fill(table []byte, l *Launch) {
 		flags |= strictFlag
 	}
 	le.PutUint32(table[fuelField:], turns)
+	le.PutUint32(table[patienceField:], ticks)
 	le.PutUint32(table[flagsField:], flags)
 	le.PutUint32(table[listsField:], uint32(k.listsOffset()))
 

@@ -92,7 +92,7 @@ func (p *Program) helpers(out *strings.Builder) {
 	data.Number = map[string]uint64{
 		"claim": claimOffset, "done": claimOffset + 8, "record": RecordOffset, "slot": slotField, "flags": flagsField, "lists": listsField, "listBytes": listBytes, "held": 2 * listBytes,
 		"traps": trapsFlag, "stops": stopsFlag | leavesFlag, "strict": strictFlag, "lowest": lowestAddress, "reserved": reservedShared,
-		"rootAnchor": rootAnchor, "variableAnchor": variableAnchor, "mixedAnchor": mixedAnchor,
+		"rootAnchor": rootAnchor, "variableAnchor": variableAnchor, "mixedAnchor": mixedAnchor, "gaveUp": gaveUpSite,
 	}
 	if p.traits&asserts != 0 {
 		data.Writers = append(data.Writers, "assert")

@@ -9,8 +9,10 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/ptx"
 )
 
-// noSite is in $$site until the thread fails.
-const noSite = 1<<32 - 1
+const (
+	noSite     = 1<<32 - 1  // This is in $$site until the thread fails.
+	gaveUpSite = noSite - 1 // The thread leaves because other work has failed.
+)
 
 // temporaries are in every twin. Only those on the first line live from one instruction to the next.
 const temporaries = `.reg .b32 $$site, $$low, $$high, $$fuel; .reg .b64 $$anchor;
@@ -52,9 +54,9 @@ func (f *function) rewrite(t *twin) error {
 	}
 	f.end("")
 	f.copy("$$end:")
-	f.tell("$$report", "0")
-	f.copy("ret;\n$$leave:")
-	f.tell("$$report", "1")
+	f.report("0")
+	f.emit("ret;\n$$giveUp: mov.u32 $$site, %#x;\n$$leave:", uint32(gaveUpSite))
+	f.report("1")
 	f.stop()
 
 	code := len(f.out)
@@ -125,26 +127,30 @@ func (f *function) ask(helper string, words ...string) {
 	f.emit(".param .b64 $$result; call ($$result), %s, (%s); ld.param.b64 $$x64, [$$result]; }", helper, strings.Join(f.pass(words...), ", "))
 }
 
-// tell calls one of the two helpers that write the record. The thread stops there if stop is 1.
-func (f *function) tell(helper, stop string, more ...string) {
-	key, start := telling{f.Kernel, stop}, len(f.out)
-	if more == nil && f.tellings[key] != nil { // The text is the same in every twin, and is much of a small one.
-		f.out = append(f.out, f.tellings[key]...)
-		return
+// often writes text that is the same in every twin, and is much of a small one.
+func (f *function) often(name string, write func()) {
+	key, start := passage{f.Kernel, name}, len(f.out)
+	if f.out = append(f.out, f.passages[key]...); len(f.out) == start {
+		write()
+		f.passages[key] = slices.Clone(f.out[start:])
 	}
+}
+
+type passage struct {
+	kernel bool
+	name   string
+}
+
+// report writes the record, if the thread has failed. The thread stops there if stop is 1.
+func (f *function) report(stop string) { f.often(stop, func() { f.tell("$$report", stop) }) }
+
+// tell calls one of the two helpers that write the record.
+func (f *function) tell(helper, stop string, more ...string) {
 	f.slot()
 	f.header("u32", "$$z32", flagsField)
 	f.emit("mad.lo.u32 $$z32, %s, %d, $$z32; mov.b64 $$n64, {$$site, $$z32}; mov.b64 $$x64, {$$low, $$high};", stop, leavesFlag)
 	words := f.pass("$$lo64", "$$hi64", "$$y64", "$$z64", "$$n64", "$$x64", "$$anchor")
 	f.emit("call %s, (%s); }", helper, strings.Join(append(words, more...), ", "))
-	if more == nil {
-		f.tellings[key] = slices.Clone(f.out[start:])
-	}
-}
-
-type telling struct {
-	kernel bool
-	stop   string
 }
 
 // end ends a thread, or returns from a device function. Threads that have not failed do so on the
@@ -177,7 +183,7 @@ func (f *function) flush() {
 	}
 	done := f.fresh(aLabel)
 	f.emit("setp.eq.u32 $$q, $$site, 0xffffffff; @$$q bra %s;", done)
-	f.tell("$$report", "0")
+	f.report("0")
 	f.emit("%s: %s", done, forget)
 	f.unreported = false
 }
@@ -224,7 +230,7 @@ func (f *function) instruction(in *instruction) {
 	case in.loop < 0:
 		f.watch()
 	case op.name == "nanosleep", op.has(".try_wait"):
-		f.emit("sub.s32 $$fuel, $$fuel, %d;", fuelOfAWait)
+		f.emit("setp.gt.s32 $$q, $$fuel, 0; @$$q sub.s32 $$fuel, $$fuel, %d;", fuelOfAWait)
 	case op.isBarrier() && !op.has(".warp") && f.mayBeAwaited():
 		f.flush()
 	}
@@ -241,17 +247,30 @@ func (f *function) mayBeAwaited() bool {
 	return f.traits&loops != 0 && f.traits&collective == 0
 }
 
-// watch comes before each jump back. A skipped access can leave a loop with no end, in this thread
-// or in one that waits for it. So every so many turns, a thread looks whether the launch has failed.
+// watch comes before each jump back. A skipped access can leave a loop with no end: in this thread, in one that
+// waits for it, or in a later launch. So every so many turns, a thread looks for a failure.
 func (f *function) watch() {
 	done := f.fresh(aLabel)
-	f.emit("sub.s32 $$fuel, $$fuel, 1; setp.gt.s32 $$q, $$fuel, 0; @$$q bra %s;", done)
+	f.emit("sub.s32 $$fuel, $$fuel, %d; setp.gt.s32 $$q, $$fuel, 0; @$$q bra %s;", fuelOfATurn, done)
+	f.often("look", f.look)
+	f.emit("%s:", done)
+}
+
+// look leaves at once if the launch has failed. If the thread's patience is over, it gives up for a failure of an
+// earlier piece of the same replay, whose claim differs from this one's only in the piece, or for one that the host tells of.
+func (f *function) look() {
 	f.slot()
+	f.emit(`mov.b64 {$$x32, $$y32}, $$z64; setp.ne.u32 $$q, $$y32, 0; @$$q ld.global.u64 $$y64, [$$lo64+16]; @$$q ld.global.v2.u64 {$$lo64, $$hi64}, [$$lo64];
+ld.volatile.global.u64 $$x64, [$$lo64+%d]; sub.s64 $$x64, $$x64, $$y64; shl.b64 $$z64, $$z64, 40;
+setp.eq.u64 $$q, $$x64, $$z64; setp.ne.or.u32 $$q, $$site, 0xffffffff, $$q; @$$q bra $$leave;
+shl.b64 $$x64, $$x64, 24; setp.eq.u64 $$both, $$x64, 0;`, claimOffset)
+	// The time is made odd, so that 0 can stand for a thread's first look.
+	f.emit(`mov.u64 $$x64, %%globaltimer; shr.u64 $$x64, $$x64, %d; cvt.u32.u64 $$x32, $$x64; or.b32 $$x32, $$x32, 1; and.b32 $$x32, $$x32, %[2]d;
+and.b32 $$y32, $$fuel, %[2]d; setp.eq.u32 $$q, $$y32, 0; selp.b32 $$y32, $$x32, $$y32, $$q; sub.s32 $$z32, $$x32, $$y32; and.b32 $$z32, $$z32, %[2]d;`, tickBits, 1<<clockBits-1)
+	f.header("u32", "$$a32", patienceField)
 	f.header("u32", "$$fuel", fuelField)
-	f.emit(`mov.b64 {$$x32, $$y32}, $$z64; setp.ne.u32 $$q, $$y32, 0; @$$q ld.global.u64 $$y64, [$$lo64+16]; @$$q ld.global.u64 $$lo64, [$$lo64];
-shl.b64 $$z64, $$z64, 40; add.s64 $$y64, $$y64, $$z64; ld.volatile.global.u64 $$x64, [$$lo64+%d];
-setp.eq.u64 $$q, $$x64, $$y64; setp.ne.or.u32 $$q, $$site, 0xffffffff, $$q; @$$q bra $$leave;
-%s:`, claimOffset, done)
+	f.emit(`setp.ge.u32 $$q, $$z32, $$a32; selp.b32 $$y32, $$x32, $$y32, $$q; or.b32 $$fuel, $$fuel, $$y32;
+@$$q ld.volatile.global.u64 $$x64, [$$hi64+%d]; setp.eq.or.u64 $$both, $$x64, $$y64, $$both; and.pred $$q, $$q, $$both; @$$q bra $$giveUp;`, spoiledOffset)
 }
 
 // call is the operands of a call. All but the target may be empty.

@@ -4,9 +4,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/ptx"
+	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/testgpu"
 )
 
@@ -16,6 +19,7 @@ type thread struct {
 	index   uint32
 	local   []byte
 	waits   bool
+	steps   uint64
 	symbols map[string]uint64 // The kernel's parameters, by their offsets.
 }
 
@@ -44,6 +48,9 @@ func (f *frame) argument(name string) *[64]byte {
 	return f.arguments[name]
 }
 
+// stepTime is how far each instruction moves its thread's clock. It is long, so that waits for seconds are soon over.
+const stepTime = 10 * time.Microsecond
+
 // garbage is what a register holds before it is written.
 const garbage = 0xdeadbeefdeadbeef
 
@@ -58,6 +65,9 @@ func (t *thread) value(operand string) uint64 {
 	}
 	if n, literal := ptx.Integer(operand); literal {
 		return uint64(n)
+	}
+	if operand == "%globaltimer" {
+		return t.steps * uint64(stepTime)
 	}
 	c := t.call
 	if v, special := map[string]uint32{
@@ -143,6 +153,7 @@ func (t *thread) step() {
 		return
 	}
 	in := &t.function.code[t.next]
+	t.steps++
 	if t.next++; in.Predicate != "" && t.value(in.Predicate)&1 == 0 {
 		return
 	}
@@ -214,6 +225,13 @@ func (t *thread) access(in *instruction, k kind) {
 		address, data = in.Operands[0], ptx.Items(in.Operands[1])
 	}
 	place := t.memory(in.space(), address, 0, size*len(data))
+	if in.name == "ld" && in.has("volatile") && len(data) == 1 && size >= 4 { // The host may be writing it.
+		if size == 4 {
+			place = le.AppendUint32(nil, atomic.LoadUint32(&raw.Slice[uint32](place)[0]))
+		} else {
+			place = le.AppendUint64(nil, atomic.LoadUint64(&raw.Slice[uint64](place)[0]))
+		}
+	}
 	for i, name := range data {
 		item := place[i*size:][:size]
 		old := k.fit(load(item))

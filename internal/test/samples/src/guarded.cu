@@ -72,6 +72,27 @@ KERNEL(handoff) {
   p[1] = n == FOREVER ? n : 0;
 }
 
+// These wait for another launch to store a 7, for at most so many nanoseconds.
+static __device__ __forceinline__ int arrives(const volatile int *flag, long long nanoseconds) {
+  long long start, now;
+  asm volatile("mov.u64 %0, %globaltimer;" : "=l"(start));
+  do asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now));
+  while (*flag != 7 && now - start < nanoseconds);
+  return *flag == 7 ? 7 : -1;
+}
+static __device__ __noinline__ int arrivesInACall(const int *flag, long long nanoseconds) { return arrives(flag, nanoseconds); }
+KERNEL(await) { p[0] = arrives(in, at); }
+KERNEL(awaitInACall) { p[0] = arrivesInACall(in, at); }
+KERNEL(awaitCounted) {
+  p[T] = arrives(in, at);
+  asm volatile("bar.sync 1, 32;");
+}
+// This holds a stream until the host sets the flag.
+extern "C" __global__ void gate(const volatile int *flag, long long) {
+  for (int n = 0; !*flag && n < FOREVER; n++) {
+  }
+}
+
 KERNEL(either) { (in[1] == 1 ? p : (int *)in)[at] = 1; }  // either
 KERNEL(pingPong) {
   const int *a = in, *b = p;
