@@ -36,9 +36,7 @@ func (k *Kernel) guardKernel(d *device) error {
 		return d.cu.Check("cuModuleGetFunction", r)
 	}
 	g.table, g.roots = (k.paramBytes+guard.TableAlign-1)&^(guard.TableAlign-1), make([][]int, len(k.params))
-	if !d.drv.Supports(driver.ParamInfo) {
-		g.starts = append(slices.Clone(k.starts), g.table)
-	}
+	g.starts = append(slices.Clone(k.starts), g.table)
 	for i, root := range g.twin.Roots {
 		if root.Used {
 			g.roots[root.Param] = append(g.roots[root.Param], i)

@@ -18,7 +18,8 @@ type Kernel struct {
 	function   driver.Function
 	params     []modimage.Param
 	paramBytes int
-	starts     []int        // starts are the parameters' offsets, if the driver has to place them itself.
+	starts     []int        // starts are the parameters' offsets.
+	placed     bool         // The offsets are the driver's own, so it need not place the arguments.
 	threads    int          // A block may have this many threads at most.
 	static     int          // The kernel declares this many bytes of shared memory.
 	guard      *kernelGuard // The guard is nil if it adds nothing to a launch.
@@ -56,7 +57,8 @@ func (k *Kernel) load(d *device) (err error) {
 	if r != driver.Success {
 		return k.module.explainKernel(d, k.name, r)
 	}
-	if d.drv.Supports(driver.ParamInfo) {
+	k.placed = d.drv.Supports(driver.ParamInfo)
+	if k.placed {
 		err = k.askParams(d)
 	} else {
 		err = k.readParams(d)
@@ -65,7 +67,7 @@ func (k *Kernel) load(d *device) (err error) {
 		return err
 	}
 	for _, p := range k.params {
-		k.paramBytes = max(k.paramBytes, p.Offset+p.Size)
+		k.paramBytes, k.starts = max(k.paramBytes, p.Offset+p.Size), append(k.starts, p.Offset)
 	}
 	var shared int
 	for _, a := range []struct {
@@ -107,9 +109,6 @@ func (k *Kernel) readParams(d *device) error {
 	var listed bool
 	if k.params, listed = k.module.code.params[k.name]; !listed {
 		return d.lacks("checking the arguments of a kernel in a compressed fatbin", driver.ParamInfo)
-	}
-	for _, p := range k.params {
-		k.starts = append(k.starts, p.Offset)
 	}
 	return nil
 }

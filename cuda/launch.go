@@ -129,7 +129,7 @@ func (k *Kernel) pack(l *driver.Launch, args []Arg, checkParam *check.Param) err
 	if cap(l.Params) < k.paramBytes {
 		l.Params = make([]byte, max(k.paramBytes, 256))
 	}
-	l.Params, l.Starts = l.Params[:k.paramBytes], k.starts
+	l.Params, l.Starts, l.Placed = l.Params[:k.paramBytes], k.starts, k.placed
 	params := k.params
 	for i := range args {
 		a := &args[i]

@@ -62,7 +62,7 @@ func (d *Driver) launch(l *driver.Launch) driver.Result {
 // place copies a launch's arguments to the kernel's offsets.
 func (f *function) place(l *driver.Launch) ([]byte, driver.Result) {
 	d, want := f.dev.d, f.paramBytes()
-	if len(l.Starts) == 0 {
+	if l.Team.Cooperative == 0 && (l.Placed || len(l.Starts) == 0) {
 		switch {
 		case len(l.Params) > want:
 			return nil, driver.LaunchOutOfResources

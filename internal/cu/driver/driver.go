@@ -50,7 +50,9 @@ type Launch struct {
 	Params []byte
 	// Starts, unless it is empty, says where each argument starts in Params. They may
 	// then lie anywhere in it, and the driver moves them to the kernel's offsets.
+	// A cooperative launch needs Starts, since the driver cannot capture one otherwise.
 	Starts []int
+	Placed bool // The arguments are at the kernel's offsets all the same, so the binding may pass them whole.
 	// Bounds is for the simulated device alone, which has no guarded code: it is the guard's table, if any.
 	Bounds []byte
 	// Then, unless it is zero, is recorded behind a launch that succeeds, with Recorded as the result.

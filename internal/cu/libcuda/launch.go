@@ -11,9 +11,10 @@ import (
 func (l *library) LaunchKernel(k *driver.Launch) driver.Result {
 	p := &k.Frame.Calls
 	pointers, extra := uintptr(0), uintptr(0)
-	if len(k.Starts) == 0 {
+	switch {
+	case k.Team.Cooperative == 0 && (k.Placed || len(k.Starts) == 0):
 		extra = asBuffer(k)
-	} else {
+	case len(k.Starts) > 0:
 		pointers = asPointers(k)
 	}
 	if k.Team == (driver.Team{}) {

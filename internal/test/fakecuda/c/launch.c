@@ -107,9 +107,9 @@ API cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, u
   NEED(f->device == s->device, INVALID_HANDLE);
   NEED(gx && gy && gz && gx <= INT32_MAX && gy <= 65535 && gz <= 65535, INVALID_VALUE);
   NEED(bx && by && bz && bz <= 64 && (double)bx * by * bz <= 1024 && shared <= f->max_shared, INVALID_VALUE);
-  NEED(!params != !extra, INVALID_VALUE);
+  NEED(!params != !extra || (!params && !kernels[f->kernel].sizes[0]), INVALID_VALUE);
   launch l = {s->launches, f->kernel, {gx, gy, gz, bx, by, bz, shared}};
-  int r = params ? take_pointers(&l, params) : take_buffer(&l, extra, f->is_twin);
+  int r = extra ? take_buffer(&l, extra, f->is_twin) : take_pointers(&l, params);
   NEED(r == OK, r);
   NEED(s->capture != CAPTURE_RUINED, CAPTURE_INVALIDATED);
   if (s->capture) s->launches = memcpy(malloc(sizeof l), &l, sizeof l);
