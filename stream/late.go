@@ -5,6 +5,7 @@ import (
 	"container/heap"
 	"slices"
 
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream/internal/track"
 )
@@ -124,6 +125,9 @@ func (f *lateFailure) visitWorkLocked(at position) {
 	}
 	if mark != nil {
 		uses = e.uses
+		if w, listens := more.witness.(door.Spoilable); listens && !f.urgent {
+			w.Spoil(mark)
+		}
 		if f.joined[s] == nil {
 			f.joined[s] = &spoiled{s, mark, place{work: at.Seq, clock: e.clock, scope: e.scope, urgent: f.urgent}}
 			f.spoiled = append(f.spoiled, f.joined[s])

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream/internal/pace"
@@ -49,6 +50,7 @@ type job struct {
 	trailing []*callback // The trailing callbacks were queued while the job was being issued, and are told if it fails.
 
 	hasQueue bool // The job holds the queue lock.
+	mayFail  bool // The job's witness may fail it, and later work may then not end until that is known.
 	inGate   bool
 	ranBadly bool // The job's failure is the issue function's, so it was not skipped.
 	observes bool // Marked data does not skip the job, since its waiter reports the mark.
@@ -214,6 +216,9 @@ func (j *job) refusalLocked(uses []Use) (refusal error) {
 		if x == nil && u.kind == ordinary {
 			continue
 		}
+		if u.kind == witnessed && !s.dev.blame {
+			_, j.mayFail = u.resource.(door.Spoilable)
+		}
 		if err := u.checkLocked(s.dev); err != nil {
 			return err
 		}
@@ -277,7 +282,7 @@ func (j *job) needsMarkerLocked() bool {
 	switch s := j.stream; {
 	case s.dev.blame && j.work.Kind != Bookkeeping:
 		return true
-	case !s.dev.config.Sticky: // Only its own marker can tell whether it failed.
+	case !s.dev.config.Sticky || j.mayFail: // Only its own marker can tell whether it failed.
 		return true
 	case !s.exclusive || j.waiter != nil || j.work.Kind == Copy: // The host may wait for this work alone, and not for what comes after it.
 		return true
