@@ -75,8 +75,10 @@ func blocksOf(blocks, each, shared int) cuda.Grid {
 }
 
 // plantedLine finds the line whose comment names a kernel.
-func plantedLine(kernel string) int {
-	return 1 + slices.IndexFunc(strings.Split(samples.GuardedSource, "\n"), func(line string) bool {
+func plantedLine(kernel string) int { return lineIn(samples.GuardedSource, kernel) }
+
+func lineIn(source, kernel string) int {
+	return 1 + slices.IndexFunc(strings.Split(source, "\n"), func(line string) bool {
 		_, names, _ := strings.Cut(line, "  // ")
 		return line != "" && !strings.HasPrefix(line, "  //") && slices.Contains(strings.Fields(names), kernel)
 	})
@@ -92,14 +94,15 @@ const (
 	pastArena = "4 bytes at element 64 " + inArena
 )
 
-// plantedBugs has what the error says at GuardFull.
-var plantedBugs = []struct {
+type plantedBug struct {
 	kernel    string
 	grid      cuda.Grid
 	good, bad int64
-	text      string
+	text      string // The error says this at GuardFull.
 	needs     int
-}{
+}
+
+var plantedBugs = []plantedBug{
 	{"store", one, 63, 64, "wrote " + pastArena, 0},
 	{"store", one, 0, -1, "wrote 4 bytes at element -1 " + inArena, 0},
 	{"store", one, 0, 1 << 40, "wrote 4 bytes at element 1099511627776 " + inArena, 0},
@@ -147,40 +150,43 @@ var plantedBugs = []struct {
 }
 
 func TestPlantedBugsFailOnlyTheirLaunch(t *testing.T) {
-	guarded(t, func(r guardRig) {
-		plain := must(r.dev.LoadModule(r.ctx, samples.GuardedPTX, cuda.GuardModule(cuda.GuardOff)))(r.rig)
-		caught := 0
-		for _, c := range plantedBugs {
-			if c.needs&fullOnly != 0 && r.level != cuda.GuardFull || c.needs&gpuOnly != 0 && r.sim != nil {
-				continue
-			}
-			name, k := fmt.Sprintf("%s at %d", c.kernel, c.bad), r.kernel(c.kernel)
-			want, good, bad := r.arena(r.s), r.arena(r.s), r.arena(r.s)
-			want.launch(r.s, must(plain.Kernel(c.kernel))(r.rig), c.grid, c.good)
-			good.launch(r.s, k, c.grid, c.good)
-			if assert.NoError(r, r.s.Sync(r.ctx), name) {
-				assert.Equal(r, download(r.rig, r.s, want.all), download(r.rig, r.s, good.all), name)
-			}
+	guarded(t, func(r guardRig) { r.catches(plantedBugs, "guarded.cu", samples.GuardedSource, samples.GuardedPTX) })
+}
 
-			bad.launch(r.s, k, c.grid, c.bad)
-			err, e := r.s.Sync(r.ctx), new(cuda.GuardError)
-			require.NoError(r, r.dev.Err(), name)
-			if !assert.ErrorAs(r, err, &e, name) {
-				continue
-			}
-			caught++
-			assert.Equal(r, fmt.Sprint("guarded.cu:", plantedLine(c.kernel)), fmt.Sprint(e.File, ":", e.Line), name)
-			if r.level == cuda.GuardFull {
-				assert.ErrorContains(r, e, c.text, name)
-			}
-			is[*cuda.MarkedError](r, tryDownload(r.rig, r.s, bad.p))
-			require.NoError(r, bad.p.ClearMark())
-			got, before := download(r.rig, r.s, bad.all), arenaValues()
-			assert.Equal(r, slices.Concat(before[:64], before[128:]), slices.Concat(got[:64], got[128:]), name)
-			assert.NotContains(r, got, int32(1<<22), "%s: a loop ran to its bound", name)
+// catches runs each kernel of the rig's module plain, then guarded, and then with its bug.
+func (r guardRig) catches(bugs []plantedBug, file, source string, code []byte) {
+	plain := must(r.dev.LoadModule(r.ctx, code, cuda.GuardModule(cuda.GuardOff)))(r.rig)
+	caught := 0
+	for _, c := range bugs {
+		if c.needs&fullOnly != 0 && r.level != cuda.GuardFull || c.needs&gpuOnly != 0 && r.sim != nil {
+			continue
 		}
-		r.Logf("%d planted bugs were caught", caught)
-	})
+		name, k := fmt.Sprintf("%s at %d", c.kernel, c.bad), r.kernel(c.kernel)
+		want, good, bad := r.arena(r.s), r.arena(r.s), r.arena(r.s)
+		want.launch(r.s, must(plain.Kernel(c.kernel))(r.rig), c.grid, c.good)
+		good.launch(r.s, k, c.grid, c.good)
+		if assert.NoError(r, r.s.Sync(r.ctx), name) {
+			assert.Equal(r, download(r.rig, r.s, want.all), download(r.rig, r.s, good.all), name)
+		}
+
+		bad.launch(r.s, k, c.grid, c.bad)
+		err, e := r.s.Sync(r.ctx), new(cuda.GuardError)
+		require.NoError(r, r.dev.Err(), name)
+		if !assert.ErrorAs(r, err, &e, name) {
+			continue
+		}
+		caught++
+		assert.Equal(r, fmt.Sprint(file, ":", lineIn(source, c.kernel)), fmt.Sprint(e.File, ":", e.Line), name)
+		if r.level == cuda.GuardFull {
+			assert.ErrorContains(r, e, c.text, name)
+		}
+		is[*cuda.MarkedError](r, tryDownload(r.rig, r.s, bad.p))
+		require.NoError(r, bad.p.ClearMark())
+		got, before := download(r.rig, r.s, bad.all), arenaValues()
+		assert.Equal(r, slices.Concat(before[:64], before[128:]), slices.Concat(got[:64], got[128:]), name)
+		assert.NotContains(r, got, int32(1<<22), "%s: a loop ran to its bound", name)
+	}
+	r.Logf("%d planted bugs were caught", caught)
 }
 
 func TestWhatEachLevelSays(t *testing.T) {

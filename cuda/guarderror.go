@@ -144,6 +144,8 @@ func (w *watch) explainAccess(e *GuardError, f *guard.Failure) {
 	did := map[bool]string{false: "read", true: "wrote"}[e.Write]
 	if f.Bytes != 0 {
 		did += " " + report.Count(f.Bytes, "byte")
+	} else if f.Located {
+		did += " a range that starts"
 	}
 	s, what, value := w.memoryOf(f)
 	if e.Argument = s.argument; what == "" {

@@ -3,6 +3,8 @@ package guard
 import (
 	"fmt"
 	"math/bits"
+	"regexp"
+	"slices"
 
 	"github.com/gpusink/gpusink/internal/cu/ptx"
 )
@@ -15,12 +17,43 @@ type access struct {
 	size    string // An operand that holds the number of bytes.
 	write   bool
 	remedy  remedy
+	matrix  *matrix
 
 	base   *symbol
 	offset int64
 	origin origin
 	group  *group
 	place  int64 // The offset from what the group's addresses have in common.
+}
+
+// matrix is what a wmma loads or stores: lines of elements, each a stride of elements after the last.
+type matrix struct {
+	lines, length, bits int64
+	stride              string
+}
+
+var matrixShape, matrixElement = regexp.MustCompile(`\.m(\d\d?)n(\d\d?)k(\d{1,3})\b`), regexp.MustCompile(`\.(?:[bfsu]|bf|tf)(\d\d?)\b`)
+
+// matrixOf gives nil for a form that is not known.
+func matrixOf(in *instruction) *matrix {
+	found := slices.Concat(matrixShape.FindStringSubmatch(in.Op), matrixElement.FindStringSubmatch(in.Op))
+	if len(found) != 6 {
+		return nil
+	}
+	number := func(i int) int64 { n, _ := ptx.Integer(found[i]); return n }
+	m := &matrix{lines: number(1), length: number(2), bits: number(5)}
+	if in.op.has(".a") {
+		m.length = number(3)
+	} else if in.op.has(".b") {
+		m.lines = number(3)
+	}
+	if in.op.has(".col") {
+		m.lines, m.length = m.length, m.lines
+	}
+	if m.stride = fmt.Sprint(m.length); len(in.Operands) > 2 {
+		m.stride = in.Operands[2]
+	}
+	return m
 }
 
 // remedy is what becomes of a bad access.
@@ -91,6 +124,14 @@ func accessesOf(in *instruction) []access {
 			one.operand = 1
 		}
 		return []access{one}
+	case op.name == "wmma" && op.has(".load", ".store"):
+		if one.matrix, one.write = matrixOf(in), op.has(".store"); one.matrix == nil {
+			return nil
+		}
+		if one.width = max(1, one.matrix.bits/8); !one.write {
+			one.operand = 1
+		}
+		return []access{one}
 	}
 	return nil
 }
@@ -138,6 +179,8 @@ func (f *function) plan(in *instruction) {
 func (f *function) attribute(a *access) bool {
 	o := &a.origin
 	switch {
+	case o.drivers:
+		return false
 	case o.kind == fromVariable && (a.space == "" || a.space == o.variable.Space):
 		return f.covers(o.variable.Space)
 	case a.space == ".shared": // All of the block's shared memory is the bound.

@@ -34,6 +34,15 @@ func (f *function) address(a *access, base string, offset int64) {
 	}
 }
 
+// stretch makes the address and $$n those of all accesses of so many bytes from the address to $$z64 away, which may be before it.
+func (f *function) stretch(a *access, extent int64) {
+	if f.emit("abs.s64 $$n64, $$z64; add.s64 $$n64, $$n64, %d; min.s64 $$z64, $$z64, 0;", extent); widthOf(a) == 64 {
+		f.copy("add.s64 $$a64, $$a64, $$z64;")
+	} else { // No memory of such a space is this large, so a longer stretch fails too.
+		f.copy("min.u64 $$n64, $$n64, 0x1000000; cvt.u32.u64 $$n32, $$n64; cvt.u32.u64 $$x32, $$z64; add.s32 $$a32, $$a32, $$x32;")
+	}
+}
+
 // test sets ok if the bytes at the address are within bounds, and the address is aligned. With an
 // extent of 0 their number is in $$n32 or $$n64, and is not 0. It gives the register that tells the
 // host where the access was.
@@ -133,6 +142,10 @@ func (f *function) check(in *instruction, a *access) {
 	extent, counts := g.extent, ""
 	if a.size != "" {
 		extent, counts = f.sized(in, a), "$$counts"
+	} else if m := a.matrix; m != nil {
+		f.emit("mov.u32 $$x32, %s; mul.wide.s32 $$z64, $$x32, %d; shr.s64 $$z64, $$z64, 3;", m.stride, (m.lines-1)*m.bits)
+		f.stretch(a, m.length*m.bits/8)
+		extent = 0
 	} else if a.remedy == redirected && !in.op.has(".x4") { // Only the first lanes supply addresses.
 		lanes := 8
 		if counts = "$$counts"; in.op.has(".x2") {
@@ -158,6 +171,8 @@ func (f *function) check(in *instruction, a *access) {
 	switch v := a.origin.variable; {
 	case a.remedy == left:
 		f.emit("@%s bra $$leave;", g.failed)
+	case a.matrix != nil: // The warp runs it or skips it as one.
+		f.emit("%svote.sync.all.pred %[2]s, %[2]s, 0xffffffff;", guardOf(in.Predicate), g.passed)
 	case g.elsewhere != "" && v != nil && v.Size >= g.extent && v.Align >= a.width:
 		f.emit("@%s mov.u32 %s, %s;", g.failed, g.elsewhere, v.Name)
 	case g.elsewhere != "":
@@ -286,7 +301,7 @@ func (f *function) siteOf(in *instruction, a *access) int {
 	if a.write {
 		s.Kind = Write
 	}
-	if a.remedy != left {
+	if a.remedy != left && a.matrix == nil {
 		s.Bytes = int(a.width)
 	}
 	if len(g.places) > 1 {

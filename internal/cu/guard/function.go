@@ -34,6 +34,7 @@ type perFunction struct {
 	cellsOf    map[cell]int
 	numbered   map[string]int // How many registers of each type, and labels, have been added.
 	anchors    []*symbol
+	barrier    int  // The statement of the latest barrier that has been read.
 	unreported bool // The code so far may have a failure in its registers.
 	err        error
 }
@@ -215,6 +216,9 @@ func (f *function) locate(s *ptx.Statement) {
 func (f *function) resolve(in *instruction) {
 	in.op, in.predicate = f.program.opcode(in.Op), f.find(strings.TrimPrefix(in.Predicate, "!"))
 	f.traits |= in.traits()
+	if in.op.isBarrier() && !in.op.has(".warp") {
+		f.barrier = len(f.code) - 1
+	}
 	if len(in.Operands) == 0 {
 		return
 	}
@@ -238,10 +242,12 @@ func (f *function) resolve(in *instruction) {
 	case op.name == "bra":
 		if f.targets[first] = true; in.named[0] != nil && in.named[0].Space == label.Space {
 			f.code[in.named[0].at].loop, in.loop = len(f.code)-1, -1
-			f.traits |= loops
+			if f.traits |= loops; f.barrier <= in.named[0].at {
+				f.traits |= freeLoops
+			}
 		}
 	case op.name == "brx":
-		f.traits, in.loop = f.traits|loops, -1
+		f.traits, in.loop = f.traits|loops|freeLoops, -1
 	case op.name == "st" && op.space() == ".param":
 		in.results = in.named[:1]
 	case op.is(noResult) || first[0] == '[':

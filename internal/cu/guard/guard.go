@@ -142,7 +142,9 @@ const (
 	calls
 	asserts
 	loops
+	freeLoops // Some loop has no barrier in it.
 	warpGroups
+	gridWide // It has the address of the driver's workspace, where grid.sync() keeps its barrier.
 	waits
 	// No thread may leave early, since others would wait for it in a way that cannot be watched.
 	collective

@@ -79,6 +79,7 @@ var unusual = map[string]string{
 	"stmatrix.sync.aligned.m8n8.x2.shared.b16 [%r0], {%r1, %r2}; st.global.u32 [%a], 1;":                "",
 	"l: add.s64 %a, %a, 4; ld.global.u32 %r1, [%a]; setp.ge.u64 %p, %a, %b; @%p bra out; bra l; out:":   "",
 	"l: st.global.u8 [%a], 1; to: .branchtargets l, out; brx.idx %r0, to; out: ret;":                    "",
+	"@%p wmma.load.c.sync.aligned.col.m8n8k32.s32 {%r1, %r2}, [%a+32];":                                 "",
 	"tex.1d.v4.s32.s32 {%r1, %r2, %r3, %r4}, [%n, {%r0}]; st.global.u32 [%a], %r1;":                     "tex is not checked",
 	"cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%n, {%r0}], [%r1];":                         "copies through a tensor map are not checked",
 	"mul.lo.u64 %x2, %n, 8; st.global.u32 [%x2], 1;":                                                    "it has addresses whose buffer cannot be told",
@@ -107,6 +108,29 @@ func TestWhatCannotBeRewrittenAtAll(t *testing.T) {
 		_, err := Rewrite(text, Full)
 		assert.ErrorContains(t, err, why)
 	}
+}
+
+func TestTheShapeOfAMatrix(t *testing.T) {
+	for op, want := range map[string]matrix{
+		"load.a.sync.aligned.row.m32n8k16.global.f16": {32, 16, 16, "16"}, "load.a.sync.aligned.col.m32n8k16.bf16": {16, 32, 16, "32"},
+		"load.b.sync.aligned.row.m32n8k16.shared.u8": {16, 8, 8, "8"}, "load.b.sync.aligned.col.m8n8k128.b1": {8, 128, 1, "128"},
+		"load.a.sync.aligned.row.m16n16k8.tf32": {16, 8, 32, "8"}, "store.d.sync.aligned.col.m8n32k16.f32": {32, 8, 32, "8"},
+	} {
+		in := &instruction{Statement: ptx.Statement{Op: "wmma." + op}, op: (&Program{opcodes: map[string]*opcode{}}).opcode("wmma." + op)}
+		assert.Equal(t, &want, matrixOf(in), op)
+	}
+}
+
+// The thread that has failed waits at the barrier for those in the loop, which may have no end.
+func TestAFailureIsToldBeforeABarrierThatOthersMayNeverReach(t *testing.T) {
+	const loop = "l: %s add.s32 %%r2, %%r2, %%r1; setp.ne.u32 %%p, %%r2, 0; @%%p bra l;"
+	tells := func(barrier, inLoop string) bool {
+		body := rewrite(t, header+kernel("ld.global.u32 %r1, [%a]; "+barrier+fmt.Sprintf(loop, inLoop)), On).twins[0].body
+		before, _, _ := strings.Cut(string(body), barrier)
+		return strings.Contains(before, "call $$report")
+	}
+	assert.True(t, tells("barrier.cluster.arrive;", ""))
+	assert.False(t, tells("barrier.cluster.arrive;", "bar.sync 0;"))
 }
 
 func crowded(bytes int) string {
@@ -151,7 +175,7 @@ var Fixtures = fixtures()
 func fixtures() map[string]string {
 	all := map[string]string{
 		"guarded": string(samples.GuardedPTX), "nvcc": string(samples.PTX), "Triton": string(samples.TritonPTX), "print": string(samples.PrintPTX),
-		"aligned": string(samples.AlignedPTX), "crowded": crowded(4096),
+		"aligned": string(samples.AlignedPTX), "together": string(samples.TogetherPTX), "crowded": crowded(4096),
 		"sm_52": ".version 6.0\n.target sm_52\n.address_size 64\n" + kernel("ld.global.u64 %x2, [%a]; st.u32 [%x2], 1;"),
 	}
 	var text strings.Builder

@@ -292,11 +292,7 @@ func (l *loop) hoist(a *access, base *step, anchor string) {
 	}
 	l.emit("and.b32 $$y32, $$x32, %d; setp.eq.and.u32 $$fast, $$y32, 0, $$fast; mul.wide.s32 $$z64, $$x32, $$trips;", a.width-1)
 	l.address(a, first, a.offset+a.group.lowest-a.place)
-	if l.emit("abs.s64 $$n64, $$z64; add.s64 $$n64, $$n64, %d; min.s64 $$z64, $$z64, 0;", a.group.extent); widthOf(a) == 64 {
-		l.copy("add.s64 $$a64, $$a64, $$z64;")
-	} else {
-		l.copy("setp.lt.and.u64 $$fast, $$n64, 0x1000000, $$fast; cvt.u32.u64 $$n32, $$n64; cvt.u32.u64 $$x32, $$z64; add.s32 $$a32, $$a32, $$x32;")
-	}
+	l.stretch(a, a.group.extent)
 	l.test("$$both", a, 0, anchor)
 	l.copy("and.pred $$fast, $$fast, $$both;")
 }

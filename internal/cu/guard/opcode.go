@@ -100,6 +100,9 @@ func (op *opcode) space() string {
 
 func (op *opcode) isBarrier() bool { return op.name == "bar" || op.name == "barrier" }
 
+// isWorkspace reports whether an operand is half of the address of the driver's workspace.
+func isWorkspace(operand string) bool { return operand == "%envreg1" || operand == "%envreg2" }
+
 // traits gives those that one instruction shows.
 func (in *instruction) traits() traits {
 	switch op := in.op; op.name {
@@ -124,8 +127,12 @@ func (in *instruction) traits() traits {
 	case "mapa":
 		return collective | unnameable
 	case "cvta":
-		if op.space() == ".param" {
+		if op.space() == ".param" || op.space() == ".shared::cluster" {
 			return unnameable
+		}
+	case "mov", "cvt":
+		if slices.ContainsFunc(in.Operands, isWorkspace) { // A block that left would leave the barrier half counted for later launches.
+			return collective | gridWide
 		}
 	case "mbarrier", "nanosleep":
 		return waits

@@ -15,6 +15,7 @@ type origin struct {
 	root     int     // An index in Kernel.Roots.
 	variable *symbol // The variable that it points into.
 	zeros    uint8   // So many low bits are 0: of a number, or of a pointer's distance from its root.
+	drivers  bool    // The number is made from the address of the driver's workspace.
 	granule  uint8   // The pointer was rounded down to a multiple of 1<<granule.
 }
 
@@ -65,7 +66,7 @@ func either(a, b origin) origin {
 		}
 		return origin{kind: kind, sure: a.sure && b.sure, granule: max(a.granule, b.granule)}
 	}
-	a.sure, a.zeros, a.granule = a.sure && b.sure, min(a.zeros, b.zeros), max(a.granule, b.granule)
+	a.sure, a.drivers, a.zeros, a.granule = a.sure && b.sure, a.drivers && b.drivers, min(a.zeros, b.zeros), max(a.granule, b.granule)
 	return a
 }
 
@@ -75,7 +76,7 @@ func opaque(zeros uint8, from ...origin) origin {
 	if slices.ContainsFunc(from, func(o origin) bool { return o.sure || o.kind == mixed }) {
 		return origin{kind: mixed}
 	}
-	return origin{kind: number, zeros: min(zeros, mostZeros)}
+	return origin{kind: number, zeros: min(zeros, mostZeros), drivers: slices.ContainsFunc(from, func(o origin) bool { return o.drivers })}
 }
 
 // flow is the origin of one result, and the way to its anchor if it needs one.
@@ -110,7 +111,7 @@ func (f *function) originOf(in *instruction, operand int) origin {
 				return origin{kind: mixed}
 			}
 		}
-		return origin{kind: number}
+		return origin{kind: number, drivers: isWorkspace(text)}
 	case s.isRegister():
 		return s.origin
 	case s.Space == ".param" && in.op.name == "ld":
@@ -163,6 +164,8 @@ func compute(in *instruction, from []origin) flow {
 	switch op, n := in.op, len(from); {
 	case n == 1 && (op.name == "mov" || op.name == "st"):
 		return flow{origin: from[0], a: 1}
+	case op.space() == ".shared::cluster" || op.name == "mapa": // The address may be in another block.
+		return flow{origin: origin{kind: mixed}}
 	case n == 1 && op.name == "cvta":
 		from[0].sure = from[0].kind != number && from[0].kind != mixed
 		return flow{origin: from[0], a: 1}
@@ -206,7 +209,7 @@ func sum(a origin, i int, b origin, j int) flow {
 	case a.kind == mixed || b.kind == mixed || b.sure:
 		return flow{origin: origin{kind: mixed}}
 	case a.sure || b.kind == number:
-		a.zeros = min(a.zeros, b.asNumber())
+		a.zeros, a.drivers = min(a.zeros, b.asNumber()), a.kind == number && (a.drivers || b.drivers)
 		return flow{origin: a, a: i}
 	}
 	// Only the launch knows which of the two is the pointer.

@@ -58,7 +58,7 @@ type Site struct {
 	// from another. Without line information only PTXLine is set.
 	File, InnerFile          string
 	Line, InnerLine, PTXLine int
-	Bytes                    int  // A bulk copy has 0.
+	Bytes                    int  // A bulk copy and a matrix have 0.
 	Aligned                  bool // The access is aligned if its root is.
 
 	// Space is set for an access to a variable, as "global", "const", "shared" or "local". Variable

@@ -240,7 +240,7 @@ func (f *function) instruction(in *instruction) {
 // mayBeAwaited reports whether a thread that fails must tell before it waits at a barrier, because
 // the threads that it waits for may be in a loop that only its record will end.
 func (f *function) mayBeAwaited() bool {
-	if f.traits&(countedBarrier|waits|calls) != 0 || !f.Kernel {
+	if f.traits&(countedBarrier|waits|calls|freeLoops) != 0 || !f.Kernel {
 		return true
 	}
 	// Warps that multiply matrices go through their loops together, and a call among them is costly.

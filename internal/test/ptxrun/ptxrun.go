@@ -28,7 +28,7 @@ func (d Driver) ModuleLoad(image []byte) (driver.Module, string, driver.Result) 
 	if err != nil {
 		return d.Driver.ModuleLoad(image)
 	}
-	m := &module{functions: map[string]*function{}, symbols: map[string]uint64{}}
+	m := &module{functions: map[string]*function{}, symbols: map[string]uint64{}, variables: make([]byte, workspaceBytes)}
 	for i := range source.Functions {
 		if f := &source.Functions[i]; f.Defined {
 			m.functions[f.Name] = m.read(source, f)
@@ -60,6 +60,9 @@ const (
 	staticShared  = 1 << 10
 	dynamicShared = 8 << 10
 )
+
+// The driver's workspace for grid.sync() lies before a module's variables.
+const workspaceBytes = 16
 
 var le = binary.LittleEndian
 

@@ -1,6 +1,7 @@
 package ptxrun
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,6 +73,7 @@ func (t *thread) value(operand string) uint64 {
 	c := t.call
 	if v, special := map[string]uint32{
 		"%tid.x": t.index, "%ctaid.x": t.block.index, "%ntid.x": c.Block[0], "%nctaid.x": c.Grid[0], "%tid.y": 0, "%tid.z": 0, "%ctaid.y": 0, "%ctaid.z": 0,
+		"%ntid.y": 1, "%ntid.z": 1, "%nctaid.y": 1, "%nctaid.z": 1, "%envreg1": variableWindow >> 32, "%envreg2": 0,
 		"%dynamic_smem_size": c.Shared, "%total_smem_size": dynamicShared - staticShared + c.Shared,
 	}[operand]; special {
 		return uint64(v)
@@ -166,9 +168,13 @@ func (t *thread) step() {
 		t.frame = nil
 	case "trap":
 		t.call.Fail(driver.LaunchFailed)
-	case "bar":
-		t.waits = true
+	case "bar", "barrier":
+		t.waits = !in.has("warp")
 	case "membar":
+	case "wmma": // A matrix's checks are made, but it is not moved, and is all zeros.
+		for _, name := range ptx.Items(in.Operands[0]) {
+			t.registers[name] = 0
+		}
 	case "call":
 		t.callFunction(in.Operands)
 	case "cp":
@@ -256,7 +262,7 @@ func (t *thread) access(in *instruction, k kind) {
 }
 
 func (t *thread) assign(in *instruction, k kind) {
-	var from [3]uint64
+	var from [4]uint64
 	for i, operand := range in.Operands[1:] {
 		if halves := ptx.Items(operand); len(halves) == 2 {
 			from[i] = uint64(uint32(t.value(halves[0]))) | t.value(halves[1])<<32
@@ -276,8 +282,10 @@ func (t *thread) assign(in *instruction, k kind) {
 // compute may leave anything above the result's width, since whatever reads it cuts that off.
 func compute(in *instruction, k kind, a, b, c uint64) uint64 {
 	switch in.name {
-	case "mov":
+	case "mov", "vote":
 		return a
+	case "bfi": // It only ever joins two halves.
+		return a<<32 | b&math.MaxUint32
 	case "cvt":
 		return kindOf(in.parts[0]).fit(a)
 	case "cvta":

@@ -114,3 +114,14 @@ var (
 //
 //go:embed data/team.ptx
 var TeamPTX []byte
+
+// These are src/together.cu, whose planted bugs are in kernels with grid.sync(), clusters and wmma.
+var (
+	// TogetherSource marks the line of each bug.
+	//go:embed src/together.cu
+	TogetherSource string
+
+	// TogetherPTX is ISA 7.8, for compute_90, with line information.
+	//go:embed data/together.ptx
+	TogetherPTX []byte
+)
