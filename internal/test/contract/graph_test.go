@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -51,6 +52,9 @@ var heavyInterferences = []interference{
 		}
 		c.is(driver.Success, result(c.ModuleGetFunction(m, "saxpy")))
 		return c.ModuleUnload(m)
+	}},
+	{"a trim of graph memory", unlessRelaxed, func(c *capturing) driver.Result {
+		return cmp.Or(result(c.GraphMemReserved(0)), c.GraphMemTrim(0))
 	}},
 	{"an allocation and its free", unlessRelaxed, func(c *capturing) driver.Result {
 		p, r := c.MemAlloc(4 << 20)
