@@ -17,27 +17,32 @@ func (t *trial) bareInTurn(kernels map[string]*cuda.Kernel, a, b call) (loop, er
 	if err != nil {
 		return nil, err
 	}
-	s := driver.Stream(unsafe.Pointer(t.c.c.stream))
-	prepare := func(c call) *driver.Launch {
-		l := &driver.Launch{
-			Function: driver.Function(unsafe.Pointer(t.c.functions[c.kernel])), Stream: s,
-			Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{uint32(c.threads), 1, 1},
-		}
-		for i, size := range kernels[c.kernel].ParamSizes() { // none of these kernels has padding
-			l.Params = append(l.Params, binary.LittleEndian.AppendUint64(nil, c.args[i])[:size]...)
-		}
-		return l
-	}
-	pair := [2]*driver.Launch{prepare(a), prepare(b)}
+	pair := [2]*driver.Launch{t.bareLaunch(kernels, a), t.bareLaunch(kernels, b)}
 	return timed(func(count int) error {
 		for i := range count {
-			if r := drv.LaunchKernel(pair[i%2]); r != driver.Success {
-				return fmt.Errorf("bare: %w", &cuda.DriverError{Code: int(r), Call: "cuLaunchKernel"})
+			if err := bareError("cuLaunchKernel", drv.LaunchKernel(pair[i%2])); err != nil {
+				return err
 			}
 		}
-		if r := drv.StreamSynchronize(s); r != driver.Success {
-			return fmt.Errorf("bare: %w", &cuda.DriverError{Code: int(r), Call: "cuStreamSynchronize"})
-		}
-		return nil
+		return bareError("cuStreamSynchronize", drv.StreamSynchronize(pair[0].Stream))
 	}), nil
+}
+
+// bareLaunch prepares a launch on C's stream.
+func (t *trial) bareLaunch(kernels map[string]*cuda.Kernel, c call) *driver.Launch {
+	l := &driver.Launch{
+		Function: driver.Function(unsafe.Pointer(t.c.functions[c.kernel])), Stream: driver.Stream(unsafe.Pointer(t.c.c.stream)),
+		Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{uint32(c.threads), 1, 1},
+	}
+	for i, size := range kernels[c.kernel].ParamSizes() { // None of these kernels has padding.
+		l.Params = append(l.Params, binary.LittleEndian.AppendUint64(nil, c.args[i])[:size]...)
+	}
+	return l
+}
+
+func bareError(call string, r driver.Result) error {
+	if r == driver.Success {
+		return nil
+	}
+	return fmt.Errorf("bare: %w", &cuda.DriverError{Code: int(r), Call: call})
 }

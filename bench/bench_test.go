@@ -94,14 +94,21 @@ func TestNoFaultIsPlantedAfterATrialThatCouldNotBeRun(t *testing.T) {
 }
 
 func TestAReplayIsJudgedByItsWholeCallToo(t *testing.T) {
-	small := replayCost{versus{c: figure{time: 3}, ours: figure{time: 28}}, figure{time: 3}}
+	small := replayCost{versus{c: figure{time: 30}, ours: figure{time: 70}}, figure{time: 30}}
+	assert.Equal(t, met, small.row("case").verdict)
+	assert.Equal(t, missed, replayCost{whole: versus{c: figure{time: 30}, ours: figure{time: 91}}}.row("case").verdict)
 	for _, c := range []struct {
 		whole, share time.Duration
 		want         string
-	}{{60, 4, met}, {1297, 4, missed}, {60, 5, missed}} {
-		large := replayCost{versus{c: figure{time: 6}, ours: figure{time: c.whole}}, figure{time: c.share}}
+	}{{180, 40, met}, {181, 40, missed}, {180, 50, missed}} {
+		large := replayCost{versus{c: figure{time: 60}, ours: figure{time: c.whole}}, figure{time: c.share}}
 		assert.Equal(t, c.want, large.grownFrom(small, "case").verdict, "%+v", c)
 	}
+}
+
+func TestARunIsJudgedByWhatItAdds(t *testing.T) {
+	assert.Equal(t, met, aboveBare("case", figure{time: 3000}, figure{time: 4500}).verdict)
+	assert.Equal(t, missed, aboveBare("case", figure{time: 3000}, figure{time: 4501}).verdict)
 }
 
 func TestScore(t *testing.T) {

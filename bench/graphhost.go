@@ -106,7 +106,7 @@ type replayCost struct {
 
 func (c replayCost) row(name string) row {
 	c.whole.ours.allocs = c.share.allocs // The share's count leaves out the closing sync.
-	return c.whole.row(name).withNoAllocs(c.share).noting("%s of ours is outside cuGraphLaunch", duration(c.share.time))
+	return c.whole.within(name, 3).withNoAllocs(c.share).noting("%s of ours is outside cuGraphLaunch", duration(c.share.time))
 }
 
 // grownFrom also judges the whole call, since what we put in a graph decides the driver's time.

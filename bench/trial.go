@@ -25,6 +25,8 @@ var benchmarks = []benchmark{
 	{"launch/saxpy", launchSaxpy},
 	{"launch/empty", launchEmpty},
 	{"launch/20us", launchShort},
+	{"run/empty", runEmpty},
+	{"run/saxpy", runSaxpy},
 	{"graph/5us", replayShort},
 	{"graph/empty", replayEmpty},
 	{"graph/host", replayHostCost},
