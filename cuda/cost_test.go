@@ -46,6 +46,7 @@ func BenchmarkOverhead(b *testing.B) {
 			s.Launch(saxpy, one, cuda.Value(int32(1)), cuda.Value(float32(2)), x.In(), y.InOut())
 			return nil
 		})
+		run("run", func() error { s.Run("library", func(cuda.Native) error { return nil }); return nil })
 		run("sync", func() error { s.Launch(noop, one); return s.Sync(ctx) })
 		run("alloc", func() error {
 			if err := cuda.AllocOn[byte](s, 64).Close(); err != nil {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/finalizer"
+	"github.com/gpusink/gpusink/internal/cu/cucall"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
@@ -95,20 +96,41 @@ func (s *Stream) hasDeadline() bool {
 	return s.valid() && (has(s.own.ctx) || s.how.ctx != nil && has(s.how.ctx))
 }
 
-// runForeign needs the queue lock. It calls afterwards however fn ends.
-func (q *queue) runForeign(fn func(Native) error, afterwards func() error) error {
+// runForeign needs the queue lock. However fn ends, afterwards is told what cuStreamIsCapturing then said.
+func (q *queue) runForeign(fn func(Native) error, afterwards func(driver.CaptureStatus, driver.Result) error) (err error) {
 	q.aheadIsLast = false
 	cu := q.dev.cu
 	q.frees.Foreign.Lock()
 	defer q.frees.Foreign.Unlock()
-	return cu.Foreign(func() (err error) {
-		defer func() {
-			if stray := afterwards(); stray != nil {
-				err = errors.Join(err, stray)
-			}
-		}()
-		return report.Call(func() error { return fn(Native{Context: uintptr(cu.Handle), Stream: uintptr(q.handle)}) })
-	})
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var visit cucall.Visit
+	if err := cu.Enter(&visit); err != nil {
+		return err
+	}
+	defer func() {
+		left := cu.Leave(&visit, q.handle, q.ahead)
+		if q.ahead != 0 && left.Asked == driver.Success && left.Status == driver.NotCapturing && !cucall.LacksContext(left.Recorded) {
+			q.launch.Recorded, q.aheadIsLast = left.Recorded, true
+		}
+		if stray := afterwards(left.Status, left.Asked); stray != nil {
+			err = errors.Join(err, stray)
+		}
+	}()
+	return report.Call(func() error { return fn(Native{Context: uintptr(cu.Handle), Stream: uintptr(q.handle)}) })
+}
+
+// settleStatus asks again if a query failed, since that says nothing of the capture.
+func (q *queue) settleStatus(status driver.CaptureStatus, r driver.Result) (driver.CaptureStatus, error) {
+	switch {
+	case r == driver.Success:
+		return status, nil
+	case cucall.LacksContext(r): // Foreign code may leave any context current.
+		return q.captureStatus()
+	}
+	err := q.dev.cu.Check("cuStreamIsCapturing", r)
+	status, _ = q.captureStatus()
+	return status, err
 }
 
 // recordForeign is runForeign for a stream that we are capturing. writes says that fn has an output.
@@ -137,8 +159,8 @@ func (q *queue) captureTail() (tail driver.CaptureTail, err error) {
 	return tail, err
 }
 
-func (q *queue) checkCapture() error {
-	status, err := q.captureStatus()
+func (q *queue) checkCapture(status driver.CaptureStatus, r driver.Result) error {
+	status, err := q.settleStatus(status, r)
 	if err == nil && status != driver.Capturing {
 		return misuse("it ended the capture, or did something that cannot be captured, such as waiting for the stream")
 	}
@@ -147,14 +169,16 @@ func (q *queue) checkCapture() error {
 
 // discardCapture ends a capture that foreign code has left open. All later work on the stream
 // would otherwise be accepted and never run.
-func (q *queue) discardCapture() error {
-	status, err := q.captureStatus()
-	if err != nil { // A query that failed says nothing of the capture.
-		status, _ = q.captureStatus()
-	}
+func (q *queue) discardCapture(status driver.CaptureStatus, r driver.Result) error {
+	status, err := q.settleStatus(status, r)
 	if status == driver.NotCapturing {
 		return err
 	}
+	return errors.Join(misuse("it left a graph capture open on the stream, so the capture was discarded"), err, q.dev.cu.Bound(q.endStrayCapture))
+}
+
+// endStrayCapture needs the context bound, on the thread that began the capture.
+func (q *queue) endStrayCapture() (err error) {
 	d := q.dev
 	for range 2 { // A failure may leave the capture open.
 		graph, r := d.drv.StreamEndCapture(q.handle)
@@ -166,7 +190,7 @@ func (q *queue) discardCapture() error {
 		}
 		err = errors.Join(err, d.cu.Check("cuStreamEndCapture", r))
 	}
-	return errors.Join(misuse("it left a graph capture open on the stream, so the capture was discarded"), err)
+	return err
 }
 
 // Do calls fn now, locked to a thread that has the device's context current, and

@@ -9,14 +9,18 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/libcuda"
+	"github.com/gpusink/gpusink/internal/test/fakecuda"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
 	"github.com/gpusink/gpusink/stream"
 )
 
 // litter is what foreign code may leave on its thread.
 var litter = map[string]func(*rig, driver.Context){
-	"a pushed context": func(r *rig, c driver.Context) { r.ok(r.base.CtxPushCurrent(c)) },
-	"no context":       func(r *rig, _ driver.Context) { r.ok(r.base.CtxPopCurrent()) },
+	"a pushed context":  func(r *rig, c driver.Context) { r.ok(r.base.CtxPushCurrent(c)) },
+	"no context":        func(r *rig, _ driver.Context) { r.ok(r.base.CtxPopCurrent()) },
+	"two more contexts": func(r *rig, c driver.Context) { r.ok(r.base.CtxPushCurrent(c)); r.ok(r.base.CtxPushCurrent(c)) },
 	"another mode": func(r *rig, _ driver.Context) {
 		r.ok(resultOf(r.base.ExchangeCaptureMode(driver.CaptureThreadLocal)))
 	},
@@ -40,8 +44,23 @@ func (r *rig) context() (c driver.Context) {
 	return c
 }
 
+// alsoUnwrapped is everywhere, and then with nothing around the binding, which makes several calls in one go.
+func alsoUnwrapped(t *testing.T, test func(*rig)) {
+	everywhere(t, test)
+	run := func(t *testing.T) {
+		r := unwrapped(t)
+		r.base = must(libcuda.Load())(r)
+		test(r)
+		assert.NoError(t, r.dev.Close())
+	}
+	t.Run("binding", func(t *testing.T) {
+		withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) { run(t) })
+	})
+	t.Run("gpu binding", func(t *testing.T) { hardware.Driver(t); run(t) })
+}
+
 func TestForeignCodeLeavesNothingOnItsCallersThread(t *testing.T) {
-	everywhere(t, func(r *rig) {
+	alsoUnwrapped(t, func(r *rig) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		c := r.context()
@@ -94,7 +113,7 @@ func TestForeignCodeLeavesNothingOnOurThreads(t *testing.T) {
 }
 
 func TestACaptureThatIsLeftOpenFailsItsWorkAlone(t *testing.T) {
-	everywhere(t, func(r *rig) {
+	alsoUnwrapped(t, func(r *rig) {
 		for _, ending := range []func(){func() {}, func() { panic("library") }} {
 			x, y, lost := cuda.Upload(r.s, ramp(4)), cuda.AllocOn[float32](r.s, 4), cuda.AllocOn[float32](r.s, 4)
 			r.s.Run("library", func(n cuda.Native) error {
@@ -102,7 +121,7 @@ func TestACaptureThatIsLeftOpenFailsItsWorkAlone(t *testing.T) {
 				ending()
 				return nil
 			}, lost.Out())
-			r.scale(r.s, x, y, 1)
+			cuda.Copy(r.s, y, x)
 			got := make([]float32, 4)
 			err := y.Download(r.ctx, r.s, got)
 			assert.ErrorContains(r, err, "it left a graph capture open")
@@ -111,4 +130,47 @@ func TestACaptureThatIsLeftOpenFailsItsWorkAlone(t *testing.T) {
 			is[*cuda.MarkedError](r, tryDownload(r, r.s, lost))
 		}
 	})
+}
+
+func TestARunDoesNotAllocate(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector allocates, and empties pools at random")
+	}
+	withLibrary(t, func() string { return fakecuda.Build(t, fakecuda.Options{}) }, func(string) {
+		r := unwrapped(t)
+		b := cuda.Upload(r.s, ramp(1))
+		run := func() {
+			ran := false
+			if r.s.Run("library", func(cuda.Native) error { ran = true; return nil }, b.InOut()); !ran {
+				t.Fatal("it was skipped")
+			}
+		}
+		for range 1000 { // This grows the journal and the markers.
+			run()
+		}
+		assert.Zero(t, testing.AllocsPerRun(5000, run))
+		require.NoError(t, r.dev.Close())
+	})
+}
+
+func TestARunWhoseThreadCannotBePreparedLeavesItAsItWas(t *testing.T) {
+	for _, op := range []testgpu.Op{testgpu.OpCtxGetCurrent, testgpu.OpCtxPushCurrent} {
+		for depth := range 3 {
+			r := simulated(t, testgpu.Config{})
+			c := r.context()
+			r.s.Run("warms up", func(cuda.Native) error { return nil })
+			r.sync(r.s)
+			runtime.LockOSThread()
+			for range depth {
+				r.ok(r.base.CtxPushCurrent(c))
+			}
+			r.failNext(op)
+			r.s.Run("library", func(cuda.Native) error { t.Error("it ran"); return nil })
+			gotDepth, gotMode := r.threadState()
+			runtime.UnlockOSThread()
+			assert.Equal(t, depth, gotDepth, op)
+			assert.Equal(t, driver.CaptureGlobal, gotMode, op)
+			assert.ErrorIs(t, r.s.Sync(r.ctx), code(driver.InvalidValue))
+		}
+	}
 }

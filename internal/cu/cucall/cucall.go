@@ -27,6 +27,7 @@ type Context struct {
 	// Leaked counts the handles that could not be freed.
 	Leaked atomic.Int64
 
+	visitor      driver.Visitor
 	newError     func(Failure) error
 	record       func(error)
 	restore      restorers
@@ -36,7 +37,7 @@ type Context struct {
 // New gives a Context with no Handle yet. newError makes the errors that its calls return.
 // record takes the failures to restore a thread, which have no caller.
 func New(drv driver.Driver, newError func(Failure) error, record func(error)) *Context {
-	c := &Context{Driver: drv, newError: newError, record: record}
+	c := &Context{Driver: drv, visitor: driver.VisitorOf(drv), newError: newError, record: record}
 	c.prepareRestorers()
 	return c
 }
@@ -84,8 +85,13 @@ func (c *Context) OnEvent(call string, fn func() driver.Result) error {
 	return c.OnStream(c.Service, call, fn)
 }
 
+// LacksContext reports whether a call that gave r may have failed only because our context was not current.
+func LacksContext(r driver.Result) bool {
+	return r == driver.InvalidContext || r == driver.InvalidHandle || r == driver.ContextIsDestroyed
+}
+
 func (c *Context) retry(call string, r driver.Result, fn func() driver.Result) error {
-	if r != driver.InvalidContext && r != driver.InvalidHandle && r != driver.ContextIsDestroyed {
+	if !LacksContext(r) {
 		return c.Check(call, r)
 	}
 	err := c.InContext(call, fn)

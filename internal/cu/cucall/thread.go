@@ -2,13 +2,17 @@ package cucall
 
 import (
 	"runtime"
-	"slices"
 
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
 )
 
-const exchangeCall = "cuThreadExchangeStreamCaptureMode"
+const (
+	exchangeCall = "cuThreadExchangeStreamCaptureMode"
+	currentCall  = "cuCtxGetCurrent"
+	pushCall     = "cuCtxPushCurrent"
+	popCall      = "cuCtxPopCurrent"
+)
 
 // restorers holds the functions that Relax and Bind return, so that those do not
 // allocate. Each array is indexed by the capture mode to go back to.
@@ -72,87 +76,16 @@ func (c *Context) Bind() (restore func(), err error) {
 }
 
 func (c *Context) push(context driver.Context) error {
-	return c.threadFailure("cuCtxPushCurrent", c.Driver.CtxPushCurrent(context))
+	return c.threadFailure(pushCall, c.Driver.CtxPushCurrent(context))
 }
 
-func (c *Context) pop() error { return c.threadFailure("cuCtxPopCurrent", c.Driver.CtxPopCurrent()) }
-
-// BindForeign is Bind for code that is not ours, which may push, pop or replace contexts and
-// change the capture mode. The depth of a thread's stack cannot be read, so the whole stack
-// is taken off first, and put back in place of whatever that code leaves.
-func (c *Context) BindForeign() (restore func(), err error) {
-	mode, r := c.Driver.ExchangeCaptureMode(driver.CaptureRelaxed)
-	if r != driver.Success {
-		return nil, c.threadFailure(exchangeCall, r)
-	}
-	found, err := c.popAll()
-	putBack := func() {
-		for _, context := range slices.Backward(found) {
-			c.restored(c.push(context))
-		}
-		c.restoreMode(mode)
-	}
-	if err == nil {
-		err = c.push(c.Handle)
-	}
-	if err != nil {
-		putBack()
-		return nil, err
-	}
-	return func() {
-		c.clearStack()
-		putBack()
-	}, nil
-}
-
-// popAll gives the contexts that it took off the thread's stack, from the top down.
-func (c *Context) popAll() (popped []driver.Context, err error) {
-	for {
-		top, r := c.Driver.CtxGetCurrent()
-		if r != driver.Success || top == 0 {
-			return popped, c.threadFailure("cuCtxGetCurrent", r)
-		}
-		if err := c.pop(); err != nil {
-			return popped, err
-		}
-		popped = append(popped, top)
-	}
-}
-
-// clearStack tries a second time after a failure, since a thread that keeps a context passes it on.
-func (c *Context) clearStack() {
-	if _, err := c.popAll(); err != nil {
-		c.restored(err)
-		_, _ = c.popAll() // The first failure has been reported.
-	}
-}
-
-// AfterRelease runs foreign code once the context is no longer ours to bind. That code may
-// destroy the context, so a stack that the thread already had is not touched.
-func (c *Context) AfterRelease(fn func()) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if mode, r := c.Driver.ExchangeCaptureMode(driver.CaptureRelaxed); r == driver.Success {
-		defer c.restoreMode(mode)
-	} else {
-		c.restored(c.threadFailure(exchangeCall, r))
-	}
-	if top, r := c.Driver.CtxGetCurrent(); r != driver.Success {
-		c.restored(c.threadFailure("cuCtxGetCurrent", r))
-	} else if top == 0 {
-		defer c.clearStack()
-	}
-	fn()
-}
+func (c *Context) pop() error { return c.threadFailure(popCall, c.Driver.CtxPopCurrent()) }
 
 // Relaxed runs fn on a thread that Relax has prepared.
 func (c *Context) Relaxed(fn func() error) error { return prepared(c.Relax, fn) }
 
 // Bound runs fn on a thread that Bind has prepared.
 func (c *Context) Bound(fn func() error) error { return prepared(c.Bind, fn) }
-
-// Foreign runs fn on a thread that BindForeign has prepared.
-func (c *Context) Foreign(fn func() error) error { return prepared(c.BindForeign, fn) }
 
 func prepared(prepare func() (func(), error), fn func() error) error {
 	runtime.LockOSThread()

@@ -21,9 +21,10 @@ const (
 //	status := f.Call(getCount, f.Out(0))
 //	count := f.Int32(0)
 type Frame struct {
-	args  [MaxArgs]uintptr
-	slots [Slots]uint64    // adjacent, so they also serve as an array of words
-	held  []unsafe.Pointer // what C was given, alive until Release
+	args   [MaxArgs]uintptr
+	slots  [Slots]uint64    // adjacent, so they also serve as an array of words
+	held   []unsafe.Pointer // what C was given, alive until Release
+	series [5]Short
 }
 
 var frames = sync.Pool{New: func() any { return new(Frame) }}
@@ -41,32 +42,13 @@ func (f *Frame) Release() {
 }
 
 // Call calls a C function that returns an int. fn must not be zero.
-func (f *Frame) Call(fn uintptr, args ...uintptr) int32 {
-	// The rest of the result's register is garbage.
-	return int32(f.CallWord(fn, args...))
-}
+func (f *Frame) Call(fn uintptr, args ...uintptr) int32 { return Call(fn, args...) }
 
 // CallWord calls a C function that returns an address or a 64-bit integer.
 func (f *Frame) CallWord(fn uintptr, args ...uintptr) uintptr {
 	reused := f.args[:len(args)]
 	copy(reused, args)
 	return CallWith(fn, reused)
-}
-
-// Call is Frame.Call for a function that is given no Go memory.
-func Call(fn uintptr, args ...uintptr) int32 {
-	return int32(CallWith(fn, unsafe.Slice(unescaped(unsafe.SliceData(args)), len(args))))
-}
-
-// unescaped lets a caller's arguments stay on its stack. The callee copies them and keeps no
-// pointer, which the compiler cannot see. The stack must not move while p is only a number.
-//
-//go:nosplit
-//go:norace
-//go:nocheckptr
-func unescaped(p *uintptr) *uintptr {
-	hidden := uintptr(unsafe.Pointer(p))
-	return *(**uintptr)(unsafe.Pointer(&hidden))
 }
 
 // Address is Ref for memory that the caller knows to be on the heap, and keeps alive.

@@ -20,6 +20,13 @@ long digits(long a, long b, long c, long d, long e, long f, long g, long h, long
   for (int x = 0; x < 11; x++) n = n * 16 + all[x];
   return n;
 }
+int weigh(long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k,
+          long l, long m, long n, long o, long p, long q, long r, long s, long t, long u, long v) {
+  long all[] = {a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v}, sum = 0;
+  for (int x = 0; x < 22; x++) sum += (x + 1) * all[x];
+  return sum;
+}
+int misaligned(void) { return (long)__builtin_frame_address(0) % 16; }
 int write_after(long (*back)(long, long, long), int *p) { *p = back(1, 2, 3); return 0; }
 `
 
@@ -46,6 +53,31 @@ func TestCalls(t *testing.T) {
 	assert.Empty(t, dl.String(0))
 	assert.Equal(t, "one", dl.StringIn([]byte("one\x00two")))
 	assert.Equal(t, "endless", dl.StringIn([]byte("endless")))
+}
+
+func TestACallPassesEveryArgumentInItsPlace(t *testing.T) {
+	lib := open(t)
+	for place := range dl.MaxArgs {
+		args := make([]uintptr, dl.MaxArgs)
+		args[place] = 1000
+		assert.EqualValues(t, 1000*(place+1), dl.Call(lib.Symbol("weigh"), args...))
+	}
+	assert.Zero(t, dl.Call(lib.Symbol("misaligned")))
+}
+
+func TestASeriesMakesEveryCallThoughTheStackMoves(t *testing.T) {
+	lib := open(t)
+	back, err := dl.NewCallback(func(_, _, _ uintptr) uintptr { growStack(1000); return 9 })
+	require.NoError(t, err)
+	f := dl.NewFrame()
+	defer f.Release()
+	calls := f.Series(4)
+	calls[0].Set(lib.Symbol("dirty"), 700, 0)
+	calls[1].Set(lib.Symbol("write_after"), back, f.Out(0))
+	calls[2].Set(lib.Symbol("misaligned"), 0, 0)
+	calls[3].Set(lib.Symbol("dirty"), 201, 0)
+	dl.CallSeries(calls)
+	assert.Equal(t, []int32{700, 0, 0, 201, 9}, []int32{calls[0].Result, calls[1].Result, calls[2].Result, calls[3].Result, f.Int32(0)})
 }
 
 func growStack(depth int) byte {
