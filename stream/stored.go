@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -12,26 +11,24 @@ import (
 	"github.com/gpusink/gpusink/internal/report"
 )
 
-const (
-	// storedVersion changes only if an older reader would get something wrong. A new field does not change it.
-	storedVersion = 1
-	// leastEntry is the size of the shortest entry that is written. To refuse shorter ones bounds
-	// the memory that a byte of input can take.
-	leastEntry = int64(len(`{"op":""}`))
-)
+// storedVersion changes only if an older reader would get something wrong. A new field does not change it.
+const storedVersion = 1
 
 // storedFault is a PoisonedError as JSON. Other processes and later releases read it, so it
 // has types of its own, which a change to the public ones leaves alone.
-type storedFault[Entries []storedEntry | json.RawMessage] struct {
-	Version  int          `json:"version"`
-	Text     string       `json:"text"`
-	Device   string       `json:"device"`
-	Cause    *storedError `json:"cause"`
-	Likely   bool         `json:"likely"`
-	Exact    bool         `json:"exact"`
-	Evidence *storedError `json:"evidence,omitempty"`
-	Suspects Entries      `json:"suspects,omitempty"`
+type storedFault struct {
+	Version  int           `json:"version"`
+	Text     string        `json:"text"`
+	Device   string        `json:"device"`
+	Cause    *storedError  `json:"cause"`
+	Likely   bool          `json:"likely"`
+	Exact    bool          `json:"exact"`
+	Evidence *storedError  `json:"evidence,omitempty"`
+	Suspects storedEntries `json:"suspects,omitempty"`
 }
+
+// storedEntries holds pointers, since a growing list of whole entries would be copied many times as it is read.
+type storedEntries []*storedEntry
 
 type storedEntry struct {
 	Op        string        `json:"op"`
@@ -43,7 +40,7 @@ type storedEntry struct {
 	Threads   [3]uint32     `json:"threads,omitzero"`
 	Buffers   []string      `json:"buffers,omitempty"`
 	Site      string        `json:"site,omitempty"`
-	Pieces    []storedEntry `json:"pieces,omitempty"`
+	Pieces    storedEntries `json:"pieces,omitempty"`
 	Arguments []string      `json:"arguments,omitempty"`
 	Evidence  *storedError  `json:"evidence,omitempty"`
 }
@@ -98,9 +95,9 @@ func printable(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-func storeEntries(entries []Entry) (stored []storedEntry) {
+func storeEntries(entries []Entry) (stored storedEntries) {
 	for _, e := range entries {
-		stored = append(stored, storedEntry{
+		stored = append(stored, &storedEntry{
 			Op: e.Op, Name: e.Name, Label: e.Label, Stream: e.Stream, Launch: e.Launch, Blocks: e.Blocks, Threads: e.Threads,
 			Buffers: e.Buffers, Site: e.Site, Pieces: storeEntries(e.Pieces), Arguments: e.Arguments, Evidence: storeError(e.Evidence),
 		})
@@ -108,92 +105,28 @@ func storeEntries(entries []Entry) (stored []storedEntry) {
 	return stored
 }
 
-// loadEntries reads a list in one pass and stops at its first mistake, where json.Unmarshal
-// would go on to make room for every element.
-func loadEntries(d *json.Decoder) ([]Entry, error) {
-	if start, err := d.Token(); err != nil || start == nil {
-		return nil, err
-	} else if start != json.Delim('[') {
-		return nil, misuse("its suspects or their pieces are not a list")
-	}
-	var loaded []*Entry // A growing list of whole entries would be copied many times.
-	for d.More() {
-		e, err := loadEntry(d)
+func (stored storedEntries) load() ([]Entry, error) {
+	entries := slices.Grow([]Entry(nil), len(stored))
+	for _, e := range stored {
+		if e == nil {
+			return nil, misuse("a suspect or a piece is not an object")
+		}
+		pieces, err := e.Pieces.load()
 		if err != nil {
 			return nil, err
 		}
-		loaded = append(loaded, e)
+		entries = append(entries, Entry{
+			Op: e.Op, Name: e.Name, Label: e.Label, Stream: e.Stream, Launch: e.Launch, Blocks: e.Blocks, Threads: e.Threads,
+			Buffers: e.Buffers, Site: e.Site, Pieces: pieces, Arguments: e.Arguments, Evidence: e.Evidence.orNil(),
+		})
 	}
-	entries := slices.Grow([]Entry(nil), len(loaded))
-	for _, e := range loaded {
-		entries = append(entries, *e)
-	}
-	_, err := d.Token()
-	return entries, err
-}
-
-func loadEntry(d *json.Decoder) (*Entry, error) {
-	if start, err := d.Token(); err != nil || start != json.Delim('{') {
-		return nil, cmp.Or(err, misuse("a suspect or a piece is not an object"))
-	}
-	e, from := new(Entry), d.InputOffset()-1
-	for d.More() {
-		key, err := d.Token()
-		if err != nil {
-			return nil, err
-		}
-		name, _ := key.(string)
-		if err := loadField(d, e, name); err != nil {
-			return nil, err
-		}
-	}
-	if _, err := d.Token(); err != nil {
-		return nil, err
-	}
-	if d.InputOffset()-from < leastEntry {
-		return nil, misuse("a suspect or a piece is empty")
-	}
-	return e, nil
-}
-
-func loadField(d *json.Decoder, e *Entry, name string) (err error) {
-	switch name {
-	case "op":
-		return d.Decode(&e.Op)
-	case "name":
-		return d.Decode(&e.Name)
-	case "label":
-		return d.Decode(&e.Label)
-	case "stream":
-		return d.Decode(&e.Stream)
-	case "launch":
-		return d.Decode(&e.Launch)
-	case "blocks":
-		return d.Decode(&e.Blocks)
-	case "threads":
-		return d.Decode(&e.Threads)
-	case "buffers":
-		return d.Decode(&e.Buffers)
-	case "site":
-		return d.Decode(&e.Site)
-	case "arguments":
-		return d.Decode(&e.Arguments)
-	case "pieces":
-		e.Pieces, err = loadEntries(d)
-	case "evidence":
-		var evidence *storedError
-		err = d.Decode(&evidence)
-		e.Evidence = evidence.orNil()
-	default:
-		err = d.Decode(new(json.RawMessage))
-	}
-	return err
+	return entries, nil
 }
 
 // MarshalJSON writes the error, with a version, so that another process can act on its suspects.
 func (e *PoisonedError) MarshalJSON() ([]byte, error) {
 	e = report.OrZero(e)
-	data, err := json.Marshal(storedFault[[]storedEntry]{
+	data, err := json.Marshal(storedFault{
 		Version: storedVersion, Text: e.Error(), Device: e.Device, Cause: cmp.Or(storeError(e.Err), new(storedError)),
 		Likely: e.Likely && len(e.Suspects) > 0, Exact: e.Exact && len(e.Suspects) == 1,
 		Evidence: storeError(e.Evidence), Suspects: storeEntries(e.Suspects),
@@ -220,7 +153,7 @@ func (e *PoisonedError) UnmarshalJSON(data []byte) error {
 }
 
 func loadFault(data []byte) (*PoisonedError, error) {
-	f := storedFault[json.RawMessage]{Suspects: json.RawMessage("null")}
+	var f storedFault
 	// A field of the wrong type does not stop the parser, so a newer version is still seen.
 	switch err := json.Unmarshal(data, &f); {
 	case f.Version > storedVersion:
@@ -232,7 +165,7 @@ func loadFault(data []byte) (*PoisonedError, error) {
 	case f.Cause == nil || f.Text == "":
 		return nil, misuse("it lacks its cause or its text")
 	}
-	suspects, err := loadEntries(json.NewDecoder(bytes.NewReader(f.Suspects)))
+	suspects, err := f.Suspects.load()
 	if err != nil {
 		return nil, err
 	}

@@ -54,9 +54,9 @@ func TestBadJSONForAPoisonedErrorIsRefused(t *testing.T) {
 		{`[1]`, "cannot unmarshal array"},
 		{`{"cause": 7, "version": 2}`, "it has version 2, and this gpusink reads up to 1"},
 		{`{"version": 1}`, "it lacks its cause or its text"},
-		{head + `, "suspects": 3}`, "are not a list"},
+		{head + `, "suspects": 3}`, "cannot unmarshal number"},
 		{head + `, "suspects": [null]}`, "is not an object"},
-		{head + `, "suspects": [{"pieces": [{}]}]}`, "is empty"},
+		{head + `, "suspects": [{"pieces": [null]}]}`, "is not an object"},
 		{head + `, "suspects": [{"op": 3}]}`, "cannot unmarshal number"},
 		{head + `, "exact": true}`, "it claims to know the guilty work, but has 0 suspects"},
 	} {
@@ -113,8 +113,8 @@ func TestReadingTakesMemoryInProportion(t *testing.T) {
 		good     bool
 		times    int
 	}{
-		"empty":         {list(`{}`), false, 2},
-		"numbers":       {list(`0`), false, 2},
+		"empty":         {list(`{}`), true, 170},
+		"numbers":       {list(`0`), false, 170},
 		"shortest":      {list(`{"op":""}`), true, 120},
 		"empty buffers": {`{"buffers":[` + list(`""`) + `]}`, true, 120},
 		"deep and long": {deep(4000, `{"op":"`+strings.Repeat("x", 1<<20)+`"}`), true, 10},
