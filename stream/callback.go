@@ -21,9 +21,10 @@ type callback struct {
 	fn      func(context.Context, error) error
 	work    Work
 	scope   *scope
+	step    int        // The callback belongs to this step of the stream's group.
 	held    []Use      // Each of these uses is retained.
 	others  []position // The callback also follows this work, which is on other streams or was being issued.
-	started time.Time
+	started time.Time  // The time is zero until fn is called.
 }
 
 func (cb *callback) number() uint64 { return cb.callbacks + 1 }
@@ -32,8 +33,8 @@ func (cb *callback) number() uint64 { return cb.callbacks + 1 }
 type callbacks struct {
 	stream      *streamState
 	turns       serial.Queue
-	waiting     ring.Ring[*callback]
-	running     *callback
+	unfinished  ring.Ring[*callback]
+	running     *callback    // Only the oldest can be running.
 	beforeClose uint64       // So many were queued when the stream was closed. Later ones hold nothing.
 	blockedOn   *streamState // The stream is among blockedOn's dependents, for its next callback.
 }
@@ -123,7 +124,10 @@ func (cs *callbacks) addUnlocks(j *job, uses []Use, fn func(context.Context, err
 	cb.callbacks = cs.turns.Added()
 	cb.placeLocked(s.journal.issued, cb.held)
 	cb.followWritersLocked()
-	*cs.waiting.Push() = cb
+	if s.rank != nil {
+		cb.step = s.rank.current
+	}
+	*cs.unfinished.Push() = cb
 	s.polls.want(cb.seq)
 	cs.turns.Add()
 	if s.journal.Retired < cb.seq && d.poller.attendLocked(s) {
@@ -155,7 +159,7 @@ func (cb *callback) followWritersLocked() {
 // dueLocked reports whether the next callback can run. If it follows work on
 // another stream, it sees to it that this stream looks again when that work ends.
 func (cs *callbacks) dueLocked() bool {
-	s, cb := cs.stream, *cs.waiting.At(0)
+	s, cb := cs.stream, *cs.unfinished.At(0)
 	if s.dev.dead != nil {
 		return true
 	}
@@ -178,7 +182,7 @@ func (cs *callbacks) runUnlocks() {
 	if cs.running != nil { // The callback has ended its goroutine, and that has been dealt with.
 		return
 	}
-	d, cb, me := cs.stream.dev, cs.waiting.Take(), rt.Goroutine()
+	d, cb, me := cs.stream.dev, *cs.unfinished.At(0), rt.Goroutine()
 	cs.running, cb.started, d.callbacks.goroutines[me] = cb, time.Now(), true
 	d.callbacks.jobs.Start(cb.clock, me)
 	cb.unlistLocked()
@@ -195,7 +199,7 @@ func (cs *callbacks) runUnlocks() {
 }
 
 func (cs *callbacks) endedLocked() {
-	cb := cs.running
+	cb := cs.unfinished.Take()
 	for _, u := range cb.held {
 		if u.data != nil {
 			u.data.callbacks--
@@ -203,8 +207,8 @@ func (cs *callbacks) endedLocked() {
 	}
 	releaseLocked(cb.held)
 	cb.fn, cb.held, cb.others, cs.running = nil, nil, nil, nil // The callback's context points to it, and must not keep these alive.
-	if cs.waiting.Len() == 0 {
-		cs.waiting = ring.Ring[*callback]{}
+	if cs.unfinished.Len() == 0 {
+		cs.unfinished = ring.Ring[*callback]{}
 	}
 	cs.stream.dev.callbacks.unfinished--
 	cs.stream.settleLocked()
@@ -220,10 +224,10 @@ func callbackOf(ctx context.Context) *callback {
 // the caller does because it is one of them, or one of them is waiting for it.
 func (cs *callbacks) awaitUnlocks(ctx context.Context, n uint64) error {
 	return cs.stream.gaveUpLocked(cs.turns.Await(ctx, n, func() (on []wait.Target) {
-		if cs.running != nil || cs.waiting.Len() == 0 {
+		if cs.running != nil {
 			return nil
 		}
-		if others := (*cs.waiting.At(0)).others; len(others) > 0 && others[0].BeingIssued() {
+		if others := (*cs.unfinished.At(0)).others; len(others) > 0 && others[0].BeingIssued() {
 			on = append(on, others[0].Stream.queue.heldBy())
 		}
 		return append(on, cs.stream.dev.background.asking.All())

@@ -5,7 +5,6 @@ import (
 
 	"github.com/gpusink/gpusink/stream/internal/markers"
 	"github.com/gpusink/gpusink/stream/internal/ring"
-	"github.com/gpusink/gpusink/stream/internal/serial"
 	"github.com/gpusink/gpusink/stream/internal/track"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -19,12 +18,6 @@ const (
 	tearingDown
 	tornDown
 )
-
-// teardowns closes the backends that no caller is there to close. Device.mu guards it.
-type teardowns struct {
-	turns serial.Queue
-	due   ring.Ring[*streamState] // The oldest stays until its turn is over.
-}
 
 // Close refuses new work and hands the stream's undelivered failures to the
 // device. It never waits: unfinished work and callbacks go on, and the backend is
@@ -75,32 +68,23 @@ func (s *streamState) continueClosingLocked() {
 	switch d := s.dev; {
 	case s.canTearDownLocked():
 		s.teardown = tearingDown
-		*d.teardowns.due.Push() = s
-		d.background.count++
-		d.teardowns.turns.Add()
+		d.spawnLocked(func() {
+			d.runUnlocks(func() { d.closing <- struct{}{} })
+			defer func() { <-d.closing }()
+			if err := s.tearDownUnlocks(); err != nil && !d.isDeadLocked(err) {
+				d.recordUnownedLocked(err)
+			}
+		})
 	case s.teardown == tornDown && s.failures.toDevice && !s.callbacks.turns.Busy():
 		delete(d.streams, s)
 	}
-}
-
-func (t *teardowns) runUnlocks() {
-	s := *t.due.At(0)
-	d := s.dev
-	if s.teardown != tornDown { // Otherwise its backend has ended the last goroutine.
-		defer d.background.holding.Stop(d.background.holding.Enter())
-		if err := s.tearDownUnlocks(); err != nil && !d.isDeadLocked(err) {
-			d.recordUnownedLocked(err)
-		}
-	}
-	t.due.Take()
-	d.background.doneLocked()
 }
 
 func (s *streamState) tearDownUnlocks() error {
 	d, spare := s.dev, s.polls.markers.Spare()
 	defer func() {
 		s.teardown = tornDown
-		d.backends--
+		d.background.doneLocked()
 		s.continueClosingLocked()
 	}()
 	s.polls.markers, s.queue.after = markers.Set[Marker]{UpTo: s.journal.issued}, track.Latest[streamState]{}

@@ -51,7 +51,7 @@ func (j *job) contextLocked() context.Context {
 	if j.ctx != nil {
 		return j.ctx
 	}
-	j.ctx = j.stream.contextLocked()
+	j.ctx, j.rank = j.stream.contextLocked(), j.stream.rank
 	if sc := j.scope; sc != nil {
 		if sc.either == nil || sc.either.Second.Done() != j.ctx.Done() {
 			sc.either = &wait.Either{Context: sc.ctx, Second: j.ctx}

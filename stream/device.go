@@ -3,7 +3,6 @@ package stream
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -67,9 +66,9 @@ type Device struct {
 	// The first fields never change, or need no lock.
 	config  Config
 	blame   bool
-	tracer  *tracer                    // A device has a tracer only if its Trace has a function.
 	fatal   sink.Latch                 // fatal repeats dead, for readers that take no lock.
 	errs    *sink.Sink                 // errs holds the failures with no owner.
+	closing chan struct{}              // A teardown with no caller holds the one place in closing, since each can hold a thread.
 	inquiry atomic.Pointer[[]suspects] // The inquiry is of the devices that share this one's fate, just before it is poisoned.
 
 	// mu guards the rest, and all of the device's streams and data. dead and closed are set once, for good.
@@ -84,7 +83,6 @@ type Device struct {
 
 	streams  map[*streamState]struct{} // A stream stays until it is torn down and drained.
 	made     uint64                    // So many streams have ever been made.
-	backends int                       // So many backends have yet to be closed.
 	watching map[*streamState]struct{} // The watching streams have sources.
 	managed  []Releaser
 
@@ -95,7 +93,7 @@ type Device struct {
 	background background
 	callbacks  deviceCallbacks
 	handler    handler
-	teardowns  teardowns
+	tracer     tracer
 }
 
 // NewDevice returns a device with no streams. It fails if GPUSINK_BLAME has a
@@ -107,14 +105,14 @@ func NewDevice(c Config) (*Device, error) {
 	}
 	c.Name = cmp.Or(c.Name, "the device")
 	d := &Device{
-		config: c, blame: blame && !c.NoBlame, errs: sink.New(deviceSinkCapacity),
+		config: c, blame: blame && !c.NoBlame, errs: sink.New(deviceSinkCapacity), closing: make(chan struct{}, 1),
 		streams: map[*streamState]struct{}{}, watching: map[*streamState]struct{}{},
 	}
-	d.tracer, d.handler.dev, d.callbacks.goroutines = newTracer(d), d, map[uint64]bool{}
+	d.tracer.dev, d.handler.dev, d.callbacks.goroutines = d, d, map[uint64]bool{}
 	d.poller.dev, d.poller.wake = d, make(chan struct{}, 1)
 	d.poller.turns.Init(&d.mu, d.poller.runUnlocks)
 	d.handler.turns.Init(&d.mu, d.handler.runUnlocks)
-	d.teardowns.turns.Init(&d.mu, d.teardowns.runUnlocks)
+	d.tracer.turns.Init(&d.mu, d.tracer.runUnlocks)
 	c.Fate.members(d)
 	return d, nil
 }
@@ -215,10 +213,7 @@ func (d *Device) Stats() Stats {
 	st := Stats{
 		Errors:     sum(sum(d.streamErrors, d.errs.Stats()), d.handler.failed.Stats()),
 		Unfinished: d.unfinished, Callbacks: d.callbacks.unfinished, StagedBytes: d.staged, Abandoned: d.abandoned,
-		Canceled: d.canceled,
-	}
-	if d.tracer != nil {
-		st.TraceDropped = d.tracer.dropped
+		Canceled: d.canceled, TraceDropped: d.tracer.dropped,
 	}
 	st.Oldest, st.OldestAge = d.oldestLocked()
 	return st
@@ -236,9 +231,6 @@ func (d *Device) oldestLocked() (work string, age time.Duration) {
 	}
 	if work = "work on " + oldest.name(); d.blame {
 		work = oldest.describeEntry(oldest.journal.oldest()).String()
-		if later := oldest.polls.behindOldestLocked(); len(later) > 0 {
-			work += fmt.Sprintf(", or later work up to %v", oldest.describeEntry(later[len(later)-1]))
-		}
 	}
 	return work, time.Since(oldest.journal.headSince)
 }

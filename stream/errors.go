@@ -10,7 +10,6 @@ import (
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/sink"
-	"github.com/gpusink/gpusink/stream/internal/listing"
 )
 
 // SyncError is what a synchronization point found. Its fields keep three cases
@@ -191,14 +190,14 @@ type TimeoutError struct {
 	Err     error     // Err matches the context's error.
 
 	after time.Duration // The wait ended this long after Since.
-	later []Entry       // The later work shares Running's marker, so the queue may have got to any of it.
 }
 
 func (e *TimeoutError) Error() string {
 	e = report.OrZero(e)
 	text := fmt.Sprintf("wait for %s: %v", e.For, e.Err)
 	if e.Running != nil {
-		text += "\n  " + strings.Join(e.running(), "\n  ")
+		line := fmt.Sprintf("still running: %v, for %v (since %s)", e.Running, e.after.Round(100*time.Microsecond), e.Since.Format("15:04:05.000"))
+		text += "\n  " + strings.Join(e.Running.withPieces(line, stampEvery), "\n  ")
 	}
 	if len(e.Sources) > 0 {
 		names := make([]string, len(e.Sources))
@@ -210,15 +209,6 @@ func (e *TimeoutError) Error() string {
 	return report.Fit(e, text)
 }
 
-func (e *TimeoutError) running() []string {
-	age := fmt.Sprintf("%v (since %s)", e.after.Round(100*time.Microsecond), e.Since.Format("15:04:05.000"))
-	if len(e.later) == 0 {
-		return e.Running.withPieces(fmt.Sprintf("still running: %v, for %s", e.Running, age), stampEvery)
-	}
-	lines := listing.WithPieces(append(items(*e.Running), items(e.later...)...), stampEvery)
-	return append([]string{"still running: one of these, which together have taken " + age}, lines...)
-}
-
 func (e *TimeoutError) Unwrap() error { return report.OrZero(e).Err }
 
 // LogValue implements [slog.LogValuer].
@@ -226,11 +216,7 @@ func (e *TimeoutError) LogValue() slog.Value {
 	if e = report.OrZero(e); e.Running == nil {
 		return report.Log(e, slog.String("for", e.For))
 	}
-	attrs := []slog.Attr{slog.String("for", e.For), slog.Any("running", *e.Running), slog.Time("since", e.Since)}
-	if len(e.later) > 0 {
-		attrs = append(attrs, report.List("or", e.later))
-	}
-	return report.Log(e, attrs...)
+	return report.Log(e, slog.String("for", e.For), slog.Any("running", *e.Running), slog.Time("since", e.Since))
 }
 
 // MisuseError is a mistake in a call's arguments, found before the backend saw them.

@@ -3,6 +3,7 @@ package stream
 import (
 	"slices"
 
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/sink"
 )
@@ -86,7 +87,8 @@ func (f *failures) addLocked(err error, by place) {
 	if _, ended := rootOf(err).(*contextEnded); ended { //nolint:errorlint // It is ours, and never wrapped.
 		s.dev.canceled++
 	}
-	s.emitLocked(event{kind: workFailed, err: err, scope: by.scope, by: by})
+	s.rank.hearLocked(door.State{Err: err}, by)
+	s.traceLocked(s.dev.config.Trace.Failed, nil, by.scope, err)
 	if f.undelivered == nil {
 		f.undelivered = err
 	}

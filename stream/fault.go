@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
 )
 
@@ -118,14 +119,18 @@ func (d *Device) poisonLocked(cause error) {
 	d.dead = d.fatalErrorLocked(cause, all)
 	d.fatal.Set(d.dead)
 	for i, s := range streams {
-		ev := event{kind: devicePoisoned, err: d.dead, by: place{work: s.journal.Retired + 1}}
+		var suspect *entry
+		state, by := door.State{Err: d.dead, Fatal: d.dead, Suspect: !d.dead.blame}, place{work: s.journal.Retired + 1}
 		if first := all[i].first; first != 0 && all[i].fit == d.dead.fit { // Otherwise other work has been tied to the fault.
-			ev.by.work, ev.entry = first, s.journal.atLocked(first)
+			by.work, suspect = first, s.journal.atLocked(first)
+			// A copy is no suspect beside another stream's launch.
+			state.Suspect = suspect.launch != 0 || len(d.dead.Suspects) == 0 || d.dead.Suspects[0].Launch == 0
 		}
 		if s.journal.len() > 0 {
-			ev.scope = s.journal.atLocked(ev.by.work).scope
+			by.scope = s.journal.atLocked(by.work).scope
 		}
-		s.emitLocked(ev)
+		s.rank.hearLocked(state, by)
+		s.traceLocked(d.config.Trace.Poisoned, suspect, by.scope, d.dead)
 	}
 	for _, s := range streams {
 		s.polls.lastMove = time.Now()

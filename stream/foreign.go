@@ -103,7 +103,7 @@ func (d *Device) callBoundUnlocks(fn func() error) (err error) {
 
 // background is what Shutdown waits for before it releases anything. Device.mu guards it.
 type background struct {
-	count   int       // So many calls and goroutines are in progress, or due.
+	count   int       // So many calls and goroutines are in progress or due, and backends are yet to be closed.
 	quiet   wait.Cond // quiet is broadcast when one of them ends.
 	holding wait.Jobs // The holding goroutines are in such a call, or in an Access.
 	asking  wait.Jobs // The asking goroutines are in a round of sources.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/stream/internal/track"
 )
 
 // calls is the backend's calls for one journal entry, and what became of them.
@@ -81,6 +80,9 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 	e.work, e.scope, e.launch, e.clock, e.uses = j.work, j.scope, j.launch, d.clock, append(e.uses, uses...)
 	e.suspect = j.work.Kind != Bookkeeping
 	e.stamped = e.suspect && s.polls.stampsNextLocked()
+	if !e.suspect {
+		s.polls.booked = at.Seq
+	}
 	if jn.Issuing == 0 {
 		jn.Issuing, j.began = at.Seq, d.clock
 	} else {
@@ -101,8 +103,12 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 		jn.stageLocked(j.staged)
 		j.waiter.placeLocked(at.Seq, uses)
 	}
-	if d.tracer != nil {
-		s.emitLocked(event{kind: workQueued, entry: e, scope: e.scope})
+	if s.rank != nil {
+		jn.extraLocked(e).step = s.rank.current
+	}
+	if trace := &d.config.Trace; trace.Queued != nil || trace.Ended != nil {
+		s.traceLocked(trace.Queued, e, e.scope, nil)
+		jn.extraLocked(e).queued = time.Now()
 	}
 	d.poller.pollSoonLocked(s)
 	return e.stamped
@@ -117,9 +123,6 @@ func (j *job) registerLocked(u *Use, at position, e *entry) {
 	case combined:
 		u.resource.(*footprint).applyLocked()
 	default:
-		if u.of.Has(track.Allocates) {
-			s.polls.allocated = at.Seq
-		}
 		u.data.ranges.Register(u.of, at, e.clock, func(writer position, ordered bool) {
 			more, l := s.journal.extraLocked(e), link{writer, ordered}
 			if n := len(more.follows); n == 0 || more.follows[n-1] != l {

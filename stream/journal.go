@@ -51,8 +51,9 @@ type entry struct {
 
 // extra is the fields that few entries need, kept apart so that a journal takes few cache lines.
 type extra struct {
-	began   uint64        // A later chunk of a write has the clock of the first, so that a late failure takes them together.
-	queued  time.Duration // The work was queued at this time on the tracer's clock.
+	began   uint64    // A later chunk of a write has the clock of the first, so that a late failure takes them together.
+	queued  time.Time // The work was queued at this time, if a Trace wants to know.
+	step    int       // The work belongs to this step of the stream's group.
 	staged  int64
 	chunk   *chunk
 	witness Witness // The witness is among the uses.
@@ -199,8 +200,8 @@ func (jn *journal) blockerLocked() *link {
 
 func (jn *journal) dropOldestLocked() {
 	s, d, e := jn.Stream, jn.Stream.dev, jn.oldest()
-	if d.tracer != nil {
-		s.emitLocked(event{kind: workEnded, entry: e, scope: e.scope})
+	if ended := d.config.Trace.Ended; ended != nil {
+		s.traceLocked(ended, e, e.scope, nil)
 	}
 	if s.lost == nil {
 		releaseLocked(e.uses)

@@ -80,7 +80,7 @@ func (p *poller) attendLocked(s *streamState) bool {
 // awaitedLocked reports whether somebody is waiting for the stream's work to end.
 func (p *polls) awaitedLocked() bool {
 	s := p.stream
-	return p.parked > 0 || p.wanted > s.journal.Retired && (s.callbacks.waiting.Len() > 0 || len(s.journal.dependents) > 0)
+	return p.parked > 0 || p.wanted > s.journal.Retired && (s.callbacks.turns.Begun() < s.callbacks.turns.Added() || len(s.journal.dependents) > 0)
 }
 
 func unattendLocked(s *streamState) bool {

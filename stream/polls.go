@@ -27,7 +27,7 @@ type polls struct {
 	stamper   Stamper // The stamper, the idler and the notifier are nil unless the backend has them and they are of use.
 	unstamped uint    // So many suspects have been queued since the last stamp.
 	wanted    uint64  // Somebody waits for the work up to this number, and no further.
-	allocated uint64  // The latest allocation has this number.
+	booked    uint64  // The latest Bookkeeping has this number.
 	freed     uint64  // The latest free has this number.
 
 	noStamps bool // The backend cannot stamp after all.
@@ -103,22 +103,6 @@ func (p *polls) placeUnlocks(ctx context.Context) error {
 	err := q.putUnlocks(ctx, m.Own.Place)
 	placed = err == nil
 	return err
-}
-
-// behindOldestLocked gives the later work that shares the oldest entry's marker. Nothing shows
-// how far among them the queue has got.
-func (p *polls) behindOldestLocked() (later []*entry) {
-	jn := &p.stream.journal
-	last := jn.issued
-	if m := p.markers.First(jn.Retired + 1); m != nil {
-		last = m.Seq
-	}
-	for seq := jn.Retired + 2; seq <= last && jn.ended == jn.Retired; seq++ {
-		if e := jn.atLocked(seq); e.suspect {
-			later = append(later, e)
-		}
-	}
-	return later
 }
 
 // stampsNextLocked counts a suspect, and reports whether the word is written after it.

@@ -6,8 +6,6 @@ import (
 
 	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/wait"
-	"github.com/gpusink/gpusink/stream/internal/ring"
 )
 
 type entrance = door.Stream
@@ -48,57 +46,28 @@ type rank struct {
 	ctx    context.Context // ctx is the stream's, and also ends when the rank halts.
 	cancel context.CancelCauseFunc
 
-	current         int
-	work, callbacks steps
-	failure         door.State
-	open, halted    bool
+	since        uint64 // What was submitted before this time belongs to no step.
+	current      int
+	failure      door.State
+	open, halted bool
 }
 
 // halted is the reason of work that its group's failure, or that of vital work, has stopped.
 type halted struct{ error }
 
-type rankKey struct{}
-
-// haltedBy gives that reason if the halt is what ended a wait with this context, and otherwise nil.
-func haltedBy(ctx context.Context) error {
-	if either, ok := ctx.(*wait.Either); ok {
-		ctx = either.Second
+// stepLocked gives the step of the oldest callback if by is a callback's place, and otherwise that of its work.
+func (r *rank) stepLocked(by place) int {
+	jn, step, clock := &r.stream.journal, r.current, r.stream.dev.clock
+	if by.callback != 0 {
+		cb := *r.stream.callbacks.unfinished.At(0)
+		step, clock = cb.step, cb.clock
+	} else if by.work > jn.Retired && by.work <= jn.entered() {
+		step, clock = jn.atLocked(by.work).rare().step, jn.atLocked(by.work).clock
 	}
-	if ctx == nil || ctx.Err() == nil {
-		return nil
+	if clock < r.since {
+		return -1
 	}
-	if until, ok := ctx.Value(rankKey{}).(context.Context); ok && until.Err() != nil {
-		return halted{context.Cause(until)}
-	}
-	return nil
-}
-
-// steps is those before the current one that may have unfinished work, or callbacks.
-type steps struct{ ring.Ring[step] }
-
-type step struct {
-	number int
-	last   uint64 // The step's last work or callback has this number.
-}
-
-// end closes a step, and forgets those that have finished. So there are never more than the stream has unfinished.
-func (p *steps) end(number int, finished, queued uint64) {
-	for p.Len() > 0 && p.At(0).last <= finished {
-		p.Pop()
-	}
-	if queued > finished && (p.Len() == 0 || p.At(p.Len()-1).last < queued) {
-		*p.Push() = step{number, queued}
-	}
-}
-
-// of gives the step of some unfinished work or callback.
-func (p *steps) of(unfinished uint64, current int) int {
-	for i := range p.Len() {
-		if p.At(i).last >= unfinished {
-			return p.At(i).number
-		}
-	}
-	return current
+	return step
 }
 
 // Follow implements door.Follower.
@@ -111,10 +80,11 @@ func (s *streamState) Follow(until context.Context, failed func(door.State)) (do
 	if s.rank != nil {
 		return nil, report.Errorf("%s is already a rank of a group", s.name())
 	}
-	s.rank = &rank{stream: s, until: until, failed: failed, current: -1}
-	s.rank.ctx, s.rank.cancel = context.WithCancelCause(context.WithValue(s.ctx, rankKey{}, until))
+	s.dev.clock++
+	s.rank = &rank{stream: s, until: until, failed: failed, since: s.dev.clock, current: -1}
+	s.rank.ctx, s.rank.cancel = context.WithCancelCause(s.ctx)
 	if err := s.failures.undelivered; err != nil {
-		s.rank.hearLocked(event{kind: workFailed, err: err})
+		s.rank.hearLocked(door.State{Err: err}, place{})
 	}
 	return s.rank, nil
 }
@@ -130,8 +100,6 @@ func (r *rank) withLock(fn func(*streamState)) {
 
 func (r *rank) Begin(number int) {
 	r.withLock(func(s *streamState) {
-		r.work.end(r.current, s.journal.Retired, s.journal.entered())
-		r.callbacks.end(r.current, s.callbacks.turns.Done(), s.callbacks.turns.Added())
 		if s.journal.len() > 0 {
 			s.polls.want(s.journal.issued) // A marker goes between the steps even with blame off.
 		}
@@ -153,10 +121,12 @@ func (r *rank) End() {
 func (r *rank) State() (state door.State) {
 	r.withLock(func(s *streamState) {
 		r.haltIfDueLocked()
-		if state = r.failure; state.Err == nil && s.journal.len() > 0 {
-			state.Step = r.work.of(s.journal.Retired+1, r.current)
-		} else if state.Err == nil {
-			state.Step = r.callbacks.of(s.callbacks.turns.Done()+1, r.current)
+		oldest := place{work: s.journal.Retired + 1}
+		if s.journal.len() == 0 && s.callbacks.turns.Busy() {
+			oldest.callback = s.callbacks.turns.Done() + 1
+		}
+		if state = r.failure; state.Err == nil {
+			state.Step = r.stepLocked(oldest)
 		}
 		state.Busy, state.Fatal = s.busyLocked(), s.dev.fatal.Err()
 	})
@@ -180,22 +150,13 @@ func (r *rank) Stop() {
 	})
 }
 
-// hearLocked keeps the stream's first failure.
-func (r *rank) hearLocked(ev event) {
-	if r.halted || r.failure.Err != nil {
-		return
+// hearLocked keeps the stream's first failure, and tells the group at once. It does nothing for a nil rank.
+func (r *rank) hearLocked(failure door.State, by place) {
+	if r != nil && !r.halted && r.failure.Err == nil {
+		failure.Step = r.stepLocked(by)
+		r.failure = failure
+		r.failed(failure)
 	}
-	r.failure = door.State{Err: ev.err, Step: r.work.of(ev.by.work, r.current)}
-	if ev.by.callback != 0 {
-		r.failure.Step = r.callbacks.of(ev.by.callback, r.current)
-	}
-	if dead := r.stream.dev.dead; ev.kind == devicePoisoned {
-		r.failure.Fatal, r.failure.Suspect = dead, !dead.blame
-		if ev.entry != nil { // A copy is no suspect beside another stream's launch.
-			r.failure.Suspect = ev.entry.launch != 0 || len(dead.Suspects) == 0 || dead.Suspects[0].Launch == 0
-		}
-	}
-	r.failed(r.failure)
 }
 
 // haltIfDueLocked does nothing for a stream that is in no group, whose rank is nil.

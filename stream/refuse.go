@@ -2,6 +2,7 @@ package stream
 
 import (
 	"cmp"
+	"context"
 	"slices"
 )
 
@@ -55,7 +56,10 @@ func (j *job) errorLocked(uses []Use, reason error) *WorkError {
 		return err
 	}
 	if timedOut(reason) { // A context ended a wait, as for room or for the queue lock.
-		reason = cmp.Or(j.cancelledLocked(), haltedBy(j.ctx), reason)
+		if r := j.rank; r != nil && r.halted { // The step may have ended since.
+			reason = halted{context.Cause(r.until)}
+		}
+		reason = cmp.Or(j.cancelledLocked(), reason)
 	}
 	switch e := reason.(type) { //nolint:errorlint // Only our own errors, unwrapped, mean a skip.
 	case *skip:

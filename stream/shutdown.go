@@ -109,7 +109,7 @@ func (d *Device) closeStreamsUnlocks(ctx context.Context, all barriers) error {
 			return d.withFaultLocked(err)
 		}
 	}
-	for d.poller.nudge(); d.background.count > 0 || d.backends > 0; {
+	for d.poller.nudge(); d.background.count > 0; {
 		if err := d.background.quiet.Wait(ctx, &d.mu); err != nil {
 			return d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
 		}

@@ -84,7 +84,7 @@ func (d *Device) NewStream(b Backend, o Options) (*Stream, error) {
 		return nil, err
 	}
 	d.made++
-	d.backends++
+	d.background.count++
 	s.id, s.label = d.made, cmp.Or(o.Label, fmt.Sprintf("#%d", d.made))
 	d.streams[s] = struct{}{}
 	handle := &Stream{state: s}

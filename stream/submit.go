@@ -40,6 +40,7 @@ type job struct {
 	work   Work
 	scope  *scope
 	ctx    context.Context // ctx ends the job's waits. Unless the call has its own, it is nil until the first of them.
+	rank   *rank           // The stream had this rank when ctx was made.
 	launch uint64
 	began  uint64 // The first of the chunks that the job queues in one go had this clock.
 	staged int64  // The next entry stages so many bytes.
@@ -270,10 +271,10 @@ func (j *job) findConflictsLocked(uses []Use) (claimed *Data, boundary bool) {
 }
 
 // needsBoundaryLocked reports whether the work so far needs a marker before the job, so that present
-// waiters, and other streams that use an allocation, do not wait for the job too.
+// waiters, and other streams that use an allocation, do not wait for the job too, and a timeout can tell them apart.
 func (j *job) needsBoundaryLocked() bool {
 	p := &j.stream.polls
-	return !j.stream.dev.config.Sticky || p.wanted > p.markers.UpTo || j.work.Kind == Call || p.allocated > p.markers.UpTo && j.work.Kind != Bookkeeping
+	return !j.stream.dev.config.Sticky || p.wanted > p.markers.UpTo || j.work.Kind == Call || p.booked > p.markers.UpTo && j.work.Kind != Bookkeeping
 }
 
 // needsMarkerLocked reports whether the job's own end has to be seen. What comes between

@@ -222,3 +222,15 @@ func TestALongWaitAsksForASignalAndSurvivesARefusal(t *testing.T) {
 		assert.Equal(t, 1, r.count("Notify"))
 	}
 }
+
+func TestATimeoutTellsALaunchFromTheBookkeepingBeforeIt(t *testing.T) {
+	inBubbles(t, func(m mode) bool { return m.blame }, func(t *testing.T, r *rig) {
+		s := r.lane("s")
+		waiting, open := r.gate()
+		s.Submit(&stream.Work{Kind: stream.Bookkeeping, Op: "wait"}, func() error { s.queue.push(waiting); return nil })
+		s.block()
+		assert.Equal(t, "wait", as[*stream.TimeoutError](t, s.Sync(brief(t))).Running.Op)
+		open()
+		assert.Equal(t, "blocked", as[*stream.TimeoutError](t, s.Sync(brief(t))).Running.Name)
+	})
+}

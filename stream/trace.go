@@ -47,54 +47,24 @@ const (
 	mostRoutine = mostTraced - 1024
 )
 
-// event is something that has happened on a stream, for its group and the device's trace.
-type event struct {
-	kind  eventKind
-	entry *entry // An event has an entry only if it is about that work in the journal.
-	scope *scope
-	err   error
-	by    place // A poisoned stream's place is that of its likeliest suspect, if it has any.
-}
-
-type eventKind uint8
-
-const (
-	workQueued eventKind = iota
-	workEnded
-	workFailed
-	devicePoisoned
-)
-
-// emitLocked is the one way out for events. A group hears at once, since it has to stop further
-// work. A trace is the user's code, so it hears later and without the lock.
-func (s *streamState) emitLocked(ev event) {
-	if s.rank != nil && ev.err != nil {
-		s.rank.hearLocked(ev)
-	}
-	if t := s.dev.tracer; t != nil {
-		t.hearLocked(s, ev)
-	}
-}
+type hook = func(context.Context, TraceEvent)
 
 // traced is an event in the form that is cheapest to keep. It is described later, without the lock.
 type traced struct {
-	hook        func(context.Context, TraceEvent)
-	ctx         context.Context
-	stream      *streamState
-	work        Work
-	hasWork     bool
-	launch      uint64
-	at, elapsed time.Duration
-	err         error
+	hook       hook
+	ctx        context.Context
+	stream     *streamState
+	work       Work
+	hasWork    bool
+	launch     uint64
+	at, queued time.Time
+	err        error
 }
 
 // tracer takes events under the device's lock, and gives them to the Trace without it. Each turn
 // takes all that is waiting, so that it seldom competes for the lock. Device.mu guards all but the batch.
 type tracer struct {
-	dev   *Device
-	hooks [devicePoisoned + 1]func(context.Context, TraceEvent)
-	start time.Time
-
+	dev            *Device
 	turns          serial.Queue
 	waiting, batch ring.Ring[traced]
 	taken          uint64 // The turn of this number has taken its batch.
@@ -102,36 +72,22 @@ type tracer struct {
 	dropped        uint64
 }
 
-func newTracer(d *Device) *tracer {
-	h := d.config.Trace
-	if h.Queued == nil && h.Ended == nil && h.Failed == nil && h.Poisoned == nil {
-		return nil
-	}
-	t := &tracer{dev: d, hooks: [...]func(context.Context, TraceEvent){h.Queued, h.Ended, h.Failed, h.Poisoned}, start: time.Now()}
-	t.turns.Init(&d.mu, t.runUnlocks)
-	return t
-}
-
-func (t *tracer) hearLocked(s *streamState, ev event) {
-	out := traced{hook: t.hooks[ev.kind], ctx: s.contextLocked(), stream: s, at: time.Since(t.start), err: ev.err}
-	if ev.kind == workQueued && t.hooks[workEnded] != nil {
-		s.journal.extraLocked(ev.entry).queued = out.at
-	}
-	if out.hook == nil {
+// traceLocked keeps an event for one of the Trace's functions, unless that is nil. e is nil unless the event is about that work.
+func (s *streamState) traceLocked(h hook, e *entry, sc *scope, err error) {
+	t := &s.dev.tracer
+	if h == nil {
 		return
 	}
-	if n := t.waiting.Len() + t.inBatch; n >= mostTraced || n >= mostRoutine && ev.err == nil {
+	if n := t.waiting.Len() + t.inBatch; n >= mostTraced || n >= mostRoutine && err == nil {
 		t.dropped++
 		return
 	}
-	if ev.scope != nil {
-		out.ctx = ev.scope.ctx
+	out := traced{hook: h, ctx: s.contextLocked(), stream: s, at: time.Now(), err: err}
+	if sc != nil {
+		out.ctx = sc.ctx
 	}
-	if e := ev.entry; e != nil {
-		out.work, out.hasWork, out.launch = e.work, true, e.launch
-	}
-	if ev.kind == workEnded {
-		out.elapsed = out.at - ev.entry.rare().queued
+	if e != nil {
+		out.work, out.hasWork, out.launch, out.queued = e.work, true, e.launch, e.rare().queued
 	}
 	*t.waiting.Push() = out
 	t.turns.Again()
@@ -150,7 +106,10 @@ func (t *tracer) runUnlocks() {
 }
 
 func (t *tracer) deliver(e traced) {
-	out := TraceEvent{Work: Entry{Stream: e.stream.label}, Time: t.start.Add(e.at), Elapsed: e.elapsed, Err: e.err}
+	out := TraceEvent{Work: Entry{Stream: e.stream.label}, Time: e.at, Err: e.err}
+	if e.err == nil && !e.queued.IsZero() {
+		out.Elapsed = e.at.Sub(e.queued)
+	}
 	if failed, ok := e.err.(*WorkError); ok { //nolint:errorlint // It is as it was recorded.
 		out.Work = failed.Work
 	} else if e.hasWork {
@@ -163,11 +122,7 @@ func (t *tracer) deliver(e traced) {
 	})
 }
 
-// awaitUnlocks waits until the hooks have had the events so far, unless they are waiting for
-// the caller. It does nothing for a nil tracer.
+// awaitUnlocks waits until the hooks have had the events so far, unless they are waiting for the caller.
 func (t *tracer) awaitUnlocks(ctx context.Context) error {
-	if t == nil {
-		return nil
-	}
 	return t.dev.withFaultLocked(waitError("the trace", t.turns.Await(ctx, t.turns.Added(), nil)))
 }

@@ -100,13 +100,10 @@ func awaitRetiredUnlocks(ctx context.Context, at position, stop func() bool) err
 	return at.Stream.awaitUnlocks(ctx, at.Seq, stop)
 }
 
-// gaveUpLocked explains the error of a wait.Cond.
+// gaveUpLocked is waitError for a wait on the stream.
 func (s *streamState) gaveUpLocked(err error) error {
-	switch err {
-	case nil:
-		return nil
-	case wait.ErrCycle: //nolint:errorlint // It comes straight from the wait.
-		return errCycle
+	if err == nil || err == wait.ErrCycle { //nolint:errorlint // It comes straight from the wait.
+		return waitError("", err)
 	}
 	return s.timeoutLocked(err)
 }
@@ -118,10 +115,6 @@ func (s *streamState) timeoutLocked(cause error) *TimeoutError {
 	case s.journal.len() > 0 && s.dev.blame:
 		running, _ := s.examineLocked(s.journal.oldest(), nil)
 		e.Running, e.Since = &running, s.journal.headSince
-		for _, next := range s.polls.behindOldestLocked() {
-			described, _ := s.examineLocked(next, nil)
-			e.later = append(e.later, described)
-		}
 	case s.journal.len() == 0 && cb != nil:
 		running := s.describe(&cb.work, 0, nil)
 		e.Running, e.Since = &running, cb.started
