@@ -61,33 +61,24 @@ func (b *barrier) awaitUnlocks(ctx context.Context, stop func() bool) error {
 func (b *barrier) missedLocked() (missed []error) {
 	for _, f := range b.heard {
 		gone := f.drains != b.stream.failures.drains || b.stream.failures.toDevice
-		if gone && rootOf(f.err) != nil && !causeAmong(f.err, missed) {
+		if gone && rootOf(f.err) != nil {
 			missed = append(missed, f.err)
 		}
 	}
 	return missed
 }
 
-func causeAmong(err error, errs []error) bool {
-	return slices.ContainsFunc(errs, func(other error) bool { return sameCause(err, other) })
-}
-
 // concludeLocked drains for a stream's synchronization point, once its wait is over.
 func (b *barrier) concludeLocked(e SyncError) error {
-	d, missed := b.stream.dev, b.missedLocked()
+	missed := b.missedLocked()
 	e.Work = b.stream.failures.drainLocked(b.seq)
-	switch {
-	case d.dead != nil:
-		e.Result = d.dead
-	case e.Result != nil:
+	if e.read {
+		missed = nil
+	}
+	if b.stream.dev.dead == nil {
 		e.Work = withoutCauseOf(e.Result, e.Work)
-	case !e.read:
-		e.Result = report.Join(slices.DeleteFunc(missed, func(err error) bool { return causeAmong(err, e.Work) }))
 	}
-	if d.config.Handler == nil {
-		e.Deferred = report.Split(d.errs.Drain())
-	}
-	return e.orNil()
+	return b.stream.dev.finishLocked(e, missed)
 }
 
 // withoutCauseOf removes the failures that result itself delivers.
@@ -163,16 +154,25 @@ func (d *Device) concludeLocked(e SyncError, all barriers) error {
 			e.Work = append(e.Work, s.failures.drainLocked(waited[s])...)
 		}
 	}
+	e.Deferred, e.ofDevice = append(e.Deferred, report.Split(d.handler.failed.Drain())...), true
+	return d.finishLocked(e, missed)
+}
+
+// finishLocked drains the failures with no owner, and makes a synchronization point's error.
+func (d *Device) finishLocked(e SyncError, missed []error) error {
 	if d.config.Handler == nil {
 		e.Deferred = append(e.Deferred, report.Split(d.errs.Drain())...)
 	}
-	e.Deferred, e.ofDevice = append(e.Deferred, report.Split(d.handler.failed.Drain())...), true
 	if d.dead != nil {
 		e.Result = d.dead
 	} else if e.Result == nil && len(missed) > 0 {
 		e.Result = report.Join(undrained(missed, slices.Concat(e.Work, e.Deferred)))
 	}
-	return e.orNil()
+	if e.Result == nil && len(e.Work) == 0 && len(e.Deferred) == 0 {
+		return nil
+	}
+	kept := e // Only this copy escapes, so a clean sync does not allocate.
+	return &kept
 }
 
 // undrained gives the missed failures whose causes are not among the drained, each once. Any stream may have some, so it does not search.

@@ -34,9 +34,8 @@ type callbacks struct {
 	stream      *streamState
 	turns       serial.Queue
 	unfinished  ring.Ring[*callback]
-	running     *callback    // Only the oldest can be running.
-	beforeClose uint64       // So many were queued when the stream was closed. Later ones hold nothing.
-	blockedOn   *streamState // The stream is among blockedOn's dependents, for its next callback.
+	running     *callback // Only the oldest can be running.
+	beforeClose uint64    // So many were queued when the stream was closed. Later ones hold nothing.
 }
 
 // deviceCallbacks sums up the callbacks of all of a device's streams. Device.mu guards it.
@@ -130,9 +129,6 @@ func (cs *callbacks) addUnlocks(j *job, uses []Use, fn func(context.Context, err
 	*cs.unfinished.Push() = cb
 	s.polls.want(cb.seq)
 	cs.turns.Add()
-	if s.journal.Retired < cb.seq && d.poller.attendLocked(s) {
-		d.poller.hurryLocked()
-	}
 }
 
 func (cb *callback) followWritersLocked() {
@@ -156,26 +152,30 @@ func (cb *callback) followWritersLocked() {
 	}
 }
 
-// dueLocked reports whether the next callback can run. If it follows work on
-// another stream, it sees to it that this stream looks again when that work ends.
-func (cs *callbacks) dueLocked() bool {
-	s, cb := cs.stream, *cs.unfinished.At(0)
-	if s.dev.dead != nil {
-		return true
+// awaitWorkUnlocks waits for all that the callback follows. It cannot be refused, so it names nothing that
+// it depends on. Those who wait for the callback do that in its place.
+func (cb *callback) awaitWorkUnlocks() {
+	d := cb.stream.dev
+	await := func(s *streamState, changed *wait.Cond) {
+		s.polls.parked++
+		if d.poller.attendLocked(s) {
+			d.poller.hurryLocked()
+		}
+		_ = changed.Wait(context.Background(), &d.mu) // That context never ends.
+		s.polls.parked--
 	}
-	if s.journal.Retired < cb.seq {
-		return false
+	for s := cb.stream; d.dead == nil && s.journal.Retired < cb.seq; {
+		await(s, &s.changed)
 	}
-	for ; len(cb.others) > 0; cb.others = cb.others[1:] {
-		if at := cb.others[0]; at.Pending() {
-			at.Stream.journal.addDependentLocked(s, &cs.blockedOn)
-			if s.dev.poller.attendLocked(at.Stream) {
-				s.dev.poller.hurryLocked()
-			}
-			return false
+	for d.dead == nil && len(cb.others) > 0 {
+		if at := cb.others[0]; at.BeingIssued() {
+			await(at.Stream, &at.Stream.queue.changed)
+		} else if at.Pending() {
+			await(at.Stream, &at.Stream.changed)
+		} else {
+			cb.others = cb.others[1:]
 		}
 	}
-	return true
 }
 
 func (cs *callbacks) runUnlocks() {
@@ -183,6 +183,7 @@ func (cs *callbacks) runUnlocks() {
 		return
 	}
 	d, cb, me := cs.stream.dev, *cs.unfinished.At(0), rt.Goroutine()
+	cb.awaitWorkUnlocks()
 	cs.running, cb.started, d.callbacks.goroutines[me] = cb, time.Now(), true
 	d.callbacks.jobs.Start(cb.clock, me)
 	cb.unlistLocked()

@@ -62,6 +62,13 @@ func (s *streamState) canTearDownLocked() bool {
 		s.polls.markers.Pins == 0 && s.callbacks.turns.Done() >= s.callbacks.beforeClose
 }
 
+// settleLocked moves a closed stream on.
+func (s *streamState) settleLocked() {
+	if s.closed {
+		s.continueClosingLocked()
+	}
+}
+
 // continueClosingLocked starts the teardown once it is due. It takes the stream off the
 // device's list once it has nothing to wait for or to drain.
 func (s *streamState) continueClosingLocked() {

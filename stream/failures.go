@@ -23,8 +23,8 @@ type failures struct {
 	owed        []failure  // A synchronization point that waits for their work still has to return these.
 	broken      *WorkError // Vital work has failed since the last drain, so later work is skipped.
 	drains      uint64
-	toDevice    bool    // The stream is closed, so its failures have no owner.
-	waiters     *waiter // The waiters are a list, newest first.
+	toDevice    bool // The stream is closed, so its failures have no owner.
+	waiters     []*waiter
 	spare       *barrier
 }
 
@@ -69,10 +69,8 @@ func (s *Stream) Record(err error) {
 // is in the sink already. Otherwise the work that one failure spoils would fill the sink.
 func (f *failures) addLocked(err error, by place) {
 	s, added := f.stream, failure{err, by.last, f.drains}
-	for w := f.waiters; w != nil; {
-		next := w.next // A waiter may leave the list.
+	for _, w := range slices.Backward(f.waiters) { // A waiter that leaves the list is replaced by the last.
 		w.hearLocked(added, by)
-		w = next
 	}
 	s.changed.Broadcast()
 	if i := slices.IndexFunc(f.owed, func(old failure) bool { return old.drains == f.drains && sameCause(old.err, err) }); i >= 0 {

@@ -10,9 +10,6 @@ import (
 // Foreign code is a backend's or a user's. It may block, panic, end its goroutine or call
 // back in. So it runs without the lock, and its callers restore their state with defer.
 
-// try runs foreign code, and splits its error or its panic.
-func (d *Device) try(fn func() error) outcome { return d.split(report.Call(fn)) }
-
 // guardUnlocks runs foreign code without the lock, and then calls done with the lock, even
 // if the goroutine is ending. It does not return in that case.
 func (d *Device) guardUnlocks(fn func() error, done func(outcome)) {
@@ -26,7 +23,7 @@ func (d *Device) guardUnlocks(fn func() error, done func(outcome)) {
 		wait.Lock(&d.mu)
 		done(o)
 	}()
-	o = d.try(fn)
+	o = d.split(report.Call(fn))
 	returned = true
 }
 
@@ -69,28 +66,14 @@ func (d *Device) boundUnlocks(fn func()) error {
 		return err
 	}
 	if unbind != nil {
-		defer d.runUnlocks(func() { d.restore(unbind) })
+		defer d.runUnlocks(func() {
+			if err := report.Call(func() error { unbind(); return nil }); err != nil {
+				d.Record(report.Errorf("restore the thread: %w", err))
+			}
+		})
 	}
 	fn()
 	return nil
-}
-
-// bind calls Config.Bind, if there is one, for a goroutine that is locked to its thread.
-func (d *Device) bind() (unbind func(), o outcome) {
-	if d.config.Bind != nil {
-		o = d.try(func() (err error) { unbind, err = d.config.Bind(); return err })
-	}
-	return unbind, o
-}
-
-// restore undoes Config.Bind.
-func (d *Device) restore(unbind func()) {
-	if unbind == nil {
-		return
-	}
-	if err := report.Call(func() error { unbind(); return nil }); err != nil {
-		d.Record(report.Errorf("restore the thread: %w", err))
-	}
 }
 
 // callBoundUnlocks is callUnlocks on a thread that Config.Bind has prepared.

@@ -3,7 +3,6 @@ package stream
 import (
 	"cmp"
 	"errors"
-	"runtime"
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -36,33 +35,33 @@ func (j *job) issueUnlocks(uses []Use, issue func() error) (err error) {
 		c.marker = s.polls.markers.Take()
 	}
 	c.stamp = j.enterLocked(uses)
-	d.mu.Unlock()
 	defer func() {
 		j.leaveGate()
-		wait.Lock(&d.mu)
 		if err = j.commitLocked(&c); err != nil && !c.returned { // The goroutine is ending, so the caller will never record the failure.
 			j.leaveQueueLocked()
 			_ = j.failUnlocks(uses, err)
 		}
 	}()
-	if !s.queue.unbound {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		var unbind func()
-		unbind, c.work = d.bind()
-		if c.work.failed() {
-			c.returned = true
-			return nil
+	if s.queue.unbound {
+		c.makeUnlocks(s, issue)
+	} else if failed := d.boundUnlocks(func() { c.makeUnlocks(s, issue) }); failed != nil {
+		c.work, c.returned = outcome{own: failed}, true
+		if d.isDeadLocked(failed) {
+			c.work = outcome{fatal: failed}
 		}
-		defer d.restore(unbind)
 	}
+	return nil
+}
+
+func (c *calls) makeUnlocks(s *streamState, issue func() error) {
+	s.dev.mu.Unlock()
+	defer wait.Lock(&s.dev.mu)
 	defer c.queueBehind(s)
 	c.touched = true
 	if failed := report.Call(issue); failed != nil {
-		c.work = d.split(failed)
+		c.work = s.dev.split(failed)
 	}
 	c.returned = true
-	return nil
 }
 
 // enterLocked adds the job to the journal before it is issued, since a fault can be

@@ -28,10 +28,10 @@ type journal struct {
 	slots   int   // The entries take so many slots in the driver's queue.
 	staged  int64 // The entries hold so many bytes of staging memory.
 
-	headSince  time.Time      // The oldest entry became the oldest at this time.
-	spare      []*extra       // Retired entries left these for later ones.
-	dependents []*streamState // The dependents look again when work here is retired.
-	blockedOn  *streamState   // The stream is among blockedOn's dependents, for its oldest entry.
+	headSince  time.Time  // The oldest entry became the oldest at this time.
+	spare      []*extra   // Retired entries left these for later ones.
+	dependents []*journal // The dependents look again when work here is retired.
+	blockedOn  *journal   // The journal is among blockedOn's dependents, for its oldest entry.
 }
 
 // entry is work that has not been retired. Every use is retained. The next entry in its slot reuses the list of uses.
@@ -136,13 +136,13 @@ type retiring struct {
 // retireLocked retires what it can on this stream, and then on those that were waiting for it.
 func (jn *journal) retireLocked() {
 	r := &jn.Stream.dev.retiring
+	*r.due.Push() = jn
 	if r.active {
-		*r.due.Push() = jn
 		return
 	}
 	r.active = true
 	defer func() { r.active = false }()
-	for jn.retireOwnLocked(); r.due.Len() > 0; {
+	for r.due.Len() > 0 {
 		r.due.Take().retireOwnLocked()
 	}
 }
@@ -163,7 +163,10 @@ func (jn *journal) retireOwnLocked() {
 			s.queue.after.Clear()
 		}
 		s.changed.Broadcast()
-		jn.wakeDependentsLocked()
+		for _, other := range jn.dependents {
+			other.blockedOn, *s.dev.retiring.due.Push() = nil, other
+		}
+		jn.dependents = emptied(jn.dependents)
 	}
 	s.settleLocked()
 }
@@ -176,7 +179,9 @@ func (jn *journal) mayRetireLocked() bool {
 		return true
 	}
 	if writer := jn.blockerLocked(); writer != nil {
-		writer.Stream.journal.addDependentLocked(s, &jn.blockedOn)
+		if other := &writer.Stream.journal; jn.blockedOn != other {
+			jn.blockedOn, other.dependents = other, append(other.dependents, jn)
+		}
 		return false
 	}
 	if s.sources.live > 0 && s.sources.askedUpTo <= jn.Retired {
@@ -237,33 +242,4 @@ func emptied[T any](list []T) []T {
 		clear(list)
 	}
 	return list[:0]
-}
-
-// addDependentLocked makes another stream look again when this one moves. blockedOn is that
-// stream's own note of it, which keeps it from being listed twice.
-func (jn *journal) addDependentLocked(other *streamState, blockedOn **streamState) {
-	if *blockedOn != jn.Stream {
-		*blockedOn = jn.Stream
-		jn.dependents = append(jn.dependents, other)
-	}
-}
-
-func (jn *journal) wakeDependentsLocked() {
-	if len(jn.dependents) == 0 {
-		return
-	}
-	r := &jn.Stream.dev.retiring
-	for _, other := range jn.dependents {
-		if other.journal.blockedOn == jn.Stream {
-			other.journal.blockedOn = nil
-		}
-		if other.callbacks.blockedOn == jn.Stream {
-			other.callbacks.blockedOn = nil
-		}
-		*r.due.Push() = &other.journal
-	}
-	jn.dependents = emptied(jn.dependents)
-	if !r.active {
-		jn.retireLocked()
-	}
 }

@@ -104,7 +104,7 @@ func (f *lateFailure) joinLocked(s *streamState, clock uint64) {
 	for seq := jn.entered(); seq > jn.Retired && jn.atLocked(seq).order() > clock; seq-- {
 		heap.Push(&f.visits, visit{clock: jn.atLocked(seq).order(), at: position{Line: &jn.Line, Seq: seq}})
 	}
-	for w := s.failures.waiters; w != nil; w = w.next {
+	for _, w := range s.failures.waiters {
 		if w.clock > clock && len(w.uses) > 0 && (w.status == nil || f.urgent) {
 			heap.Push(&f.visits, visit{clock: w.clock, waiter: w})
 		}

@@ -39,7 +39,7 @@ type PoisonedError struct {
 	Evidence error
 
 	blame, fit, hidden bool
-	busy               int
+	busy               int // So many streams have launches among the suspects.
 	remedy             string
 	stored             string // An error that was read from JSON keeps its text.
 }

@@ -77,45 +77,23 @@ func (p *polls) pollQueueUnlocks(tail bool) {
 	}
 }
 
-// pollForRoomUnlocks is the poll of a submitter that has the queue lock, and finds the journal full.
-func (p *polls) pollForRoomUnlocks() {
-	jn := &p.stream.journal
-	before := jn.Retired
-	p.boundUnlocks(func() {
-		if p.needsTailLocked() { // The poller cannot do this without the queue lock.
-			p.pollTailUnlocks()
-		}
-		p.pollUnlocks(false)
-	})
-	p.moved = p.moved || jn.Retired > before
-}
-
-// answer is what a marker said. At most one of its fields is set.
-type answer struct {
-	reached bool
-	cause   error // The work has ended and failed.
-	err     error // The poll failed.
-}
-
-func (p *polls) askUnlocks(m *marker) (a answer) {
+// askUnlocks asks a marker. With a cause, the work has ended and failed. With err, the poll has.
+func (p *polls) askUnlocks(m *marker) (reached bool, cause, err error) {
 	d := p.stream.dev
 	p.markers.Pin(m)
 	defer p.unpinLocked(m)
 	d.poller.asking++
 	defer func() { d.poller.asking-- }()
-	ended := false
-	err := d.callUnlocks(func() (err error) {
-		a.reached, err = m.Own.Reached()
-		ended = err != nil && errors.As(err, new(*failedWork))
+	failed := false
+	err = d.callUnlocks(func() (err error) {
+		reached, err = m.Own.Reached()
+		failed = err != nil && errors.As(err, new(*failedWork))
 		return err
 	})
-	switch {
-	case err == nil:
-		return a
-	case ended && !d.isDeadLocked(err):
-		return answer{cause: err}
+	if failed && !d.isDeadLocked(err) {
+		return true, err, nil
 	}
-	return answer{err: err}
+	return reached, nil, err
 }
 
 // askMarkersUnlocks asks the markers in order, since a failure may show on only one. Where one answer
@@ -139,19 +117,19 @@ func (p *polls) askMarkersUnlocks() {
 		}
 		m := p.markers.At(i)
 		seq := m.Seq
-		switch a := p.askUnlocks(m); {
-		case a.err != nil:
-			p.failedLocked(a.err)
+		switch reached, cause, err := p.askUnlocks(m); {
+		case err != nil:
+			p.failedLocked(err)
 			return
 		case seq <= jn.ended: // Another poll has found out meanwhile, and has dealt with any failure.
-		case !a.reached && a.cause == nil:
+		case !reached:
 			p.outage, limit, stalled = pace.Outage{}, seq-1, true
-		case a.cause != nil && i > 0: // Any work up to here may be the first that failed.
+		case cause != nil && i > 0: // Any work up to here may be the first that failed.
 			leaps = false
 		default:
 			for unended := jn.ended + 1; unended <= seq; unended++ {
-				if a.cause != nil || unended < seq && !sticky {
-					jn.extraLocked(jn.atLocked(unended)).cause = cmp.Or(a.cause, errUnchecked)
+				if cause != nil || unended < seq && !sticky {
+					jn.extraLocked(jn.atLocked(unended)).cause = cmp.Or(cause, errUnchecked)
 				}
 			}
 			jn.endLocked(seq)
@@ -226,8 +204,6 @@ func (p *polls) failedLocked(err error) {
 	}
 	if p.outage.Fail(time.Now()) || s.dev.isDeadLocked(err) {
 		p.abandonLocked(err)
-	} else if p.outage.Failures == 1 {
-		s.changed.Broadcast() // A submitter that waits for room has the queue lock, so it must place any marker.
 	}
 }
 

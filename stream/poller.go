@@ -77,14 +77,8 @@ func (p *poller) attendLocked(s *streamState) bool {
 	return true
 }
 
-// awaitedLocked reports whether somebody is waiting for the stream's work to end.
-func (p *polls) awaitedLocked() bool {
-	s := p.stream
-	return p.parked > 0 || p.wanted > s.journal.Retired && (s.callbacks.turns.Begun() < s.callbacks.turns.Added() || len(s.journal.dependents) > 0)
-}
-
 func unattendLocked(s *streamState) bool {
-	s.polls.attended = s.journal.len() > 0 && (s.polls.starved || s.polls.awaitedLocked())
+	s.polls.attended = s.journal.len() > 0 && s.polls.parked > 0
 	return !s.polls.attended
 }
 
@@ -189,11 +183,7 @@ func (p *poller) waitersPauseLocked() time.Duration {
 	pause, age := pace.Longest, time.Since(p.hurried)
 	p.attended = slices.DeleteFunc(p.attended, unattendLocked)
 	for _, s := range p.attended {
-		if !s.polls.awaitedLocked() { // A submitter only waits for room, and the GPU has plenty to do meanwhile.
-			pause = min(pause, pace.Blame)
-			continue
-		}
-		signalled := s.polls.notified == s.journal.issued && !s.polls.starved
+		signalled := s.polls.notified == s.journal.issued
 		if pause = min(pause, pace.Waiter(age, signalled)); age >= pace.NotifyAfter && !signalled {
 			p.notifyLocked(s)
 		}

@@ -34,7 +34,6 @@ type polls struct {
 	busy     bool // The stream is on the poller's list of those with work.
 	attended bool // The stream is on the poller's list of those that somebody waits for.
 	moved    bool // One of the stream's users has seen it move since the poller's last visit.
-	starved  bool // The holder of the queue lock is parked until there is room.
 	reported bool // A failure to follow the stream is reported only once until it moves on.
 
 	parked, spinning int    // So many goroutines wait for the stream in each way.
@@ -54,9 +53,7 @@ func (p *polls) want(seq uint64) { p.wanted = max(p.wanted, seq) }
 
 func (p *polls) unpinLocked(m *marker) {
 	p.markers.Unpin(m)
-	if p.stream.closed {
-		p.stream.settleLocked()
-	}
+	p.stream.settleLocked()
 }
 
 // ensureSpareUnlocks makes a marker if none is spare. It needs the queue lock, so that nobody else takes it.

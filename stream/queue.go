@@ -80,13 +80,10 @@ func (q *queue) awaitTurnUnlocks(ctx context.Context) error {
 }
 
 func (q *queue) leaveLocked() {
-	s, jn := q.stream, &q.stream.journal
 	if q.published {
 		q.jobs.Stop(q.holds)
 	}
-	// Work that was retired while it was still being issued wakes nobody later.
-	retired := jn.Issuing != 0 && jn.Issuing <= jn.Retired
-	q.holder, q.unbound, q.published, jn.Issuing = 0, false, false, 0
+	q.holder, q.unbound, q.published, q.stream.journal.Issuing = 0, false, false, 0
 	q.changed.Broadcast()
 	if q.line.Len() > 0 {
 		next := q.line.Remove(q.line.Front()).(*contender)
@@ -95,12 +92,7 @@ func (q *queue) leaveLocked() {
 		q.give(next.goroutine)
 		q.heldBy() // The rest of the line now depends on this one.
 	}
-	if retired {
-		jn.wakeDependentsLocked()
-	}
-	if s.closed {
-		s.settleLocked()
-	}
+	q.stream.settleLocked()
 }
 
 // callUnlocks calls the backend for the holder of the queue lock.

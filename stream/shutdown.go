@@ -82,7 +82,7 @@ func (d *Device) Shutdown(ctx context.Context) error {
 func (d *Device) foreignCodeLocked() []wait.Target {
 	on := []wait.Target{d.background.holding.All(), d.handler.turns.Jobs.All(), d.callbacks.jobs.All()}
 	for s := range d.streams {
-		on = append(on, s.callbacks.turns.Jobs.All(), s.queue.heldBy())
+		on = append(on, s.queue.heldBy())
 	}
 	for _, r := range d.managed {
 		if owner, ok := r.(wait.HasJobs); ok {

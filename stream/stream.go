@@ -101,7 +101,7 @@ func (d *Device) newStreamState(b Backend, o Options) *streamState {
 	s.journal.Stream, s.queue.stream, s.polls.stream, s.sources.stream, s.callbacks.stream, s.failures.stream = s, s, s, s, s, s
 	s.sources.rounds.Init(&d.mu, s.sources.roundUnlocks)
 	s.callbacks.turns.Init(&d.mu, s.callbacks.runUnlocks)
-	s.sources.rounds.Ended, s.callbacks.turns.Due, s.callbacks.turns.Ended = s.sources.endedLocked, s.callbacks.dueLocked, s.callbacks.endedLocked
+	s.sources.rounds.Ended, s.callbacks.turns.Ended = s.sources.endedLocked, s.callbacks.endedLocked
 	s.queue.orderer, _ = b.(Orderer)
 	s.queue.admitter, _ = b.(Admitter)
 	if gated, ok := b.(door.Gated); ok {
@@ -149,14 +149,6 @@ func (s *Stream) lock() *streamState {
 func (s *Stream) unlock() {
 	s.state.dev.mu.Unlock()
 	runtime.KeepAlive(s)
-}
-
-// settleLocked starts whatever has become due: callbacks, then the teardown.
-func (s *streamState) settleLocked() {
-	s.callbacks.turns.Wake()
-	if s.closed {
-		s.continueClosingLocked()
-	}
 }
 
 func (s *streamState) wakeAllLocked() {

@@ -300,18 +300,25 @@ func (j *job) lacksRoomLocked() bool {
 // awaitRoomUnlocks waits for some work to end. The queue is long, so it need not hurry.
 func (j *job) awaitRoomUnlocks() error {
 	s, p, ctx := j.stream, &j.stream.polls, j.contextLocked()
-	p.pollForRoomUnlocks()
+	before := s.journal.Retired
+	p.boundUnlocks(func() {
+		if p.needsTailLocked() { // The poller cannot do this without the queue lock.
+			p.pollTailUnlocks()
+		}
+		p.pollUnlocks(false)
+	})
+	p.moved = p.moved || s.journal.Retired > before
 	switch {
 	case !j.lacksRoomLocked() || j.shutLocked() != nil:
 		return nil
 	case ctx.Err() != nil:
 		return s.timeoutLocked(ctx.Err())
-	case p.needsTailLocked() || p.outage.Failures > 0:
+	case p.needsTailLocked():
 		s.dev.runUnlocks(func() { time.Sleep(time.Millisecond) })
 		return nil
 	}
-	p.starved = true
-	defer func() { p.starved = false }()
+	p.parked++
+	defer func() { p.parked-- }()
 	if s.dev.poller.attendLocked(s) && time.Until(s.dev.poller.nextSweep) > pace.Blame {
 		s.dev.poller.nudge()
 	}

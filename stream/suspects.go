@@ -55,8 +55,6 @@ func (l *suspects) add(e Entry, seq uint64) {
 	l.work, l.first = append(l.work, e), cmp.Or(l.first, seq)
 }
 
-func (l *suspects) hasLaunches() bool { return len(l.work) > 0 && l.work[0].Launch != 0 }
-
 func suspectsLocked(streams []*streamState, fault error) []suspects {
 	all := make([]suspects, len(streams))
 	for i, s := range streams {
@@ -65,34 +63,27 @@ func suspectsLocked(streams []*streamState, fault error) []suspects {
 	return all
 }
 
-// judgement is all the suspects of a fault.
-type judgement struct {
-	suspects            []Entry
-	fit, likely, hidden bool
-	busy                int // So many streams have launches among the suspects.
-}
-
-// judge puts the streams with launches before those with only copies.
-func judge(all []suspects) *judgement {
-	v := &judgement{fit: slices.ContainsFunc(all, func(l suspects) bool { return l.fit })}
+// judge gives an error with all the suspects of a fault. It puts the streams with launches before those with only copies.
+func judge(all []suspects) *PoisonedError {
+	e := &PoisonedError{fit: slices.ContainsFunc(all, func(l suspects) bool { return l.fit })}
 	var copiesOnly []Entry
 	for _, l := range all {
-		v.hidden = v.hidden || l.hidden
+		e.hidden = e.hidden || l.hidden
 		switch {
-		case l.fit != v.fit:
-		case l.fit || l.hasLaunches():
-			v.suspects, v.likely = append(v.suspects, l.work...), l.likely
-			v.busy++
+		case l.fit != e.fit:
+		case l.fit || len(l.work) > 0 && l.work[0].Launch != 0:
+			e.Suspects, e.Likely = append(e.Suspects, l.work...), l.likely
+			e.busy++
 		default:
 			copiesOnly = append(copiesOnly, l.work...)
 		}
 	}
-	v.suspects = append(v.suspects, copiesOnly...)
-	v.likely = v.likely && v.busy == 1 && !v.hidden
-	if v.fit {
-		v.likely = len(v.suspects) == 1
+	e.Suspects = append(e.Suspects, copiesOnly...)
+	e.Likely = e.Likely && e.busy == 1 && !e.hidden
+	if e.fit {
+		e.Likely, e.Exact, e.Evidence = len(e.Suspects) == 1, len(e.Suspects) == 1, e.Suspects[0].Evidence
 	}
-	return v
+	return e
 }
 
 // Fate is shared by devices that die together, as when two libraries each open the same GPU.
@@ -100,7 +91,7 @@ func judge(all []suspects) *judgement {
 type Fate struct {
 	mu        sync.Mutex
 	devices   []weak.Pointer[Device]
-	judgement atomic.Pointer[judgement] // The first device to die sets it, before it empties its journals.
+	judgement atomic.Pointer[PoisonedError] // The first device to die sets it, before it empties its journals.
 }
 
 // members adds a device, unless it is nil, and gives all that are still reachable.
@@ -145,15 +136,10 @@ func (d *Device) fatalErrorLocked(cause error, own []suspects) *PoisonedError {
 	if f := d.config.Fate; f != nil && !f.judgement.CompareAndSwap(nil, v) {
 		v = f.judgement.Load()
 	}
-	e := &PoisonedError{
-		Device: d.config.Name, Err: cause,
-		blame: d.blame || v.fit, fit: v.fit, hidden: v.hidden, busy: v.busy, remedy: d.config.Remedy,
+	e := *v
+	e.Device, e.Err, e.Suspects, e.blame, e.remedy = d.config.Name, cause, slices.Clone(v.Suspects), d.blame || v.fit, d.config.Remedy
+	if !e.blame {
+		e.Suspects, e.Likely = nil, false
 	}
-	if e.blame {
-		e.Suspects, e.Likely, e.Exact = slices.Clone(v.suspects), v.likely, v.fit && len(v.suspects) == 1
-	}
-	if v.fit && v.suspects[0].Evidence != nil {
-		e.Evidence = v.suspects[0].Evidence
-	}
-	return e
+	return &e
 }

@@ -120,14 +120,6 @@ func (d *Device) probeUnlocks() error {
 	return nil
 }
 
-func (e SyncError) orNil() error {
-	if e.Result == nil && len(e.Work) == 0 && len(e.Deferred) == 0 {
-		return nil
-	}
-	kept := e // Only this copy escapes, so a clean sync does not allocate.
-	return &kept
-}
-
 // Poll reports, without waiting or draining, whether all work and callbacks have
 // ended. Its error is the device's fatal error, or says that the stream is closed.
 // Of work that was queued directly, it answers for what was there at the first of

@@ -17,8 +17,7 @@ type waiter struct {
 	callbacks uint64    // A synchronization point or a callback also waits for so many callbacks.
 	heard     []failure // A synchronization point keeps every failure, since another call may drain them.
 
-	listed     bool
-	prev, next *waiter
+	index int // The waiter has this place in its stream's list, from 1. Off the list, index is 0.
 }
 
 type waiterKind uint8
@@ -31,28 +30,17 @@ const (
 )
 
 func (w *waiter) listLocked() {
-	head := &w.stream.failures.waiters
-	w.listed, w.next = true, *head
-	if w.next != nil {
-		w.next.prev = w
-	}
-	*head = w
+	f := &w.stream.failures
+	f.waiters = append(f.waiters, w)
+	w.index = len(f.waiters)
 }
 
 // unlistLocked may be called more than once. It lets go of the uses, which a Point must not keep alive.
 func (w *waiter) unlistLocked() {
-	if !w.listed {
-		return
+	if f, last := &w.stream.failures, len(w.stream.failures.waiters)-1; w.index != 0 {
+		f.waiters[last].index, f.waiters[w.index-1] = w.index, f.waiters[last]
+		f.waiters[last], f.waiters, w.index, w.uses = nil, f.waiters[:last], 0, nil
 	}
-	if w.prev != nil {
-		w.prev.next = w.next
-	} else {
-		w.stream.failures.waiters = w.next
-	}
-	if w.next != nil {
-		w.next.prev = w.prev
-	}
-	w.listed, w.prev, w.next, w.uses = false, nil, nil, nil
 }
 
 // placeLocked puts a waiter behind the work seq, and tells it of the past. The later chunks of a read only move its end.
@@ -61,7 +49,7 @@ func (w *waiter) placeLocked(seq uint64, uses []Use) {
 		return
 	}
 	w.seq = seq
-	if w.listed {
+	if w.index != 0 {
 		return
 	}
 	w.clock, w.uses = w.stream.dev.clock, slices.Clone(uses)
@@ -96,7 +84,7 @@ func (w *waiter) hearLocked(f failure, by place) {
 	w.tellLocked(f.err, by.urgent)
 	if w.kind == forCallback { // It has nothing more to hear, and each of many callbacks may fail.
 		w.unlistLocked()
-	} else if w.kind == forSync && len(w.heard) < mostCauses {
+	} else if w.kind == forSync && len(w.heard) < mostCauses && !slices.ContainsFunc(w.heard, func(old failure) bool { return sameCause(old.err, f.err) }) {
 		w.heard = append(w.heard, f)
 	}
 }

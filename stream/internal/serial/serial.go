@@ -14,8 +14,6 @@ import (
 // The owner's lock guards every field, and Queue's methods need it held. So do the owner's
 // functions, which may let go of it meanwhile. Always, done <= begun <= added.
 type Queue struct {
-	// Due, if set, reports whether the next turn can begin. Once it could, the owner calls Wake.
-	Due func() bool
 	// Ended, if set, is called after each turn has been counted as done.
 	Ended func()
 	// Jobs is the turn that is running, by its number, for waits that must not wait for themselves.
@@ -51,7 +49,7 @@ func (q *Queue) Inside() bool { return q.goroutine == rt.Goroutine() }
 // Add adds a turn.
 func (q *Queue) Add() {
 	q.added++
-	q.Wake()
+	q.wake()
 }
 
 // Again makes sure that a turn has yet to begin, and reports whether it had to add one.
@@ -62,25 +60,23 @@ func (q *Queue) Again() (added bool) {
 	return added
 }
 
-// Wake starts the goroutine, if a turn is due.
-func (q *Queue) Wake() {
-	if !q.active && q.Busy() && q.isDue() {
+func (q *Queue) wake() {
+	if !q.active && q.Busy() {
 		q.active = true
 		go q.run()
 	}
 }
 
-func (q *Queue) isDue() bool { return q.begun > q.done || q.Due == nil || q.Due() }
 
 func (q *Queue) run() {
 	q.mu.Lock()
 	defer func() {
 		q.Jobs.Stop(q.begun)
 		q.active, q.goroutine = false, 0
-		q.Wake()
+		q.wake()
 		q.mu.Unlock()
 	}()
-	for q.Busy() && q.isDue() {
+	for q.Busy() {
 		q.begun, q.goroutine = q.done+1, rt.Goroutine()
 		q.Jobs.Start(q.begun, q.goroutine)
 		q.turn()

@@ -38,19 +38,21 @@ func TestTurnsRunInOrderAndOutliveGoexit(t *testing.T) {
 	assert.False(t, q.Busy() || q.Inside())
 }
 
-func TestATurnWaitsUntilItIsDue(t *testing.T) {
+func TestAgainAddsATurnOnlyIfNoneHasYetToBegin(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q, due := locked(t, func(*Queue) {}), false
-		q.Due = func() bool { return due }
+		q := locked(t, func(q *Queue) {
+			q.mu.Unlock()
+			defer q.mu.Lock()
+			time.Sleep(2 * time.Hour)
+		})
 		assert.True(t, q.Again())
 		assert.False(t, q.Again())
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		require.ErrorIs(t, q.Await(ctx, 1, nil), context.DeadlineExceeded)
-		due = true
-		q.Wake()
-		require.NoError(t, q.Await(t.Context(), 1, nil))
-		assert.EqualValues(t, 1, q.Done())
+		assert.True(t, q.Again())
+		require.NoError(t, q.Await(t.Context(), 2, nil))
+		assert.EqualValues(t, 2, q.Done())
 	})
 }
 
