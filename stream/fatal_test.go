@@ -3,11 +3,13 @@ package stream_test
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/stream"
 )
@@ -64,5 +66,53 @@ func TestADeadDeviceThatStillMovesIsWaitedFor(t *testing.T) {
 			assert.Equal(t, 3, x.value)
 			assert.Zero(t, x.n.Load())
 		})
+	})
+}
+
+// metered is a backend whose first so many markers are reached, whatever its other queues do.
+type metered struct {
+	placed  int
+	reached atomic.Int32
+}
+
+type meteredMarker struct {
+	queue  *metered
+	number int
+}
+
+func (q *metered) NewMarker() (stream.Marker, error) { return &meteredMarker{queue: q}, nil }
+func (*metered) After(stream.Marker) error           { return nil }
+func (*meteredMarker) Close() error                  { return nil }
+func (m *meteredMarker) Reached() (bool, error)      { return m.number <= int(m.queue.reached.Load()), nil }
+
+func (m *meteredMarker) Place() error {
+	m.queue.placed++
+	m.number = m.queue.placed
+	return nil
+}
+
+// A dead device retires the overwrite before the work that it follows, and so forgets that it made x good.
+func TestFailOnADeadDeviceSpoilsNoOtherStreamsWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRigAsGiven(t, basic, stream.Config{})
+		x, y, qa, qb := r.cell("x"), r.cell("y"), new(metered), new(metered)
+		defer qa.reached.Store(1)
+		defer qb.reached.Store(2)
+		a, err := r.NewStream(qa, stream.Options{Exclusive: true})
+		require.NoError(t, err)
+		b, err := r.NewStream(qb, stream.Options{Exclusive: true})
+		require.NoError(t, err)
+		a.Submit(nil, succeeds, x.Out())
+		b.Submit(nil, succeeds, x.Out())
+		b.Submit(nil, succeeds, x.In(), y.Out())
+		qb.reached.Store(1)
+		_, err = b.Poll()
+		require.NoError(t, err)
+		r.Record(errFault)
+		require.Equal(t, 2, r.Stats().Unfinished, "only the overwrite is retired")
+
+		a.Fail(errBoom)
+		assert.ErrorIs(t, a.Sync(r.ctx), errBoom)
+		assert.Equal(t, &stream.SyncError{Result: r.Err()}, b.Sync(r.ctx))
 	})
 }

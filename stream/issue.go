@@ -76,7 +76,8 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 	d.unfinished++
 	jn.slots += j.work.slots()
 	e := jn.entries.Push()
-	e.work, e.scope, e.launch, e.clock, e.uses = j.work, j.scope, j.launch, d.clock, append(e.uses, uses...)
+	e.work = j.work
+	e.scope, e.launch, e.clock = j.scope, j.launch, d.clock
 	e.suspect = j.work.Kind != Bookkeeping
 	e.stamped = e.suspect && s.polls.stampsNextLocked()
 	if !e.suspect {
@@ -88,6 +89,7 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 		jn.extraLocked(e).began = j.began
 	}
 	for i := range uses {
+		e.uses = append(e.uses, uses[i])
 		if u := &uses[i]; u.data != nil || u.kind != ordinary {
 			j.registerLocked(u, at, e)
 		}

@@ -149,7 +149,7 @@ func (jn *journal) retireLocked() {
 
 func (jn *journal) retireOwnLocked() {
 	s, before := jn.Stream, jn.Retired
-	for jn.Retired < jn.ended && jn.mayRetireLocked() {
+	for jn.Retired < jn.ended && (jn.oldest().more == nil && s.sources.live == 0 || jn.mayRetireLocked()) {
 		s.rank.haltIfDueLocked()
 		if more := jn.oldest().more; more != nil && (more.witness != nil || more.cause != nil) {
 			jn.concludeOldestLocked()
@@ -238,8 +238,8 @@ func (jn *journal) stageLocked(bytes int64) {
 
 // emptied keeps a list's room, and nothing that it pointed to.
 func emptied[T any](list []T) []T {
-	if len(list) > 0 {
-		clear(list)
+	for i := len(list) - 1; i >= 0; i-- { // The lists are short, and a call of clear would cost more.
+		list[i] = *new(T)
 	}
 	return list[:0]
 }

@@ -59,8 +59,6 @@ func (s *Stream) Read(ctx context.Context, w *Work, bytes int64, issue func(offs
 	switch reason := result.(type) { //nolint:errorlint // These are our own.
 	case nil:
 		result = read.status
-	case *skip:
-		result = reason.data.marked(reason.mark)
 	case *WorkError, *MarkedError, *PoisonedError:
 	default:
 		result = j.errorLocked(uses, reason)

@@ -6,14 +6,6 @@ import (
 	"slices"
 )
 
-// skip is the reason of work that met a mark.
-type skip struct {
-	data *Data
-	mark *WorkError
-}
-
-func (e *skip) Error() string { return e.mark.Error() }
-
 // failUnlocks turns the reason that a job did not run into its error, marks its outputs
 // and records it.
 func (j *job) failUnlocks(uses []Use, reason error) error {
@@ -62,10 +54,10 @@ func (j *job) errorLocked(uses []Use, reason error) *WorkError {
 		reason = cmp.Or(j.cancelledLocked(), reason)
 	}
 	switch e := reason.(type) { //nolint:errorlint // Only our own errors, unwrapped, mean a skip.
-	case *skip:
-		err.Skipped, err.Err = true, e.mark.root()
+	case *MarkedError:
+		err.Skipped, err.Err = true, e.Mark.root()
 		if ended, ok := err.Err.(*contextEnded); ok && !ended.isOf(j) { //nolint:errorlint // It is ours, and never wrapped.
-			err.through = e.data.name()
+			err.through = e.Data
 		}
 	case *contextEnded:
 		err.Skipped, err.Err = true, e

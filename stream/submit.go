@@ -231,8 +231,8 @@ func (j *job) refusalLocked(uses []Use) (refusal error) {
 			return misuse("%s is being accessed by the host", x.name())
 		case marked != nil || j.observes && x.ranges.Ruined == nil:
 		case x.ranges.Mark(u.of) != nil:
-			marked = &skip{x, x.ranges.Mark(u.of)}
-		case x.ranges.Blank(u.of):
+			marked = u.markedLocked()
+		case x.ranges.Blank(u.of) && j.work.Kind != Bookkeeping: // That reads nothing, and may have a refusal of its own to give.
 			refusal = x.unwritten(u.of)
 		}
 	}

@@ -228,3 +228,14 @@ func TestWorkThatReturnsItsOwnTimeoutWasNotSkipped(t *testing.T) {
 		assert.ErrorContains(t, as[*stream.TimeoutError](t, failed), `stream "other"`)
 	})
 }
+
+// A library's refusal is Bookkeeping whose issue function fails.
+func TestAnUnwrittenInputHidesNoRefusal(t *testing.T) {
+	r := newRig(t, complete, stream.Config{})
+	s, x, y := r.lane("s"), r.NewData(stream.DataOptions{Bytes: 8, Unwritten: true}), r.cell("y")
+	s.Submit(&stream.Work{Kind: stream.Bookkeeping}, fails, x.In(), y.Out())
+	assert.ErrorIs(t, s.sync(), errBoom)
+	assert.ErrorIs(t, r.mark(y), errBoom)
+	s.launch("k", nothing, x.In())
+	assert.ErrorContains(t, s.sync(), "nothing has written")
+}

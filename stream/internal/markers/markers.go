@@ -64,8 +64,12 @@ func (s *Set[M]) Unpin(m *Marker[M]) {
 
 // Passed says that the work up to seq has ended, which frees its markers.
 func (s *Set[M]) Passed(seq uint64) {
-	for s.Len() > 0 && s.At(0).Seq <= seq {
-		m := s.placed.Take()
+	for s.placed.Len() > 0 {
+		m := *s.placed.At(0)
+		if m.Seq > seq {
+			break
+		}
+		s.placed.Pop() // The slot still points to m, which lives as long as the set.
 		m.placed = false
 		if m.pins == 0 {
 			s.Keep(m)

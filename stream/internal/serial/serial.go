@@ -67,7 +67,6 @@ func (q *Queue) wake() {
 	}
 }
 
-
 func (q *Queue) run() {
 	q.mu.Lock()
 	defer func() {
