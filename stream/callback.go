@@ -24,7 +24,7 @@ type callback struct {
 	step    int        // The callback belongs to this step of the stream's group.
 	held    []Use      // Each of these uses is retained.
 	others  []position // The callback also follows this work, which is on other streams or was being issued.
-	started time.Time  // The time is zero until fn is called.
+	started time.Time
 }
 
 func (cb *callback) number() uint64 { return cb.callbacks + 1 }

@@ -35,18 +35,20 @@ type journal struct {
 }
 
 // entry is work that has not been retired. Every use is retained. The next entry in its slot reuses the list of uses.
+// What retiring touches comes first, since with many streams each cache line is a miss.
 type entry struct {
-	work   Work
-	scope  *scope
-	launch uint64
-	clock  uint64 // The work was submitted at this time on the device's clock.
-	uses   []Use
-	more   *extra // Most launches need no extra.
+	uses  []Use
+	more  *extra // Most launches need no extra.
+	scope *scope
 
 	suspect bool // The work may be running on the device.
 	stamped bool // The progress word is written after the work.
 	failed  bool // The work's outputs, and all that they reach, have been marked.
 	spared  bool // The work was failed with its stream, but its allocation was not.
+
+	work   Work
+	launch uint64
+	clock  uint64 // The work was submitted at this time on the device's clock.
 }
 
 // extra is the fields that few entries need, kept apart so that a journal takes few cache lines.

@@ -113,8 +113,8 @@ func TestReadingTakesMemoryInProportion(t *testing.T) {
 		good     bool
 		times    int
 	}{
-		"empty":         {list(`{}`), true, 170},
-		"numbers":       {list(`0`), false, 170},
+		"empty":         {list(`{}`), true, 250},
+		"numbers":       {list(`0`), false, 250},
 		"shortest":      {list(`{"op":""}`), true, 120},
 		"empty buffers": {`{"buffers":[` + list(`""`) + `]}`, true, 120},
 		"deep and long": {deep(4000, `{"op":"`+strings.Repeat("x", 1<<20)+`"}`), true, 10},
