@@ -17,18 +17,18 @@ func TestTheIndexOfAllocationsGivesItsRoomBack(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	nth := func(i int) *allocation {
-		a := new(allocation)
-		a.ptr, a.bytes = driver.Ptr(1<<40+256*i), 256
+	nth := func(i int, indexed bool) *allocation {
+		a := &allocation{ptr: driver.Ptr(1<<40 + 256*i), bytes: 256, ours: true}
+		a.indexed.Store(indexed)
 		return a
 	}
 	all, before := new(allocations), heap()
 	for i := range n {
-		all.add(nth(i), kindBuffer, "")
+		all.add(nth(i, false), kindBuffer, "")
 	}
 	full := heap() - before
 	for i := 1; i < n; i++ {
-		all.remove(nth(i))
+		all.remove(nth(i, true))
 	}
 	assert.Less(t, heap()-before, full/10)
 	_, _, found := all.holding(1<<40 + 44)

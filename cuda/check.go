@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -183,7 +184,7 @@ func (d *device) addCheckSlots() error {
 	return nil
 }
 
-// freeChecks is part of the device's release. It needs the context bound.
+// freeChecks gives back what checks and the guard have taken, in the device's release. It needs the context bound.
 func (d *device) freeChecks() error {
 	p := &d.checks
 	p.mu.Lock()
@@ -196,7 +197,7 @@ func (d *device) freeChecks() error {
 	for _, block := range records {
 		block.Release()
 	}
-	return cucall.FreeEach(d.cu, claims, "cuMemFree", d.drv.MemFree)
+	return errors.Join(cucall.FreeEach(d.cu, claims, "cuMemFree", d.drv.MemFree), d.restoreStack())
 }
 
 func (slot *checkSlot) Retain() bool {

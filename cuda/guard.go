@@ -234,25 +234,52 @@ func footprintOf(d *device, held *loaded, name string) (f footprint, r driver.Re
 	return f, r
 }
 
-// grownStacks has the limit that growStack gave each context, so that it grows only once.
+// grownStacks has the contexts whose stack limit is raised.
 var grownStacks = struct {
 	sync.Mutex
-	bytes map[driver.Context]int64
-}{bytes: map[driver.Context]int64{}}
+	of map[*peers]grownStack
+}{of: map[*peers]grownStack{}}
 
-// growStack lets guarded functions call themselves as deeply as plain ones. The driver raises the
-// same limit by itself for any kernel with a large frame.
+type grownStack struct {
+	was   int64
+	users map[*device]bool
+}
+
+// growStack lets guarded functions call themselves as deeply as plain ones. The driver has no limit for one
+// kernel or launch, and raises the same limit by itself for any kernel with a large frame.
 func (d *device) growStack() error {
 	grownStacks.Lock()
 	defer grownStacks.Unlock()
-	key := d.cu.Handle
 	bytes, r := d.drv.StackLimit()
-	if r != driver.Success || bytes == grownStacks.bytes[key] {
+	if r != driver.Success {
 		return d.cu.Check("cuCtxGetLimit", r)
 	}
-	if r := d.drv.SetStackLimit(guard.StackFactor * bytes); r != driver.Success {
-		return d.cu.Check("cuCtxSetLimit", r)
+	g := grownStacks.of[d.peers]
+	if bytes != guard.StackFactor*g.was {
+		if r := d.drv.SetStackLimit(guard.StackFactor * bytes); r != driver.Success {
+			return d.cu.Check("cuCtxSetLimit", r)
+		}
+		g.was = bytes
 	}
-	grownStacks.bytes[key] = guard.StackFactor * bytes
+	if g.users == nil {
+		g.users = map[*device]bool{}
+	}
+	g.users[d], grownStacks.of[d.peers] = true, g
 	return nil
+}
+
+// restoreStack puts the limit back once no device needs it, unless something else has set it since.
+func (d *device) restoreStack() error {
+	grownStacks.Lock()
+	defer grownStacks.Unlock()
+	g, grown := grownStacks.of[d.peers]
+	if delete(g.users, d); !grown || len(g.users) > 0 {
+		return nil
+	}
+	delete(grownStacks.of, d.peers)
+	bytes, r := d.drv.StackLimit()
+	if r != driver.Success || bytes != guard.StackFactor*g.was {
+		return d.cu.Check("cuCtxGetLimit", r)
+	}
+	return d.cu.Check("cuCtxSetLimit", d.drv.SetStackLimit(g.was))
 }

@@ -6,3 +6,11 @@ func ValueOfBytes(bytes []byte) Arg {
 	room.head.size = copy(room.value[:], bytes)
 	return Arg{other: &room.head}
 }
+
+// Indexed counts the allocations that the guard can find by their addresses.
+func (dev *Device) Indexed() int {
+	all := &dev.d.allocations
+	all.mu.RLock()
+	defer all.mu.RUnlock()
+	return len(all.cells)
+}

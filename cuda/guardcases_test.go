@@ -21,7 +21,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
-	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/testkit/hardware"
 )
@@ -256,43 +255,4 @@ func TestGuardCost(t *testing.T) {
 	if count > 0 {
 		fmt.Printf("geometric mean of %v: on %.3f, full %.3f\n", count, math.Exp(logs[1]/count), math.Exp(logs[2]/count))
 	}
-}
-
-// TestGuardCostOfALaunch prints the median of 25 rounds of 2,000 launches, taken in turns.
-func TestGuardCostOfALaunch(t *testing.T) {
-	eachCase(t, "cost-saxpy", func(_ string, c *recorded) {
-		r, times := unhurried(t), make([][]time.Duration, len(allLevels)+1)
-		x, y := cuda.Upload(r.s, ramp(256)), cuda.Upload(r.s, ramp(256))
-		var kernels []*cuda.Kernel
-		for _, level := range allLevels {
-			kernels = append(kernels, must(must(r.dev.LoadModule(r.ctx, readCase(t, c.PTX), cuda.GuardModule(level)))(r).Kernel("saxpy"))(r))
-		}
-		bare := driver.Launch{Function: driver.Function(kernels[0].Raw()), Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{256, 1, 1},
-			Params: raw.Bytes([]uint64{uint64(x.Addr()), uint64(x.Addr()), uint64(y.Addr()), 256})[:28]}
-		for range 25 {
-			for _, i := range rand.Perm(len(times)) {
-				start := time.Now()
-				for n := 0; n < 2000 && i < len(kernels); n++ {
-					r.s.Launch(kernels[i], cuda.Grid1D(256, 256), x.In(), x.In(), y.InOut(), cuda.Value(int32(256)))
-				}
-				if i == len(kernels) {
-					r.s.Run("bare launches", func(n cuda.Native) error {
-						bare.Stream = driver.Stream(n.Stream)
-						for range 2000 {
-							if result := r.base.LaunchKernel(&bare); result != driver.Success {
-								return code(result)
-							}
-						}
-						return nil
-					}, x.In(), y.InOut())
-				}
-				r.sync(r.s)
-				times[i] = append(times[i], time.Since(start)/2000)
-			}
-		}
-		for i, how := range []string{"off", "on", "full", "the driver alone"} {
-			slices.Sort(times[i])
-			fmt.Printf("a launch of saxpy, %s: %v\n", how, times[i][12])
-		}
-	})
 }

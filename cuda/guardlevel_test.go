@@ -15,6 +15,8 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/test/samples"
 	"github.com/gpusink/gpusink/internal/testgpu"
+	"github.com/gpusink/gpusink/internal/testkit/hardware"
+	"github.com/gpusink/gpusink/internal/testkit/isolate"
 	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
@@ -166,4 +168,54 @@ func TestGuardBytesCatchWorkThatCannotBeRewritten(t *testing.T) {
 			assert.ErrorIs(r, r.s.Sync(r.ctx), cuda.ErrOutOfBounds)
 		}
 	}, cuda.Guard(cuda.GuardFull))
+}
+
+func TestWithTheGuardOffOnlyAddressesThatWereAskedForAreIndexed(t *testing.T) {
+	r := interpreted(t, cuda.Guard(cuda.GuardOff))
+	row, pinned := cuda.Upload(r.s, make([]int32, 100), cuda.Label("row")), must(cuda.AllocPinned[int32](r.ctx, r.dev, 100))(r)
+	closed := cuda.Upload(r.s, make([]int32, 100))
+	require.NoError(t, closed.Close())
+	closed.Addr()
+	assert.Zero(t, r.dev.Indexed())
+
+	addresses := []uintptr{must(row.Slice(0, 1))(r).Addr(), pinned.Addr()}
+	k := must(must(r.dev.LoadModule(r.ctx, samples.GuardedPTX, cuda.GuardModule(cuda.GuardOn)))(r).Kernel("store"))(r)
+	for _, address := range addresses {
+		r.s.Launch(k, one, cuda.Value(address), cuda.Value(address), cuda.Value(int64(99)))
+		r.sync(r.s)
+		r.s.Launch(k, one, cuda.Value(address), cuda.Value(address), cuda.Value(int64(100)))
+		assert.ErrorIs(t, r.s.Sync(r.ctx), cuda.ErrOutOfBounds)
+	}
+	require.NoError(t, errors.Join(row.Close(), pinned.Close()))
+	assert.Zero(t, r.dev.Indexed())
+}
+
+func TestTheStackLimitIsPutBack(t *testing.T) {
+	test := func(r *rig) {
+		limit := func() (bytes int64) {
+			r.raw(func() { bytes, _ = r.base.StackLimit() })
+			return bytes
+		}
+		recursive := func() *cuda.Device {
+			dev := r.device(0, cuda.Guard(cuda.GuardOn))
+			must(dev.LoadModule(r.ctx, samples.GuardedPTX))(r)
+			return dev
+		}
+		before, first, second := limit(), recursive(), recursive()
+		require.NoError(r, first.Close())
+		assert.Equal(r, 3*before, limit())
+		require.NoError(r, second.Close())
+		assert.Equal(r, before, limit())
+
+		// Another library's choice stands.
+		third := recursive()
+		r.raw(func() { r.ok(r.base.SetStackLimit(4 * before)) })
+		require.NoError(r, third.Close())
+		assert.Equal(r, 4*before, limit())
+	}
+	t.Run("interpreted", func(t *testing.T) { test(interpreted(t)) })
+	t.Run("gpu", func(t *testing.T) {
+		hardware.Driver(t)
+		isolate.Run(t, func() { test(onGPU(t)) })
+	})
 }

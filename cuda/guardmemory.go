@@ -1,10 +1,6 @@
 package cuda
 
 import (
-	"maps"
-	"math/bits"
-	"sync"
-
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/stream"
@@ -23,14 +19,15 @@ func (d *device) margin() int64 {
 	return 0
 }
 
-// fillFresh fills new memory in the order of the stream that it was allocated on. The simulated
-// device's is NaN already, and costs nothing until it is touched.
-func (d *device) fillFresh(p driver.Ptr, bytes int64, s driver.Stream) error {
-	if d.guard != guard.Full || bytes == 0 || d.drv.Info().Simulated {
+// allocated hears of new device memory, and fills it in the order of the stream that it was allocated on.
+// The simulated device's is NaN already, and costs nothing until it is touched.
+func (d *device) allocated(a *allocation, label string, s driver.Stream) error {
+	a.hasMargins = d.margin() > 0
+	if d.adopt(a, kindBuffer, label); d.guard != guard.Full || d.drv.Info().Simulated {
 		return nil
 	}
 	return d.cu.Relaxed(func() error {
-		return d.cu.OnStream(s, "cuMemsetAsync", func() driver.Result { return d.drv.MemsetAsync(p, nanByte, 1, bytes, s) })
+		return d.cu.OnStream(s, "cuMemsetAsync", func() driver.Result { return d.drv.MemsetAsync(a.ptr, nanByte, 1, a.bytes, s) })
 	})
 }
 
@@ -188,94 +185,4 @@ func (g *graph) fetchMargins(q *queue, slot *checkSlot) error {
 		}
 	}
 	return err
-}
-
-// allocations finds the allocation that holds an address which is passed by Value.
-//
-// One of class c has from 1<<c up to 2<<c bytes. So no two of a class start in the same 1<<c bytes,
-// and an address can be held only by one that starts in three such cells.
-type allocations struct {
-	mu      sync.RWMutex
-	cells   map[allocationCell]span
-	most    int // The map has held so many since it was made.
-	counts  [64]int
-	classes uint64 // The classes that have any.
-}
-
-type allocationCell struct {
-	class int
-	index uint64
-}
-
-func cellOf(a *allocation) allocationCell {
-	class := bits.Len64(uint64(a.bytes)) - 1
-	return allocationCell{class, uint64(a.ptr) >> class}
-}
-
-// allocated hears of new device memory, which is valid in the order of stream s.
-func (d *device) allocated(a *allocation, label string, s driver.Stream) error {
-	a.hasMargins = d.margin() > 0
-	d.allocations.add(a, kindBuffer, label)
-	return d.fillFresh(a.ptr, a.bytes, s)
-}
-
-func (all *allocations) add(a *allocation, kind, label string) {
-	if a.bytes == 0 {
-		return
-	}
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.cells == nil {
-		all.cells = map[allocationCell]span{}
-	}
-	c := cellOf(a)
-	all.cells[c] = span{Range: guard.Range{Start: uint64(a.ptr), End: uint64(a.ptr) + uint64(a.bytes), Writable: true}, kind: kind, label: label}
-	all.counts[c.class]++
-	all.classes |= 1 << c.class
-}
-
-// remove must come before the memory is freed, and so before its address is used again.
-func (all *allocations) remove(a *allocation) {
-	if a.bytes == 0 {
-		return
-	}
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	c := cellOf(a)
-	delete(all.cells, c)
-	if all.counts[c.class]--; all.counts[c.class] == 0 {
-		all.classes &^= 1 << c.class
-	}
-	all.most = max(all.most, len(all.cells))
-	if all.most > 1024 && len(all.cells) < all.most/4 { // A map never gives its room back.
-		all.cells, all.most = maps.Collect(maps.All(all.cells)), len(all.cells)
-	}
-}
-
-// holding also gives what the address may reach. That includes an allocation that it is the end of.
-func (all *allocations) holding(address uint64) (s span, reach guard.Range, found bool) {
-	if address < 1<<16 {
-		return s, reach, false
-	}
-	all.mu.RLock()
-	defer all.mu.RUnlock()
-	var before span
-	for classes := all.classes; classes != 0; classes &= classes - 1 {
-		class := bits.TrailingZeros64(classes)
-		for back := range uint64(3) {
-			switch other := all.cells[allocationCell{class, address>>class - back}]; {
-			case other.End == address:
-				before = other
-			case other.Start <= address && address < other.End:
-				s = other
-			}
-		}
-	}
-	if s.End == 0 {
-		s = before
-	}
-	if reach = s.Range; before.End != 0 {
-		reach.Start = before.Start
-	}
-	return s, reach, s.End != 0
 }

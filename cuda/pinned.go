@@ -38,8 +38,8 @@ func allocPinned[T any](ctx context.Context, dev *Device, c call, n int, label s
 			return err
 		}
 		a := &allocation{ptr: b.Ptr, bytes: bytes, host: b.Bytes[:bytes]}
-		a.release, a.hostOnly = func() error { d.allocations.remove(a); b.Release(); return nil }, true
-		d.allocations.add(a, kindPinned, label)
+		a.release, a.hostOnly = func() error { a.freed.Store(true); d.allocations.remove(a); b.Release(); return nil }, true
+		d.adopt(a, kindPinned, label)
 		clear(a.host)
 		return p.region.own(dev, a, d.frees, finalizer.Options{Op: "free", Kind: kindPinned, Label: label, PC: c.pc})
 	})
@@ -105,7 +105,7 @@ func (p *Pinned[T]) Salvage() (untrusted []T, err error) {
 func (p *Pinned[T]) Len() int { return lengthOf[T](p.span(nil)) }
 
 // Addr is as [Buffer.Addr]. The address is the same on the host and the device.
-func (p *Pinned[T]) Addr() uintptr { return uintptr(p.span(nil).ptr()) }
+func (p *Pinned[T]) Addr() uintptr { return p.span(nil).shownAddr() }
 
 // In is as [Buffer.In].
 func (p *Pinned[T]) In() Arg { return argOf[T](p.span(nil), reads) }

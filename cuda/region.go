@@ -41,7 +41,7 @@ type namedInRun struct {
 }
 
 // allocation is what the release of memory needs. Its fields are fixed once the
-// call that made it returns, but for freed.
+// call that made it returns, but for freed and indexed.
 type allocation struct {
 	releaser
 	ptr    driver.Ptr
@@ -51,6 +51,8 @@ type allocation struct {
 	freed  atomic.Bool
 
 	hasMargins bool
+	ours       bool // The memory exists, and is neither borrowed nor a module's.
+	indexed    atomic.Bool
 }
 
 // region is the part of an allocation that a Buffer or a Pinned stands for.
@@ -169,6 +171,14 @@ func (r *region) addr() uintptr {
 	if r.valid() && !r.addressed.Load() && !r.namedByCaller() {
 		r.memory.data.Written(r.offset, r.bytes)
 		r.addressed.Store(true)
+	}
+	return r.shownAddr()
+}
+
+// shownAddr gives the address to a program, which may pass it to a guarded kernel by Value.
+func (r *region) shownAddr() uintptr {
+	if r.valid() {
+		r.memory.index()
 	}
 	return uintptr(r.ptr())
 }

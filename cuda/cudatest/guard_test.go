@@ -1,8 +1,12 @@
 package cudatest_test
 
 import (
+	"context"
 	"math"
+	"runtime"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -53,6 +57,12 @@ func TestTheGuardCatchesATwin(t *testing.T) {
 		require.NoError(t, parts[1].Download(t.Context(), s, got))
 		assert.Equal(t, make([]int32, 4), got)
 		assert.ErrorIs(t, run("set", pinned.InOut(), five), cuda.ErrOutOfBounds)
+		require.NoError(t, pinned.ClearMark())
+		assert.ErrorContains(t, run("set", pinned.In(), cuda.Value(int32(3))), "at element 2 of the pinned memory in argument 1, which was passed with In")
+		assert.NoError(t, pinned.Access(t.Context(), func(words []int32) error {
+			assert.Equal(t, make([]int32, 4), words)
+			return nil
+		}))
 		assert.ErrorIs(t, run("set", cuda.Value(all.Addr()+16), five), cuda.ErrOutOfBounds)
 		assert.ErrorIs(t, run("set", cuda.Value(all.Addr()+1), four), cuda.ErrMisaligned)
 
@@ -66,6 +76,35 @@ func TestTheGuardCatchesATwin(t *testing.T) {
 		assert.ErrorAs(t, run("fatal", cuda.Check()), new(*cuda.CheckError))
 		assert.NoError(t, r.Device.Err())
 	}
+}
+
+func TestATwinSeesWhatTheHostWritesToItsPinnedInput(t *testing.T) {
+	watching := make(chan struct{})
+	r := cudatest.New(t, cudatest.Config{Options: []cuda.DeviceOption{cuda.Guard(cuda.GuardFull)}, Kernels: map[string]func(*cudatest.Launch){
+		"wait": func(l *cudatest.Launch) {
+			flag := &cudatest.Slice[uint64](l, 0, 1)[0]
+			for close(watching); atomic.LoadUint64(flag) == 0 && t.Context().Err() == nil; {
+				runtime.Gosched()
+			}
+		},
+	}})
+	mod, err := r.Device.LoadModule(t.Context(), cudatest.Declare(map[string][]int{"wait": {8}}))
+	require.NoError(t, err)
+	closeAtEnd(t, mod)
+	k, err := mod.Kernel("wait")
+	require.NoError(t, err)
+	pinned, err := cuda.AllocPinned[uint64](t.Context(), r.Device, 1)
+	require.NoError(t, err)
+	closeAtEnd(t, pinned)
+	var flag *uint64
+	require.NoError(t, pinned.Access(t.Context(), func(words []uint64) error { flag = &words[0]; return nil }))
+	s := newStream(t, r.Device)
+	s.Launch(k, one, pinned.In())
+	<-watching
+	atomic.StoreUint64(flag, 1)
+	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+	defer cancel()
+	assert.NoError(t, s.Sync(ctx))
 }
 
 func TestFreshSimulatedMemoryIsNaN(t *testing.T) {

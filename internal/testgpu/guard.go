@@ -6,6 +6,9 @@ import (
 	"path"
 	"runtime"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/gpusink/gpusink/internal/cu/check"
 	"github.com/gpusink/gpusink/internal/cu/driver"
@@ -19,6 +22,7 @@ type lent struct {
 	guard.Simulated
 	original, copy []byte
 	hash           uint64
+	stop           func() // If it is set, the copy follows the host's changes until this is called.
 }
 
 var hashSeed = maphash.MakeSeed()
@@ -41,8 +45,7 @@ func (c *Call) guarded(param int, p driver.Ptr, n int64, size, alignment int) []
 		return nil
 	}
 	memory := c.touch(p, n*int64(size))
-	// The host may change pinned memory while a kernel watches it, and work in place changes its own input.
-	if p>>classShift == 0 || c.bounds.MayWrite(uint64(p), uint64(p)+uint64(len(memory))) {
+	if c.bounds.MayWrite(uint64(p), uint64(p)+uint64(len(memory))) { // Work in place changes its own input.
 		return memory
 	}
 	for _, l := range c.lent {
@@ -52,12 +55,76 @@ func (c *Call) guarded(param int, p driver.Ptr, n int64, size, alignment int) []
 	}
 	failure.Kind = guard.Write
 	failure.File, failure.Line = kernelLine()
-	// Words, so that the copy is aligned for any element.
-	l := lent{Simulated: failure, original: memory, copy: raw.Bytes(make([]uint64, (len(memory)+7)/8))[:len(memory):len(memory)]}
-	copy(l.copy, memory)
-	l.hash = maphash.Bytes(hashSeed, l.copy)
+	l := lent{Simulated: failure, original: memory, copy: aligned(len(memory))}
+	if p>>classShift == 0 && alignment >= 4 && len(memory) <= mostFollowed {
+		l.follow(c.Done())
+	} else {
+		copy(l.copy, memory)
+		l.hash = maphash.Bytes(hashSeed, l.copy)
+	}
+	if len(c.lent) > mostLent {
+		c.lent[mostLent].settle()
+	}
 	c.lent = append(c.lent[:min(len(c.lent), mostLent)], l)
 	return l.copy
+}
+
+// aligned gives memory that suits any element.
+func aligned(n int) []byte { return raw.Bytes(make([]uint64, (n+7)/8))[:n:n] }
+
+// mostFollowed is room for any flags. The race detector makes each atomic step costly.
+const mostFollowed = 64 << 10
+
+// follow is for pinned memory, in which a kernel may wait for the host to set a flag. Each word that the host
+// changes goes to the copy, and to what the copy is later compared with.
+func (l *lent) follow(died <-chan struct{}) {
+	pinned, lentCopy, seen, wide := l.original, l.copy, aligned(len(l.copy)), l.Alignment == 8
+	catchUp := func() {
+		if wide {
+			passOn(pinned, seen, lentCopy, atomic.LoadUint64, atomic.StoreUint64)
+		} else {
+			passOn(pinned, seen, lentCopy, atomic.LoadUint32, atomic.StoreUint32)
+		}
+	}
+	catchUp()
+	stop, following := make(chan struct{}), new(sync.WaitGroup)
+	following.Go(func() {
+		for pause := 100 * time.Microsecond; ; pause = min(pause+pause/8, 10*time.Millisecond) {
+			select {
+			case <-time.After(pause):
+				catchUp()
+			case <-stop:
+				return
+			case <-died:
+				return
+			}
+		}
+	})
+	l.original, l.stop = seen, func() { close(stop); following.Wait() }
+}
+
+func passOn[W uint32 | uint64](from, seen, to []byte, load func(*W) W, store func(*W, W)) {
+	source, last, target := raw.Slice[W](from), raw.Slice[W](seen), raw.Slice[W](to)
+	for i := range source {
+		if word := load(&source[i]); word != last[i] {
+			last[i] = word
+			store(&target[i], word)
+		}
+	}
+}
+
+// settle stops following, so that the copy can be judged.
+func (l *lent) settle() {
+	if l.stop != nil {
+		l.stop()
+		l.stop, l.hash = nil, maphash.Bytes(hashSeed, l.original)
+	}
+}
+
+func (c *Call) settleLent() {
+	for i := range c.lent {
+		c.lent[i].settle()
+	}
 }
 
 // mostLent bounds the search for a copy. Past it, only the latest is watched.
@@ -65,6 +132,7 @@ const mostLent = 256
 
 // checkLent follows a kernel that has returned.
 func (c *Call) checkLent() {
+	c.settleLent()
 	for _, l := range c.lent {
 		if maphash.Bytes(hashSeed, l.copy) == l.hash {
 			continue
@@ -78,7 +146,7 @@ func (c *Call) checkLent() {
 
 // failGuard writes the guard's record and ends the kernel. The device lives.
 func (c *Call) failGuard(failure guard.Simulated) {
-	if failure.Line == 0 {
+	if c.settleLent(); failure.Line == 0 {
 		failure.File, failure.Line = kernelLine()
 	}
 	p := c.slotOf(c.bounds.Slot())
