@@ -125,10 +125,11 @@ func (s *Stream) takeCheckSlot() (*checkSlot, error) {
 
 func (p *checkSlots) take() (slot *checkSlot) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	if n := len(p.free) - 1; n >= 0 {
-		slot, p.free = p.free[n], p.free[:n]
+		slot = p.free[n]
+		p.free = p.free[:n]
 	}
+	p.mu.Unlock()
 	return slot
 }
 
@@ -209,8 +210,8 @@ func (slot *checkSlot) Release() {
 	if p := &slot.dev.checks; slot.holders.Add(-1) == 0 {
 		slot.graph, slot.spoiler = nil, nil
 		p.mu.Lock()
-		defer p.mu.Unlock()
 		p.free = append(p.free, slot)
+		p.mu.Unlock()
 	}
 }
 
@@ -241,6 +242,9 @@ func (slot *checkSlot) read(form check.Form) *CheckError {
 
 // Failure gives the first failed check, and the first thing that the guard caught. What made a thread trap is left to Examine.
 func (slot *checkSlot) Failure() error {
+	if tag := slot.param.Tag; len(slot.margins) == 0 && !check.Written(slot.records, check.Ordinary, tag) && !guard.Written(slot.records[guard.RecordOffset:], tag) {
+		return nil
+	}
 	var errs []error
 	if err := slot.read(check.Ordinary); err != nil {
 		errs = append(errs, err)
@@ -257,7 +261,7 @@ func (slot *checkSlot) Failure() error {
 	} else if err := slot.marginFailure(); err != nil {
 		errs = append(errs, err)
 	}
-	if errs == nil { // Joining allocates.
+	if errs == nil { // Joining allocates, and good work with margins comes this far.
 		return nil
 	}
 	return report.Join(errs)

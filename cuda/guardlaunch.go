@@ -13,11 +13,17 @@ import (
 type kernelGuard struct {
 	twin     *guard.Kernel // The twin is nil if the kernel itself is launched.
 	function driver.Function
-	roots    [][]int // For each parameter, the roots in it that need bounds.
-	starts   []int   // The kernel's own, and then the table's.
-	table    int     // The offset of the table among the arguments.
+	roots    []usedRoot // They are in the order of their parameters.
+	starts   []int      // The kernel's own, and then the table's.
+	table    int        // The offset of the table among the arguments.
 	full     bool
 	margins  bool // Some writes are unchecked, so the margins of the kernel's buffers are.
+}
+
+// usedRoot is one of the twin's roots that needs bounds.
+type usedRoot struct {
+	index, param int
+	offset       int // The offset is among all the arguments.
 }
 
 // guardKernel leaves the kernel's guard nil if there is nothing to add.
@@ -35,13 +41,14 @@ func (k *Kernel) guardKernel(d *device) error {
 	if g.function, r = k.module.held.function(d.drv, g.twin.Twin); r != driver.Success {
 		return d.cu.Check("cuModuleGetFunction", r)
 	}
-	g.table, g.roots = (k.paramBytes+guard.TableAlign-1)&^(guard.TableAlign-1), make([][]int, len(k.params))
+	g.table = (k.paramBytes + guard.TableAlign - 1) &^ (guard.TableAlign - 1)
 	g.starts = append(slices.Clone(k.starts), g.table)
 	for i, root := range g.twin.Roots {
 		if root.Used {
-			g.roots[root.Param] = append(g.roots[root.Param], i)
+			g.roots = append(g.roots, usedRoot{i, root.Param, k.params[root.Param].Offset + root.Offset})
 		}
 	}
+	slices.SortFunc(g.roots, func(a, b usedRoot) int { return a.param - b.param })
 	k.guard = g
 	return nil
 }
@@ -77,10 +84,11 @@ type span struct {
 }
 
 func (a *Arg) describe(s *span, argument int) {
-	r := a.region
+	r, m := a.region, a.region.memory
 	s.Start, s.Writable = uint64(r.ptr()), a.access != reads
-	s.End, s.part = s.Start+uint64(r.bytes), r.bytes != r.memory.held.bytes
-	s.kind, s.label, s.element, s.argument = r.memory.kind, r.memory.label, a.word, argument
+	s.End, s.part = s.Start+uint64(r.bytes), r.bytes != m.held.bytes
+	s.element, s.argument = a.word, argument
+	s.kind, s.label = m.kind, m.label
 }
 
 // launch queues a kernel whose arguments are packed in l. slot is nil in a capture.
@@ -91,13 +99,12 @@ func (g *kernelGuard) launch(s *Stream, k *Kernel, l *driver.Launch, args []Arg,
 			return err
 		}
 		w.launch.Slot = *param
-		l.Params = slices.Grow(l.Params, g.table+g.twin.TableBytes-len(l.Params))
-		table := l.Params[g.table : g.table+g.twin.TableBytes]
-		if g.twin.Fill(table, &w.launch); g.function == k.function { // The simulated device has no twins.
-			l.Bounds = table
+		resize(&l.Params, g.table+g.twin.TableBytes)
+		if g.twin.Fill(l.Params[g.table:], &w.launch); g.function == k.function { // The simulated device has no twins.
+			l.Params, l.Bounds = l.Params[:k.paramBytes], l.Params[g.table:]
 			defer func() { l.Bounds = nil }()
 		} else {
-			l.Function, l.Params, l.Starts = g.function, l.Params[:g.table+len(table)], g.starts
+			l.Function, l.Starts = g.function, g.starts
 		}
 	}
 	if !g.full {
@@ -116,41 +123,48 @@ func (s *Stream) watchFor(slot *checkSlot) *watch {
 	return w
 }
 
-func resize[T any](list []T, n int) []T { return slices.Grow(list[:0], n)[:n] }
+// resize keeps what the list holds.
+func resize[T any](list *[]T, n int) {
+	if cap(*list) < n {
+		*list = slices.Grow(*list, n)
+	}
+	*list = (*list)[:n]
+}
 
 // bind finds what each root points into, and for a kernel that searches all that the launch names.
 func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 	g, launch := k.guard, &w.launch
-	w.twin, w.roots, w.named = g.twin, resize(w.roots, len(g.twin.Roots)), w.named[:0]
-	launch.Roots, launch.Named, launch.Held, launch.Foreign = resize(launch.Roots, len(w.roots)), launch.Named[:0], launch.Held[:0], false
-	param := 0
-	for i := range args {
-		a := &args[i]
-		if g.twin.Searches() {
-			w.name(k.dev, a, i+1)
+	resize(&w.roots, len(g.twin.Roots))
+	resize(&launch.Roots, len(g.twin.Roots))
+	w.twin, launch.Foreign = g.twin, false
+	w.named = w.named[:0]
+	if g.twin.Searches() {
+		launch.Named, launch.Held = launch.Named[:0], launch.Held[:0]
+		for i := range args {
+			w.name(k.dev, &args[i], i+1)
 		}
-		if a.indirect {
-			continue
+	}
+	argument, params := 0, 0 // So many arguments fill so many parameters.
+	for i := range g.roots {
+		root := &g.roots[i]
+		for ; params <= root.param; argument++ {
+			if a := &args[argument]; a.kind == aCheck {
+				params += checkSpan(k.params[params:])
+			} else if !a.indirect {
+				params++
+			}
 		}
-		end := param + 1
-		if a.kind == aCheck {
-			end = param + checkSpan(k.params[param:])
-		}
-		for ; param < end; param++ {
-			for _, root := range g.roots[param] {
-				b, s := &launch.Roots[root], &w.roots[root]
-				b.Value = binary.LittleEndian.Uint64(l.Params[k.params[param].Offset+g.twin.Roots[root].Offset:])
-				switch {
-				case a.access != 0:
-					a.describe(s, i+1)
-					b.Kind, b.Range = guard.Bounded, s.Range
-				case a.kind == aCheck:
-					b.Kind, *s = guard.Foreign, span{}
-				default:
-					if err := w.bindValue(k, root, args, i+1); err != nil {
-						return err
-					}
-				}
+		switch a, b, s := &args[argument-1], &launch.Roots[root.index], &w.roots[root.index]; {
+		case a.access != 0:
+			a.describe(s, argument)
+			b.Range = s.Range
+			b.Kind, b.Value = guard.Bounded, b.Start
+		case a.kind == aCheck:
+			*b, *s = guard.Binding{Kind: guard.Foreign}, span{}
+		default:
+			b.Value = binary.LittleEndian.Uint64(l.Params[root.offset:])
+			if err := w.bindValue(k, root.index, args, argument); err != nil {
+				return err
 			}
 		}
 	}

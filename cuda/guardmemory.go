@@ -36,15 +36,21 @@ func (a *Arg) writesWhole() bool {
 	return a.writesBytes() && a.access != shares && a.region.bytes == a.region.memory.held.bytes && !a.region.onHost()
 }
 
+// isWatched reports whether around may have something to do for an argument.
+func (a *Arg) isWatched(margins bool) bool {
+	return (margins || a.access == overwrites) && a.writesWhole()
+}
+
 // slotsAround counts the fills and copies that around may queue.
 func slotsAround(args []Arg, margins bool) uint16 {
 	n := 0
 	for i := range args {
-		if a := &args[i]; a.writesWhole() && margins {
-			n += 5
-		} else if a.writesWhole() && a.access == overwrites {
+		if args[i].isWatched(margins) {
 			n++
 		}
+	}
+	if margins {
+		n *= 5
 	}
 	return uint16(min(n, 1<<12))
 }
@@ -79,7 +85,7 @@ func (w *watch) around(s *Stream, slot *checkSlot, args []Arg, margins bool, wor
 	}
 	for i := range args {
 		a := &args[i]
-		if !a.writesWhole() {
+		if !a.isWatched(margins) {
 			continue
 		}
 		if a.access == overwrites && !readsAnyOf(args, a.region) {

@@ -93,6 +93,7 @@ type Kernel struct {
 	program *Program
 	traits  traits
 	cells   []cell
+	head    [firstCell * cellBytes]byte // Every table starts so, but for its slot and for strictFlag.
 }
 
 // Coverage is how much of a kernel is checked.
@@ -322,10 +323,7 @@ func (p *Program) finish(t *twin) {
 		k.traits |= unnameable
 	}
 	k.Unchecked = t.unchecked
-	k.TableBytes = k.listsOffset()
-	if k.Searches() {
-		k.TableBytes += lists * listBytes
-	}
+	k.layOut()
 	switch room := paramBytes(t); {
 	case t.traits&checks == 0:
 	case room > newParamBytes, room > oldParamBytes && p.source.Arch() < 70:

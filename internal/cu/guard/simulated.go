@@ -17,7 +17,7 @@ func Simulate(name string, sizes []int, level Level) *Kernel {
 		k.add(cell{kind: boundsCell, root: i})
 		k.Roots[i].Used = size == 8
 	}
-	k.TableBytes = k.listsOffset() + lists*listBytes
+	k.layOut()
 	return k
 }
 

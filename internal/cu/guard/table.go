@@ -143,23 +143,16 @@ type Launch struct {
 
 var le = binary.LittleEndian
 
-var everything = Range{lowestAddress, math.MaxInt64, true}
+var everything, nothing = Range{lowestAddress, math.MaxInt64, true}, Range{}
 
-// reach gives what may be accessed through a root, and whether that is a claim.
-func (k *Kernel) reach(root int, b *Binding) (r Range, bounded bool) {
-	switch {
-	case b.Kind == Bounded:
-		return b.Range, true
-	case b.Kind == Unmapped && k.program.level == Full && k.Roots[root].Pointer && k.traits&unnameable == 0:
-		return Range{}, true
+// strict reports whether the kernel may reach only what its launch names, if that has no foreign address.
+func (k *Kernel) strict() bool { return k.program.level == Full && k.traits&unnameable == 0 }
+
+// layOut settles what is the same in all of the kernel's tables.
+func (k *Kernel) layOut() {
+	if k.TableBytes = k.listsOffset(); k.Searches() {
+		k.TableBytes += lists * listBytes
 	}
-	return everything, b.Kind == Foreign
-}
-
-// Fill writes the table, which has TableBytes. It does not allocate.
-func (k *Kernel) Fill(table []byte, l *Launch) {
-	putBounds(table, everything, 0)
-	copy(table[slotField:], raw.BytesOf(&l.Slot))
 	turns, ticks, flags := uint32(fuel), uint32(patience), uint32(0)
 	if k.traits&collective != 0 {
 		turns, ticks, flags = fuelBeforeTrap, patienceBeforeTrap, trapsFlag
@@ -167,35 +160,49 @@ func (k *Kernel) Fill(table []byte, l *Launch) {
 	if k.traits&countedBarrier != 0 {
 		flags |= stopsFlag
 	}
-	if k.program.level == Full && k.traits&unnameable == 0 && !l.Foreign {
-		flags |= strictFlag
-	}
-	le.PutUint32(table[fuelField:], turns)
-	le.PutUint32(table[patienceField:], ticks)
-	le.PutUint32(table[flagsField:], flags)
-	le.PutUint32(table[listsField:], uint32(k.listsOffset()))
+	putBounds(k.head[:], everything, 0)
+	le.PutUint32(k.head[fuelField:], turns)
+	le.PutUint32(k.head[patienceField:], ticks)
+	le.PutUint32(k.head[flagsField:], flags)
+	le.PutUint32(k.head[listsField:], uint32(k.listsOffset()))
+}
 
+// reach gives what may be accessed through a root, and whether that is a claim.
+func (k *Kernel) reach(root int, b *Binding) (r *Range, bounded bool) {
+	switch {
+	case b.Kind == Bounded:
+		return &b.Range, true
+	case b.Kind == Unmapped && k.Roots[root].Pointer && k.strict():
+		return &nothing, true
+	}
+	return &everything, b.Kind == Foreign
+}
+
+// Fill writes the table, which has TableBytes. It does not allocate.
+func (k *Kernel) Fill(table []byte, l *Launch) {
+	head := (*[len(k.head)]byte)(table)
+	*head = k.head
+	copy(head[slotField:], raw.BytesOf(&l.Slot))
+	if k.strict() && !l.Foreign {
+		head[flagsField] |= strictFlag
+	}
 	for i := range k.cells {
-		c, place := &k.cells[i], table[(firstCell+i)*cellBytes:]
-		if c.kind == 0 {
-			continue
-		}
+		c := &k.cells[i]
 		b := &l.Roots[c.root]
-		r, bounded := k.reach(c.root, b)
-		if c.kind == boundsCell {
+		switch r, bounded := k.reach(c.root, b); c.kind {
+		case boundsCell:
 			var anchor uint64
 			if bounded {
 				anchor = rootAnchor | uint64(firstCell+i)
 			}
-			putBounds(place, r, anchor)
-			continue
+			putBounds(table[(firstCell+i)*cellBytes:], *r, anchor)
+		case limitCell:
+			var limit uint64
+			if size := r.End - r.Start; size >= uint64(c.extent) && (r.Writable || !c.write) && (b.Value&uint64(c.width-1) == 0 || !bounded) {
+				limit = size - uint64(c.extent) + 1
+			}
+			putCell(table, firstCell+i, r.Start, limit)
 		}
-		var limit uint64
-		if size := r.End - r.Start; size >= uint64(c.extent) && (r.Writable || !c.write) && (b.Value&uint64(c.width-1) == 0 || !bounded) {
-			limit = size - uint64(c.extent) + 1
-		}
-		le.PutUint64(place, r.Start)
-		le.PutUint64(place[8:], limit)
 	}
 	if k.Searches() {
 		table = table[k.listsOffset():]
@@ -204,9 +211,9 @@ func (k *Kernel) Fill(table []byte, l *Launch) {
 		putUnion(table[listBytes:], l.Named, true)
 		n := min(len(l.Held), mostRanges)
 		for i, r := range l.Held[:n] {
-			putRange(table[2*listBytes:], i, r)
+			putCell(table[2*listBytes:], i, r.Start, r.End)
 		}
-		putRange(table[2*listBytes:], n, Range{})
+		putCell(table[2*listBytes:], n, 0, 0)
 	}
 }
 
@@ -214,16 +221,17 @@ func putBounds(place []byte, r Range, anchor uint64) {
 	if r.End == r.Start {
 		r = Range{}
 	}
-	putRange(place, 0, r)
+	putCell(place, 0, r.Start, r.End)
 	if !r.Writable {
 		r.End = 0
 	}
-	putRange(place, 1, Range{Start: r.End, End: anchor})
+	putCell(place, 1, r.End, anchor)
 }
 
-func putRange(list []byte, i int, r Range) {
-	le.PutUint64(list[i*cellBytes:], r.Start)
-	le.PutUint64(list[i*cellBytes+8:], r.End)
+func putCell(cells []byte, i int, first, second uint64) {
+	cell := cells[i*cellBytes : (i+1)*cellBytes]
+	le.PutUint64(cell, first)
+	le.PutUint64(cell[8:], second)
 }
 
 // putUnion lists the union of sorted ranges. If that has too many pieces it bridges the smallest
@@ -243,10 +251,10 @@ func putUnion(list []byte, sorted []Range, writable bool) {
 			if n > mostRanges {
 				break
 			}
-			putRange(list, n-1, last)
+			putCell(list, n-1, last.Start, last.End)
 		}
 		if n <= mostRanges {
-			putRange(list, n, Range{})
+			putCell(list, n, 0, 0)
 			return
 		}
 	}
