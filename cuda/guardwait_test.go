@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -44,19 +45,20 @@ func (r guardRig) despite(word *cuda.Buffer[int32]) int32 {
 func TestAPieceStopsWaitingForOneThatFailed(t *testing.T) {
 	guarded(t, func(r guardRig) {
 		for _, good := range []bool{false, true} {
-			flag, first, second := r.word(), r.word(), r.word()
+			flag, first, second, third := cuda.Upload(r.s, []int32{1 << 29}), r.word(), r.word(), r.word()
 			r.s.Replay(r.capture(func(s *cuda.Stream) {
 				r.raise(s, flag, good)
 				r.await(s, "await", first, flag, r.forever())
 				r.await(s, "awaitInACall", second, flag, r.forever())
+				r.await(s, "awaitCount", third, flag, 0)
 			}))
 			if good {
-				assert.Equal(r, [][]int32{{7}, {7}}, [][]int32{download(r.rig, r.s, first), download(r.rig, r.s, second)})
+				assert.Equal(r, []int32{7, 7, 7}, slices.Concat(download(r.rig, r.s, first), download(r.rig, r.s, second), download(r.rig, r.s, third)))
 				continue
 			}
 			e := as[*cuda.GuardError](r, r.s.Sync(r.ctx))
 			assert.Equal(r, []any{uint64(1), 0, plantedLine("store")}, []any{e.Piece.Launch, e.Later, e.Line})
-			assert.Equal(r, []int32{0, 0}, []int32{r.despite(first), r.despite(second)})
+			assert.Equal(r, []int32{0, 0, 0}, []int32{r.despite(first), r.despite(second), r.despite(third)})
 		}
 	})
 }

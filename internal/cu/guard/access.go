@@ -179,7 +179,7 @@ func (f *function) plan(in *instruction) {
 func (f *function) attribute(a *access) bool {
 	o := &a.origin
 	switch {
-	case o.drivers:
+	case o.kind == number && o.madeOf&workspace != 0:
 		return false
 	case o.kind == fromVariable && (a.space == "" || a.space == o.variable.Space):
 		return f.covers(o.variable.Space)
@@ -250,7 +250,7 @@ func (f *function) gather() {
 			a, base := &in.accesses[j], value(in.accesses[j].base)
 			a.place = base.distance + a.offset
 			o := a.origin
-			o.zeros = 0
+			o.zeros, o.madeOf = 0, 0
 			k := key{run, base.unknown, value(in.predicate).unknown, in.Predicate != "" && in.Predicate[0] == '!', a.write, a.space, a.width, a.place & (a.width - 1), in.place, o}
 			joins := (in.op.name == "ld" || in.op.name == "st") && (in.Predicate == "" || in.predicate != nil)
 			if a.group = groups[k]; a.group == nil || !joins {

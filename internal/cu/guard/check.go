@@ -50,11 +50,12 @@ func (f *function) test(ok string, a *access, extent int64, anchor string) (wher
 	o, w := a.origin, widthOf(a)
 	where = "$$a64"
 	exact := extent != 0 && o.granule == 0
-	if extent != 0 && !exact || o.kind == anyRoot && extent != 0 {
+	limited := o.kind == fromRoot && exact && len(f.kernel.cells) < mostLimits
+	if extent != 0 && !limited {
 		f.emit("mov.u%[1]d $$n%[1]d, %[2]d;", w, extent)
 	}
 	switch {
-	case o.kind == fromRoot && exact && len(f.kernel.cells) < mostLimits:
+	case limited:
 		// If the distance from the root is aligned, the host can judge the rest.
 		c := cell{kind: limitCell, root: o.root, extent: extent, write: a.write, width: 1}
 		if int(o.zeros) >= bits.TrailingZeros64(uint64(a.width)) && a.offset%a.width == 0 {
@@ -65,26 +66,16 @@ func (f *function) test(ok string, a *access, extent int64, anchor string) (wher
 			a.group.aligned = true
 			return where
 		}
-	case o.kind == fromRoot || o.kind == anyRoot:
-		from, field := "$$table", 0
-		if o.kind == fromRoot {
-			if field = f.bounds(o.root) * cellBytes; exact {
-				f.emit("mov.u64 $$n64, %d;", extent)
-			}
-		} else {
-			from = "$$y64"
-			f.emit("cvt.u32.u64 $$x32, %s; mov.u64 $$y64, $$table; mad.wide.u32 $$y64, $$x32, %d, $$y64;", anchor, cellBytes)
-		}
-		f.emit("ld.param.u64 $$lo64, [%[1]s+%[2]d]; ld.param.u64 $$hi64, [%[1]s+%[3]d];", from, field, field+endField(a.write))
-		f.between(ok, w, o.granule)
+	case o.kind == fromRoot:
+		f.testBounds(ok, a, "$$table", f.bounds(o.root)*cellBytes)
+	case o.kind == anyRoot:
+		f.emit("cvt.u32.u64 $$x32, %s; mov.u64 $$y64, $$table; mad.wide.u32 $$y64, $$x32, %d, $$y64;", anchor, cellBytes)
+		f.testBounds(ok, a, "$$y64", 0)
 	case o.kind == fromVariable || a.space == ".shared":
 		where = f.testVariable(ok, a, extent, exact)
 	default:
 		if a.space != "" && a.space != ".global" {
 			f.emit("cvta%s.u64 $$a64, $$a64;", a.space)
-		}
-		if exact {
-			f.emit("mov.u64 $$n64, %d;", extent)
 		}
 		f.ask("$$search", "$$bounds", "$$a64", "$$n64", anchor, strconv.Itoa(endField(a.write)<<32|(1<<o.granule-1)))
 		f.emit("setp.ne.u64 %s, $$x64, 0;", ok)
@@ -96,6 +87,12 @@ func (f *function) test(ok string, a *access, extent int64, anchor string) (wher
 		f.emit("and.b32 $$y32, $$a32, %d; setp.eq.and.u32 %[2]s, $$y32, 0, %[2]s;", a.width-1, ok)
 	}
 	return where
+}
+
+// testBounds is the test against the bounds at an offset from an address in the table.
+func (f *function) testBounds(ok string, a *access, from string, offset int) {
+	f.emit("ld.param.u64 $$lo64, [%[1]s+%[2]d]; ld.param.u64 $$hi64, [%[1]s+%[3]d];", from, offset, offset+endField(a.write))
+	f.between(ok, 64, a.origin.granule)
 }
 
 // between is the test against $$lo and $$hi. A granule that the bytes touch need only overlap the bounds.

@@ -133,6 +133,16 @@ func TestAFailureIsToldBeforeABarrierThatOthersMayNeverReach(t *testing.T) {
 	assert.False(t, tells("barrier.cluster.arrive;", "bar.sync 0;"))
 }
 
+func TestACountedLoopIsWatchedOnlyIfItsCountWasLoaded(t *testing.T) {
+	for count, watched := range map[string]bool{
+		"ld.param.u32 %r1, [n];": false, "cvt.u32.u64 %r1, %n;": false, "ld.global.u32 %r3, [%a]; and.b32 %r1, %r3, -4;": true,
+		"ld.global.u64 %x2, [%a]; cvt.u32.u64 %r1, %x2;": true, "ld.shared.u32 %r3, [%r0]; add.s32 %r1, %r0, %r3;": true,
+	} {
+		p := rewrite(t, header+kernel(count+" mov.u32 %r2, 0; l: add.s32 %r2, %r2, 1; setp.lt.u32 %p, %r2, %r1; @%p bra l; st.global.u32 [%a], %r2;"), On)
+		assert.Equal(t, watched, strings.Contains(p.Text(), "%globaltimer"), count)
+	}
+}
+
 func crowded(bytes int) string {
 	return fmt.Sprintf(".version 7.0\n.target sm_80\n.address_size 64\n"+
 		".visible .entry k(.param .align 8 .b8 s[%d]) .maxntid 256 { .reg .b64 %%a; ld.param.u64 %%a, [s+8]; st.u8 [%%a], 1; }", bytes)

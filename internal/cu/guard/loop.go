@@ -330,7 +330,8 @@ func (l *loop) write() (end int) {
 	for _, hoist := range hoists {
 		hoist()
 	}
-	l.emit("@!$$fast bra %s;\n%s:", slow, fast)
+	// A loop round this one must look sooner if this one is long.
+	l.emit("@!$$fast bra %s; shr.u32 $$x32, $$trips, 8; setp.gt.s32 $$q, $$fuel, 0; @$$q mad.lo.s32 $$fuel, $$x32, %d, $$fuel;\n%s:", slow, -fuelOfATurn, fast)
 	l.turn(fast, false)
 	for i := l.label; i < l.end; i++ {
 		for _, a := range l.code[i].accesses {
@@ -343,10 +344,13 @@ func (l *loop) write() (end int) {
 	return l.end
 }
 
-// ends reports whether the loop ends whatever the data: it compares a 32-bit counter with something fixed.
+// ends reports whether the loop ends whatever the data: it compares a 32-bit counter with something fixed, and neither was loaded.
 func (l *loop) ends() bool {
 	test := l.last[l.branch.predicate]
 	counter := test.from[1]
+	if sourcesOf(l.originOf(test.in, 1), l.originOf(test.in, 2))&memory != 0 {
+		return false
+	}
 	return test.in.op.size == 4 && test.from[2].isFixed() && !counter.isFixed() && counter.carries != nil && l.last[counter.carries].constant &&
 		l.last[counter.carries].in != nil && l.last[counter.carries].in.op.name != "mov"
 }

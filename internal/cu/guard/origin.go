@@ -15,8 +15,25 @@ type origin struct {
 	root     int     // An index in Kernel.Roots.
 	variable *symbol // The variable that it points into.
 	zeros    uint8   // So many low bits are 0: of a number, or of a pointer's distance from its root.
-	drivers  bool    // The number is made from the address of the driver's workspace.
-	granule  uint8   // The pointer was rounded down to a multiple of 1<<granule.
+	madeOf   sources
+	granule  uint8 // The pointer was rounded down to a multiple of 1<<granule.
+}
+
+// sources are what has gone into a value, by any arithmetic.
+type sources uint8
+
+const (
+	workspace sources = 1 << iota // The address of the driver's workspace has.
+	memory                        // Something that was loaded has, so a failure may have left the value wild.
+)
+
+func sourcesOf(from ...origin) (all sources) {
+	for _, o := range from {
+		if all |= o.madeOf; o.kind >= anyRoot {
+			all |= memory
+		}
+	}
+	return all
 }
 
 type originKind uint8
@@ -66,7 +83,7 @@ func either(a, b origin) origin {
 		}
 		return origin{kind: kind, sure: a.sure && b.sure, granule: max(a.granule, b.granule)}
 	}
-	a.sure, a.drivers, a.zeros, a.granule = a.sure && b.sure, a.drivers && b.drivers, min(a.zeros, b.zeros), max(a.granule, b.granule)
+	a.sure, a.madeOf, a.zeros, a.granule = a.sure && b.sure, a.madeOf|b.madeOf, min(a.zeros, b.zeros), max(a.granule, b.granule)
 	return a
 }
 
@@ -76,7 +93,7 @@ func opaque(zeros uint8, from ...origin) origin {
 	if slices.ContainsFunc(from, func(o origin) bool { return o.sure || o.kind == mixed }) {
 		return origin{kind: mixed}
 	}
-	return origin{kind: number, zeros: min(zeros, mostZeros), drivers: slices.ContainsFunc(from, func(o origin) bool { return o.drivers })}
+	return origin{kind: number, zeros: min(zeros, mostZeros), madeOf: sourcesOf(from...)}
 }
 
 // flow is the origin of one result, and the way to its anchor if it needs one.
@@ -106,12 +123,15 @@ func (f *function) originOf(in *instruction, operand int) origin {
 		if n, ok := ptx.Integer(text); ok {
 			return origin{kind: number, zeros: uint8(min(bits.TrailingZeros64(uint64(n)), mostZeros))}
 		}
+		if isWorkspace(text) {
+			return origin{kind: number, madeOf: workspace}
+		}
 		for name := range ptx.Names(text) { // An expression such as "table+8" is not followed.
 			if f.program.variables[name] != nil {
 				return origin{kind: mixed}
 			}
 		}
-		return origin{kind: number, drivers: isWorkspace(text)}
+		return origin{kind: number}
 	case s.isRegister():
 		return s.origin
 	case s.Space == ".param" && in.op.name == "ld":
@@ -209,7 +229,7 @@ func sum(a origin, i int, b origin, j int) flow {
 	case a.kind == mixed || b.kind == mixed || b.sure:
 		return flow{origin: origin{kind: mixed}}
 	case a.sure || b.kind == number:
-		a.zeros, a.drivers = min(a.zeros, b.asNumber()), a.kind == number && (a.drivers || b.drivers)
+		a.zeros, a.madeOf = min(a.zeros, b.asNumber()), sourcesOf(a, b)
 		return flow{origin: a, a: i}
 	}
 	// Only the launch knows which of the two is the pointer.
@@ -219,7 +239,7 @@ func sum(a origin, i int, b origin, j int) flow {
 func difference(a, b origin) flow {
 	switch {
 	case b.sure && a.same(b):
-		return flow{origin: origin{kind: number}}
+		return flow{origin: origin{kind: number, madeOf: sourcesOf(a, b)}}
 	case b.sure || b.kind == mixed || b.kind == number || a.sure || a.kind == mixed:
 		if b.sure {
 			b = origin{kind: mixed}
@@ -235,7 +255,7 @@ func masked(in *instruction, from []origin) flow {
 	o, zeros := from[0], uint8(bits.TrailingZeros64(uint64(mask)))
 	switch {
 	case constant && uint64(mask) < 1<<mostGranule:
-		return flow{origin: opaque(max(zeros, o.asNumber()))}
+		return flow{origin: opaque(max(zeros, o.asNumber()))} // So few bits are never wild.
 	case constant && o.kind != number && o.kind != mixed && zeros <= mostGranule && uint64(mask)>>(6*in.op.size-1) != 0:
 		o.zeros, o.granule = 0, max(o.granule, zeros)
 		return flow{origin: o, a: 1}
@@ -246,7 +266,10 @@ func masked(in *instruction, from []origin) flow {
 func (f *function) load(in *instruction, result int) flow {
 	to := in.results[result]
 	if !isWord(to.Variable) || in.op.name != "call" && (in.op.size != 8 || !in.op.whole) {
-		return flow{origin: origin{kind: number}}
+		if f.Kernel && in.op.space() == ".param" && len(in.named) > 1 && in.named[1] != nil && in.named[1].param > 0 {
+			return flow{origin: origin{kind: number}}
+		}
+		return flow{origin: origin{kind: number, madeOf: memory}}
 	}
 	if in.op.space() == ".param" && len(in.Operands) > 1 {
 		switch param, offset := paramAt(in); {

@@ -87,6 +87,12 @@ KERNEL(awaitCounted) {
   p[T] = arrives(in, at);
   asm volatile("bar.sync 1, 32;");
 }
+// This takes as many turns as another launch has stored, and reaches no memory in them.
+KERNEL(awaitCount) {
+  unsigned x = 1;
+  for (int i = 0, n = in[0]; i < n; i++) x = x * x + i;
+  p[0] = x ? 7 : 1;
+}
 // This holds a stream until the host sets the flag.
 extern "C" __global__ void gate(const volatile int *flag, long long) {
   for (int n = 0; !*flag && n < FOREVER; n++) {
