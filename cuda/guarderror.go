@@ -128,7 +128,9 @@ func (w *watch) explain(e *GuardError, r *guard.Record) (ok bool) {
 	case guard.Assert:
 		e.Problem, e.Message = ErrAssert, "failed an assert: "+report.Plain(f.Text)
 	case guard.Trap:
-		e.Message = "ran a trap"
+		if e.Message = "ran a trap"; w.twin.SyncsGrid() && !w.launch.Cooperative {
+			e.Message += ", as does grid.sync() without Grid.Cooperative"
+		}
 	case guard.Call:
 		e.Message = "called through a pointer that is to no function of its module"
 	default:

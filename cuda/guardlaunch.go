@@ -98,7 +98,7 @@ func (g *kernelGuard) launch(s *Stream, k *Kernel, l *driver.Launch, args []Arg,
 		if err := w.bind(k, l, args); err != nil {
 			return err
 		}
-		w.launch.Slot = *param
+		w.launch.Slot, w.launch.Cooperative = *param, l.Team.Cooperative != 0
 		resize(&l.Params, g.table+g.twin.TableBytes)
 		if g.twin.Fill(l.Params[g.table:], &w.launch); g.function == k.function { // The simulated device has no twins.
 			l.Params, l.Bounds = l.Params[:k.paramBytes], l.Params[g.table:]

@@ -100,7 +100,20 @@ func TestAThreadThatOthersNeedTraps(t *testing.T) {
 				p := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
 				assert.True(r, p.Exact)
 				assert.ErrorContains(r, p, fmt.Sprintf("together.cu:%d, %s", lineIn(samples.TogetherSource, c.kernel), c.text))
+				assert.NotContains(r, p.Error(), "as does grid.sync()")
 			})
 		})
 	}
+}
+
+func TestAGuardedGridSyncThatIsNotCooperativeGetsAHint(t *testing.T) {
+	guarded(t, func(r guardRig) {
+		r.arena(r.s).launch(r.s, r.together().kernel("gridInACall"), blocksOf(2, 32, 0), 0)
+		err := r.s.Sync(r.ctx)
+		assert.ErrorIs(r, err, cuda.ErrTrap)
+		assert.ErrorContains(r, err, "ran a trap, as does grid.sync() without Grid.Cooperative")
+		assert.NoError(r, r.dev.Err())
+		r.arena(r.s).launch(r.s, r.together().kernel("gridInACall"), cooperative(), 0)
+		r.sync(r.s)
+	})
 }

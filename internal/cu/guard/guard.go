@@ -93,7 +93,7 @@ type Kernel struct {
 	program *Program
 	traits  traits
 	cells   []cell
-	head    [firstCell * cellBytes]byte // Every table starts so, but for its slot and for strictFlag.
+	head    [firstCell * cellBytes]byte // Every table starts so, but for its slot and some flags.
 }
 
 // Coverage is how much of a kernel is checked.
@@ -133,6 +133,9 @@ func (k *Kernel) Searches() bool { return k.traits&searches != 0 }
 
 // Waits reports whether the kernel may wait for its other blocks, which must then run at once.
 func (k *Kernel) Waits() bool { return k.traits&waits != 0 && k.traits&loops != 0 }
+
+// SyncsGrid reports whether the kernel may call grid.sync(), which traps unless the launch is cooperative.
+func (k *Kernel) SyncsGrid() bool { return k.traits&gridWide != 0 }
 
 // traits are what a function does. They pass to its callers.
 type traits uint16

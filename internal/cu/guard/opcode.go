@@ -131,8 +131,8 @@ func (in *instruction) traits() traits {
 			return unnameable
 		}
 	case "mov", "cvt":
-		if slices.ContainsFunc(in.Operands, isWorkspace) { // A block that left would leave the barrier half counted for later launches.
-			return collective | gridWide
+		if slices.ContainsFunc(in.Operands, isWorkspace) {
+			return gridWide
 		}
 	case "mbarrier", "nanosleep":
 		return waits

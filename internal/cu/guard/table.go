@@ -139,6 +139,7 @@ type Launch struct {
 	// the memory whose pointers may reach nothing else. Fill changes both.
 	Named, Held []Range
 	Foreign     bool // The launch passes an address whose bounds are not known.
+	Cooperative bool
 }
 
 var le = binary.LittleEndian
@@ -154,8 +155,11 @@ func (k *Kernel) layOut() {
 		k.TableBytes += lists * listBytes
 	}
 	turns, ticks, flags := uint32(fuel), uint32(patience), uint32(0)
+	if k.traits&(collective|gridWide) != 0 {
+		turns, ticks = fuelBeforeTrap, patienceBeforeTrap
+	}
 	if k.traits&collective != 0 {
-		turns, ticks, flags = fuelBeforeTrap, patienceBeforeTrap, trapsFlag
+		flags |= trapsFlag
 	}
 	if k.traits&countedBarrier != 0 {
 		flags |= stopsFlag
@@ -185,6 +189,9 @@ func (k *Kernel) Fill(table []byte, l *Launch) {
 	copy(head[slotField:], raw.BytesOf(&l.Slot))
 	if k.strict() && !l.Foreign {
 		head[flagsField] |= strictFlag
+	}
+	if l.Cooperative && k.SyncsGrid() { // A block that left would leave the barrier half counted for later launches.
+		head[flagsField] |= trapsFlag
 	}
 	for i := range k.cells {
 		c := &k.cells[i]
