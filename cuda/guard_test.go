@@ -129,6 +129,7 @@ var plantedBugs = []plantedBug{
 	{"pingPong", one, 63, 64, "read " + pastArena, 0},
 	{"called", one, 63, 64, "wrote " + pastArena, 0},
 	{"recursion", one, 8, 9, "read " + pastArena, 0},
+	{"search", one, 56, -7, "read " + pastArena, 0},
 	{"pointer", one, 63, 64, "wrote " + pastArena, 0},
 	{"noFunction", one, 0, 2, "called through a pointer that is to no function", 0},
 	{"global", one, 15, 16, `wrote 4 bytes at byte 64 of global variable "counters", which has 64 bytes`, 0},
@@ -339,14 +340,25 @@ func TestOneWildPointerAmongBusyStreams(t *testing.T) {
 }
 
 func TestAThreadThatCannotLeaveTraps(t *testing.T) {
-	guarded(t, func(r guardRig) {
-		r.arena(r.s).launch(r.s, r.kernel("counted"), blocksOf(1, 32, 0), 32)
-		r.sync(r.s)
-		r.arena(r.s).launch(r.s, r.kernel("counted"), blocksOf(1, 32, 0), 33)
-		p := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
-		assert.True(r, p.Exact)
-		assert.ErrorContains(r, p, fmt.Sprintf("guarded.cu:%d, block 0, thread 31 read", plantedLine("counted")))
-	})
+	for _, c := range []plantedBug{
+		{"counted", blocksOf(1, 32, 0), 32, 33, "block 0, thread 31 read", 0},
+		{"locked", one, 63, 64, "block 0, thread 0 failed an assert", 0},
+	} {
+		t.Run(c.kernel, func(t *testing.T) {
+			guarded(t, func(r guardRig) { r.traps(c, "guarded.cu", samples.GuardedSource) })
+		})
+	}
+}
+
+// traps runs a kernel of the rig's module, and then its bug, which must poison the device.
+func (r guardRig) traps(c plantedBug, file, source string) {
+	r.arena(r.s).launch(r.s, r.kernel(c.kernel), c.grid, c.good)
+	r.sync(r.s)
+	r.arena(r.s).launch(r.s, r.kernel(c.kernel), c.grid, c.bad)
+	p := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+	assert.True(r, p.Exact)
+	assert.ErrorContains(r, p, fmt.Sprintf("%s:%d, %s", file, lineIn(source, c.kernel), c.text))
+	assert.NotContains(r, p.Error(), "as does grid.sync()")
 }
 
 // countedLoop reads in[scale*i+offset] for i from start by step, while i compares so with bound.

@@ -1,7 +1,6 @@
 package cuda_test
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -93,14 +92,7 @@ func TestAThreadThatOthersNeedTraps(t *testing.T) {
 				if c.needs&gpuOnly != 0 && r.sim != nil || r.level == cuda.GuardFull {
 					r.Skip("it needs a GPU, and one level is enough")
 				}
-				k := r.together().kernel(c.kernel)
-				r.arena(r.s).launch(r.s, k, c.grid, c.good)
-				r.sync(r.s)
-				r.arena(r.s).launch(r.s, k, c.grid, c.bad)
-				p := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
-				assert.True(r, p.Exact)
-				assert.ErrorContains(r, p, fmt.Sprintf("together.cu:%d, %s", lineIn(samples.TogetherSource, c.kernel), c.text))
-				assert.NotContains(r, p.Error(), "as does grid.sync()")
+				r.together().traps(c, "together.cu", samples.TogetherSource)
 			})
 		})
 	}

@@ -168,6 +168,10 @@ func (f *function) plan(in *instruction) {
 		if a.remedy == left && !a.write {
 			a.origin.granule = max(a.origin.granule, bulkGranule)
 		}
+		// No mark follows a variable, so a lock or a flag that a thread left there would hang later launches.
+		if v := a.origin.variable; v != nil && v.Space == ".global" && a.write && in.op.synchronizes() {
+			f.traits |= collective
+		}
 		if f.attribute(&a) {
 			in.accesses = append(in.accesses, a)
 			f.traits |= checks

@@ -154,6 +154,8 @@ const (
 	collective
 	// Not even going on is safe, since a thread may then miss a barrier that counts on it.
 	countedBarrier
+	// Nor is it in a recursion, which a skipped load can make deeper than the stack.
+	recurses
 	// Addresses may be good that no launch can name, such as those in another block's shared memory.
 	unnameable
 )
@@ -214,7 +216,7 @@ func Rewrite(text string, level Level) (*Program, error) {
 		return nil, errors.New(p.pointedTo.unchecked[0])
 	}
 	p.spread()
-	p.Recursive = p.hasCycle()
+	p.findRecursion()
 	for _, t := range p.twins {
 		if t.kernel != nil {
 			p.finish(t)
@@ -293,8 +295,8 @@ func (p *Program) spread() {
 	}
 }
 
-// hasCycle takes away functions that call none that is left, and reports whether any remain.
-func (p *Program) hasCycle() bool {
+// findRecursion takes away functions that call none that is left. Those that remain lead to a cycle.
+func (p *Program) findRecursion() {
 	all := append(slices.Clone(p.twins), p.pointedTo)
 	for _, t := range all {
 		for _, caller := range t.callers {
@@ -309,7 +311,11 @@ func (p *Program) hasCycle() bool {
 			}
 		}
 	}
-	return len(leaves) < len(all)
+	for _, t := range all {
+		if t.callees > 0 {
+			t.traits, p.Recursive = t.traits|recurses, true
+		}
+	}
 }
 
 // The room for parameters grew with PTX 8.1, for sm_70 on.

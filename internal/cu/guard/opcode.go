@@ -100,6 +100,11 @@ func (op *opcode) space() string {
 
 func (op *opcode) isBarrier() bool { return op.name == "bar" || op.name == "barrier" }
 
+// synchronizes reports whether an access is of a kind that threads signal to each other with.
+func (op *opcode) synchronizes() bool {
+	return op.name == "atom" || op.name == "red" || op.has(".volatile", ".acquire", ".release", ".relaxed")
+}
+
 // isWorkspace reports whether an operand is half of the address of the driver's workspace.
 func isWorkspace(operand string) bool { return operand == "%envreg1" || operand == "%envreg2" }
 
@@ -137,7 +142,7 @@ func (in *instruction) traits() traits {
 	case "mbarrier", "nanosleep":
 		return waits
 	case "ld", "atom":
-		if op.space() != ".shared" && (op.name == "atom" || op.has(".volatile", ".acquire", ".relaxed", ".cg", ".cv")) {
+		if op.space() != ".shared" && (op.synchronizes() || op.has(".cg", ".cv")) {
 			return waits
 		}
 	}

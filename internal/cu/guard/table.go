@@ -161,7 +161,7 @@ func (k *Kernel) layOut() {
 	if k.traits&collective != 0 {
 		flags |= trapsFlag
 	}
-	if k.traits&countedBarrier != 0 {
+	if k.traits&(countedBarrier|recurses) != 0 {
 		flags |= stopsFlag
 	}
 	putBounds(k.head[:], everything, 0)

@@ -265,3 +265,19 @@ KERNEL(counted) {
   asm volatile("bar.sync 1, 32;");
   p[T] = v;
 }
+// A thread that left would keep the lock from every later launch.
+__device__ int lock;
+KERNEL(locked) {
+  for (int n = 0; atomicCAS(&lock, 0, 1) && n < FOREVER; n++) {
+  }
+  assert(at < 64);  // locked
+  p[at] = 1;
+  atomicExch(&lock, 0);
+}
+
+// Only what it reads ends this recursion soon enough for the stack. The number is the value that it looks for.
+static __device__ __noinline__ int seek(const int *from, int wanted, int room) {
+  if (*from == wanted) return 0;  // search
+  return room ? max(seek(from + 8, wanted, room - 1), 1) ^ *from : FOREVER;
+}
+KERNEL(search) { p[0] = seek(in, at, 24) >= FOREVER ? FOREVER : 0; }
