@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpusink/gpusink/cuda"
+	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/test/ptxrun"
 	"github.com/gpusink/gpusink/internal/test/samples"
 	"github.com/gpusink/gpusink/internal/testgpu"
@@ -279,6 +280,43 @@ func TestAddressesInValuesAndTables(t *testing.T) {
 		pinned := must(cuda.AllocPinned[int32](r.ctx, r.dev, 3))(r.rig)
 		assert.NoError(r, outcome("store", cuda.Value(pinned.Addr()), table.In(), cuda.Value(int64(2))))
 		assert.ErrorContains(r, outcome("store", pinned.InOut(), table.In(), cuda.Value(int64(3))), "the pinned memory in argument 1")
+	})
+}
+
+func TestAnotherLibrarysMemoryIsLetThrough(t *testing.T) {
+	guarded(t, func(r guardRig) {
+		var theirs driver.Ptr
+		r.raw(func() {
+			var result driver.Result
+			theirs, result = r.base.MemAlloc(16)
+			r.ok(result)
+		})
+		defer r.raw(func() { r.ok(r.base.MemFree(theirs)) })
+		row := cuda.Upload(r.s, make([]int32, 100), cuda.Label("row"))
+		rows := cuda.Value([4]uintptr{row.Addr(), 0, uintptr(theirs)})
+		r.s.Launch(r.kernel("store"), one, cuda.Value(uintptr(theirs)), row.In(), cuda.Value(int64(3)))
+		r.s.Launch(r.kernel("inArray"), one, rows, cuda.Value(int32(2)), cuda.Value(int64(3)))
+		r.s.Launch(r.kernel("inArray"), one, rows, cuda.Value(int32(0)), cuda.Value(int64(99)))
+		r.sync(r.s)
+		r.s.Launch(r.kernel("inArray"), one, rows, cuda.Value(int32(0)), cuda.Value(int64(100)))
+		assert.ErrorContains(r, r.s.Sync(r.ctx), `buffer "row"`)
+	})
+}
+
+func TestWorkBehindAFailureMeetsWildValues(t *testing.T) {
+	guarded(t, func(r guardRig) {
+		index, a, other := cuda.Upload(r.s, []int32{0, 1 << 30}), r.arena(r.s), r.arena(r.s)
+		release := r.hold(r.s)
+		// The first launch should have put a small number in place of the wild one.
+		r.s.Launch(r.kernel("store"), one, index.InOut(), a.in.In(), cuda.Value(int64(2)))
+		r.s.Launch(r.kernel("gather"), one, a.p.InOut(), index.In(), cuda.Value(int64(1)))
+		other.launch(r.s, r.kernel("store"), one, 5)
+		release()
+		first := as[*cuda.GuardError](r, r.s.Sync(r.ctx))
+		assert.Equal(r, plantedLine("store"), first.Line)
+		require.NoError(r, r.dev.Err())
+		is[*cuda.MarkedError](r, tryDownload(r.rig, r.s, a.p))
+		assert.EqualValues(r, 7, download(r.rig, r.s, other.p)[5])
 	})
 }
 

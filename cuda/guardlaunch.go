@@ -141,7 +141,9 @@ func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 	if g.twin.Searches() {
 		launch.Named, launch.Held = launch.Named[:0], launch.Held[:0]
 		for i := range args {
-			w.name(k.dev, &args[i], i+1)
+			if err := w.name(k, &args[i], i+1); err != nil {
+				return err
+			}
 		}
 	}
 	argument, params := 0, 0 // So many arguments fill so many parameters.
@@ -173,26 +175,35 @@ func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 
 // bindValue binds a root that is in a Value.
 func (w *watch) bindValue(k *Kernel, root int, args []Arg, argument int) error {
-	d, b, s := k.dev, &w.launch.Roots[root], &w.roots[root]
+	b, s := &w.launch.Roots[root], &w.roots[root]
 	var ours bool
-	if *s, b.Range, ours = d.allocations.holding(b.Value); ours {
+	if *s, b.Range, ours = k.dev.allocations.holding(b.Value); ours {
 		s.learnFrom(args)
 		b.Kind, b.Writable, s.argument = guard.Bounded, s.Writable, argument
 		return nil
 	}
 	b.Kind, s.argument = guard.Unmapped, argument
-	// Only Full minds memory that nobody knows. A small number is taken for an address only if it is used as one.
-	if !k.guard.full || b.Value < 1<<16 || b.Value < 1<<32 && !w.twin.Roots[root].Pointer {
-		return nil
+	foreign, err := k.isForeign(b.Value, w.twin.Roots[root].Pointer)
+	if foreign {
+		b.Kind = guard.Foreign
 	}
-	return d.cu.Bound(func() error {
-		if _, _, _, r := d.drv.PointerInfo(driver.Ptr(b.Value)); r == driver.Success {
-			b.Kind, w.launch.Foreign = guard.Foreign, true
-		} else if r != driver.InvalidValue {
-			return d.cu.Check("cuPointerGetAttribute", r)
+	return err
+}
+
+// isForeign reports whether a word that is in no allocation of ours is an address that the driver knows. Only
+// Full minds memory that nobody knows. A small number is taken for an address only if it is used as one.
+func (k *Kernel) isForeign(word uint64, pointer bool) (foreign bool, err error) {
+	if !k.guard.full || word < 1<<16 || word < 1<<32 && !pointer || word >= 1<<62 {
+		return false, nil
+	}
+	err = k.dev.cu.Bound(func() error {
+		_, _, _, r := k.dev.drv.PointerInfo(driver.Ptr(word))
+		if foreign = r == driver.Success; r == driver.InvalidValue {
+			return nil
 		}
-		return nil
+		return k.dev.cu.Check("cuPointerGetAttribute", r)
 	})
+	return foreign, err
 }
 
 // learnFrom takes from the arguments that name an allocation its element, and whether it is only read.
@@ -208,7 +219,7 @@ func (s *span) learnFrom(args []Arg) {
 }
 
 // name adds what an argument lets a kernel reach through pointers that it loads.
-func (w *watch) name(d *device, a *Arg, argument int) {
+func (w *watch) name(k *Kernel, a *Arg, argument int) (err error) {
 	add := func(s span, reach guard.Range, held bool) {
 		if s.Start == s.End {
 			return
@@ -222,13 +233,18 @@ func (w *watch) name(d *device, a *Arg, argument int) {
 		a.describe(&s, argument)
 		// A pointer into a slice may be meant for all of its allocation, unless the launch says otherwise.
 		add(s, s.Range, a.indirect || !s.part)
-		return
+		return nil
 	}
 	var last uint64
-	for value := a.value(); len(value) >= wordBytes; value = value[wordBytes:] {
-		if s, reach, ours := d.allocations.holding(binary.LittleEndian.Uint64(value)); ours && s.Start != last {
+	for value := a.value(); len(value) >= wordBytes && err == nil; value = value[wordBytes:] {
+		word := binary.LittleEndian.Uint64(value)
+		switch s, reach, ours := k.dev.allocations.holding(word); {
+		case !ours && !w.launch.Foreign:
+			w.launch.Foreign, err = k.isForeign(word, false)
+		case ours && s.Start != last:
 			s.argument, last = argument, s.Start
 			add(s, reach, true)
 		}
 	}
+	return err
 }

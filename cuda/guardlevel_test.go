@@ -89,6 +89,20 @@ func TestCodeCompiledAtRunTimeIsGuarded(t *testing.T) {
 	})
 }
 
+func TestTritonsCodeIsGuarded(t *testing.T) {
+	guarded(t, func(r guardRig) {
+		if major, _ := r.dev.ComputeCapability(); major != 9 {
+			r.Skip("the sample is for sm_90")
+		}
+		add := must(must(r.dev.LoadModule(r.ctx, samples.TritonPTX))(r.rig).Kernel("add"))(r.rig)
+		x, sum, unused := cuda.Upload(r.s, make([]float32, 2001)), cuda.AllocOn[float32](r.s, 2000, cuda.Label("sum")), cuda.Value(uint64(0))
+		r.s.Launch(add, blocksOf(2, 128, 0), x.In(), x.In(), sum.Out(), cuda.Value(int32(2000)), unused, unused)
+		assert.Equal(r, make([]float32, 2000), download(r.rig, r.s, sum))
+		r.s.Launch(add, blocksOf(2, 128, 0), x.In(), x.In(), sum.Out(), cuda.Value(int32(2001)), unused, unused)
+		assert.Regexp(r, `triton_add.py:14, block 1, thread 80 wrote 4 bytes .* buffer "sum"`, r.s.Sync(r.ctx))
+	})
+}
+
 // Before sm_70 a device function cannot be given the address of a kernel's parameter.
 func TestPTXForAnOldArchitectureIsGuarded(t *testing.T) {
 	const old = `.version 6.0

@@ -281,3 +281,7 @@ static __device__ __noinline__ int seek(const int *from, int wanted, int room) {
   return room ? max(seek(from + 8, wanted, room - 1), 1) ^ *from : FOREVER;
 }
 KERNEL(search) { p[0] = seek(in, at, 24) >= FOREVER ? FOREVER : 0; }
+
+// Which pointer this uses is known only when it runs, so it counts as loaded.
+struct Rows { int *p[4]; };
+extern "C" __global__ void inArray(Rows rows, int row, long long at) { rows.p[row][at] = 6; }
