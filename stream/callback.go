@@ -89,7 +89,7 @@ func (s *Stream) Callback(w *Work, fn func(ctx context.Context, status error) er
 func (cs *callbacks) awaitRoomUnlocks() {
 	s, t := cs.stream, &cs.turns
 	for t.Added()-t.Done() >= mostCallbacks && !s.dev.callbacks.insideLocked() {
-		if t.Step(context.Background(), t.Added(), s.dev.background.asking.All(), s.queue.heldBy()) != nil {
+		if t.Step(context.Background(), t.Added(), s.dev.background.asking.All(), s.queue.lock.Holder()) != nil {
 			return
 		}
 	}
@@ -229,7 +229,7 @@ func (cs *callbacks) awaitUnlocks(ctx context.Context, n uint64) error {
 			return nil
 		}
 		if others := (*cs.unfinished.At(0)).others; len(others) > 0 && others[0].BeingIssued() {
-			on = append(on, others[0].Stream.queue.heldBy())
+			on = append(on, others[0].Stream.queue.lock.Holder())
 		}
 		return append(on, cs.stream.dev.background.asking.All())
 	}))

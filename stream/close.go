@@ -58,7 +58,7 @@ func (s *streamState) closeLocked() (first bool) {
 }
 
 func (s *streamState) canTearDownLocked() bool {
-	return s.closed && s.teardown == standing && s.journal.len() == 0 && !s.queue.taken() &&
+	return s.closed && s.teardown == standing && s.journal.len() == 0 && !s.queue.lock.Taken() &&
 		s.polls.markers.Pins == 0 && s.callbacks.turns.Done() >= s.callbacks.beforeClose
 }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
-	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream/internal/pace"
 	"github.com/gpusink/gpusink/stream/internal/serial"
@@ -194,15 +193,19 @@ func (p *poller) waitersPauseLocked() time.Duration {
 // notifyLocked asks the driver for a signal, on a goroutine of its own, since that can block where a poll cannot.
 func (p *poller) notifyLocked(s *streamState) {
 	d, sp, q := p.dev, &s.polls, &s.queue
-	if sp.wanted != s.journal.issued || sp.notifier == nil || p.notifying >= mostNotifying || d.dead != nil || q.gate.IsShut() || !q.tryLocked() {
+	if sp.wanted != s.journal.issued || sp.notifier == nil || p.notifying >= mostNotifying || d.dead != nil || q.gate.IsShut() || q.lock.Taken() {
 		return
 	}
 	sp.notified = s.journal.issued
 	p.notifying++
 	d.spawnLocked(func() {
-		q.holder = rt.Goroutine()
-		defer q.leaveLocked()
 		defer func() { p.notifying-- }()
+		if sp.notified != s.journal.issued || sp.notifier == nil || !q.tryLocked() {
+			sp.notified = 0
+			p.nudge()
+			return
+		}
+		defer q.leaveLocked()
 		if q.admitUnlocks() != nil { // A slow poll finds the end.
 			return
 		}

@@ -1,10 +1,8 @@
 package stream
 
 import (
-	"container/list"
 	"context"
 
-	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/internal/wait"
 	"github.com/gpusink/gpusink/stream/internal/track"
 )
@@ -21,77 +19,22 @@ type queue struct {
 	orderer  Orderer
 	gate     *wait.Gate // The gate is shut while the driver would stall a call, which then waits where a context can end it.
 
-	holder    uint64 // The holder is the goroutine that has the queue lock. With none, holder is 0.
-	holds     uint64 // The queue lock has been taken so many times.
-	unbound   bool   // The holder is on the fast path, and skips Config.Bind.
-	published bool   // The holder is in jobs, which is filled only once somebody waits for it.
+	lock    wait.Turn
+	unbound bool // The holder is on the fast path, and skips Config.Bind.
 
 	trailing  []*callback               // The trailing callbacks name data that the holder's submission writes, and that may yet fail.
 	conflicts []position                // The holder's work has yet to be ordered after these.
 	after     track.Latest[streamState] // The backend already waits for so much of other streams' work.
 
 	changed wait.Cond // changed is broadcast when the queue lock is given up, and when a marker is placed.
-	line    list.List // The line has a *contender for each goroutine that waits, first come first served.
-	jobs    wait.Jobs
 }
 
-type contender struct {
-	goroutine uint64
-	granted   bool
-	wake      wait.Cond
-}
-
-func (q *queue) taken() bool { return q.holder != 0 }
-
-func (q *queue) give(goroutine uint64) {
-	q.holder = goroutine
-	q.holds++
-}
-
-// heldBy is the target of a wait that depends on the present holder, if there is one.
-func (q *queue) heldBy() wait.Target {
-	if q.taken() && !q.published {
-		q.published = true
-		q.jobs.Start(q.holds, q.holder)
-	}
-	return q.jobs.UpTo(q.holds)
-}
-
-func (q *queue) tryLocked() bool {
-	if q.taken() || q.stream.teardown != standing {
-		return false
-	}
-	q.give(rt.Goroutine())
-	return true
-}
-
-// awaitTurnUnlocks waits for a queue lock that is taken, and takes it.
-func (q *queue) awaitTurnUnlocks(ctx context.Context) error {
-	me := &contender{goroutine: rt.Goroutine()}
-	place := q.line.PushBack(me)
-	q.heldBy()
-	for !me.granted {
-		if err := me.wake.Wait(ctx, &q.stream.dev.mu, q.jobs.All()); err != nil {
-			q.line.Remove(place)
-			return q.stream.gaveUpLocked(err)
-		}
-	}
-	return nil
-}
+func (q *queue) tryLocked() bool { return q.stream.teardown == standing && q.lock.TryTake() }
 
 func (q *queue) leaveLocked() {
-	if q.published {
-		q.jobs.Stop(q.holds)
-	}
-	q.holder, q.unbound, q.published, q.stream.journal.Issuing = 0, false, false, 0
+	q.unbound, q.stream.journal.Issuing = false, 0
 	q.changed.Broadcast()
-	if q.line.Len() > 0 {
-		next := q.line.Remove(q.line.Front()).(*contender)
-		next.granted = true
-		next.wake.Broadcast()
-		q.give(next.goroutine)
-		q.heldBy() // The rest of the line now depends on this one.
-	}
+	q.lock.Leave()
 	q.stream.settleLocked()
 }
 
@@ -129,7 +72,7 @@ func (q *queue) admitUnlocks() error {
 
 // awaitHolderUnlocks waits for the holder of the queue lock to place a marker or to finish.
 func (q *queue) awaitHolderUnlocks(ctx context.Context) error {
-	return q.stream.gaveUpLocked(q.changed.Wait(ctx, &q.stream.dev.mu, q.heldBy()))
+	return q.stream.gaveUpLocked(q.changed.Wait(ctx, &q.stream.dev.mu, q.lock.Holder()))
 }
 
 func (q *queue) mustFollowLocked(at position) bool {

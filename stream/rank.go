@@ -144,7 +144,7 @@ func (r *rank) AskSources() {
 func (r *rank) Stop() {
 	r.withLock(func(s *streamState) {
 		s.rank = nil
-		if !s.busyLocked() && !s.queue.taken() { // Otherwise a callback or a wait may be using the context.
+		if !s.busyLocked() && !s.queue.lock.Taken() { // Otherwise a callback or a wait may be using the context.
 			r.cancel(nil)
 		}
 	})

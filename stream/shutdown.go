@@ -82,7 +82,7 @@ func (d *Device) Shutdown(ctx context.Context) error {
 func (d *Device) foreignCodeLocked() []wait.Target {
 	on := []wait.Target{d.background.holding.All(), d.handler.turns.Jobs.All(), d.callbacks.jobs.All()}
 	for s := range d.streams {
-		on = append(on, s.queue.heldBy())
+		on = append(on, s.queue.lock.Holder())
 	}
 	for _, r := range d.managed {
 		if owner, ok := r.(wait.HasJobs); ok {
@@ -120,9 +120,9 @@ func (d *Device) closeStreamsUnlocks(ctx context.Context, all barriers) error {
 // awaitLastWorkUnlocks waits for what a barrier does not: work that was being issued when the
 // device closed, work that has failed and is still running, and work on a dead device.
 func (s *streamState) awaitLastWorkUnlocks(ctx context.Context) error {
-	for s.queue.taken() || s.journal.len() > 0 {
+	for s.queue.lock.Taken() || s.journal.len() > 0 {
 		var err error
-		if seq := s.journal.issued; s.queue.taken() {
+		if seq := s.journal.issued; s.queue.lock.Taken() {
 			err = s.queue.awaitHolderUnlocks(ctx)
 		} else {
 			s.polls.want(seq)

@@ -170,8 +170,8 @@ func (j *job) enterQueueUnlocks() error {
 		if err := j.shutLocked(); err != nil {
 			return err
 		}
-		if err := q.awaitTurnUnlocks(j.contextLocked()); err != nil {
-			return err
+		if err := q.lock.Take(j.contextLocked(), &j.stream.dev.mu); err != nil {
+			return j.stream.gaveUpLocked(err)
 		}
 	}
 	j.hasQueue, q.unbound = true, j.work.Kind != Call && !j.fence

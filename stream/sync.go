@@ -132,7 +132,7 @@ func (s *Stream) Poll() (idle bool, err error) {
 	defer s.unlock()
 	// Work queued directly shows only behind a new marker. One at a time is enough,
 	// and a second would keep a loop of polls from ever seeing the stream idle.
-	if !c.exclusive && !c.journal.full(1) && !c.queue.taken() && c.polls.fenced != c.journal.issued+1 && c.unusableLocked() == nil {
+	if !c.exclusive && !c.journal.full(1) && !c.queue.lock.Taken() && c.polls.fenced != c.journal.issued+1 && c.unusableLocked() == nil {
 		if err := c.fenceUnlocks(noWait); timedOut(err) {
 			return false, nil
 		} else if err != nil {

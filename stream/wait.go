@@ -45,8 +45,8 @@ func (s *streamState) parkUnlocks(ctx context.Context, seq uint64, over func() b
 func (s *streamState) awaitChangeUnlocks(ctx context.Context, seq uint64) error {
 	var room [2]wait.Target
 	on := room[:0]
-	if seq > s.polls.markers.UpTo && s.queue.taken() { // Nobody else can place the marker.
-		on = append(on, s.queue.heldBy())
+	if seq > s.polls.markers.UpTo && s.queue.lock.Taken() { // Nobody else can place the marker.
+		on = append(on, s.queue.lock.Holder())
 	}
 	if len(s.dev.watching) > 0 { // It may follow the work of any stream with a source.
 		on = append(on, s.dev.background.asking.All())

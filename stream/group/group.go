@@ -35,8 +35,10 @@ type Member interface {
 type Group[S Member] struct {
 	members []S
 	limit   time.Duration
-	turn    turn
 	state   *state
+
+	mu   sync.Mutex // mu guards the turn.
+	turn wait.Turn
 }
 
 // state is what the cleanup of a Group needs, with no path back to it.
@@ -85,7 +87,10 @@ func (g *Group[S]) enter(ctx context.Context) (*run, deadline, error) {
 		return nil, deadline{}, errNilContext
 	}
 	w := newDeadline(ctx, g.limit)
-	if err := g.turn.take(w); err != nil {
+	g.mu.Lock()
+	err := g.turn.Take(w, &g.mu)
+	g.mu.Unlock()
+	if err != nil {
 		defer w.cancel()
 		if errors.Is(err, wait.ErrCycle) {
 			return nil, deadline{}, errCycle
@@ -101,7 +106,9 @@ func (g *Group[S]) enter(ctx context.Context) (*run, deadline, error) {
 
 func (g *Group[S]) leave(w deadline) {
 	w.cancel()
-	g.turn.giveBack()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.turn.Leave()
 }
 
 // Step queues the step with this number, which is the caller's to choose and not
