@@ -47,9 +47,12 @@ func (x *Data) claimLocked(s track.Span, refuses bool) (endLocked func()) {
 	}
 }
 
-// awaitClaimUnlocks has a writer wait for one of the data's claims to end.
-func (x *Data) awaitClaimUnlocks(ctx context.Context) error {
+// awaitClaimUnlocks waits for one of the data's claims to end, or for its writers to stop waiting.
+func (x *Data) awaitClaimUnlocks(ctx context.Context, writes bool) error {
 	c := x.claims
+	if !writes {
+		return c.changed.Wait(ctx, &x.dev.mu, c.jobs.All())
+	}
 	c.writers++
 	err := c.changed.Wait(ctx, &x.dev.mu, c.jobs.All())
 	c.writers--
@@ -104,7 +107,7 @@ func (x *Data) awaitUsersUnlocks(ctx context.Context, u track.Use) error {
 	}
 	for !over() {
 		if x.claims.has(u.Span, false) {
-			if err := x.awaitClaimUnlocks(ctx); err != nil {
+			if err := x.awaitClaimUnlocks(ctx, true); err != nil {
 				return waitError(x.name(), err)
 			}
 			continue
@@ -114,10 +117,8 @@ func (x *Data) awaitUsersUnlocks(ctx context.Context, u track.Use) error {
 			break
 		}
 		for _, at := range pending {
-			for at.Pending() && !over() {
-				if err := awaitRetiredUnlocks(ctx, at, over); err != nil {
-					return err
-				}
+			if err := awaitRetiredUnlocks(ctx, at, over); err != nil || over() {
+				return err
 			}
 		}
 	}

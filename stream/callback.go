@@ -85,11 +85,12 @@ func (s *Stream) Callback(w *Work, fn func(ctx context.Context, status error) er
 }
 
 // awaitRoomUnlocks ignores the stream's context, since a callback is never skipped.
-// If the callbacks are waiting for the caller, the bound gives way.
+// If the callbacks are waiting for the caller, or might for its queue lock, the bound gives way.
 func (cs *callbacks) awaitRoomUnlocks() {
 	s, t := cs.stream, &cs.turns
-	for t.Added()-t.Done() >= mostCallbacks && !s.dev.callbacks.insideLocked() {
-		if t.Step(context.Background(), t.Added(), s.dev.background.asking.All(), s.queue.lock.Holder()) != nil {
+	for t.Added()-t.Done() >= mostCallbacks && !s.dev.callbacks.insideLocked() && !wait.NeedsCaller(s.queue.lock.Holder()) {
+		oldest := t.Done() + 1
+		if cs.awaitUnlocks(context.Background(), oldest) != nil || t.Done() < oldest {
 			return
 		}
 	}
@@ -188,10 +189,9 @@ func (cs *callbacks) runUnlocks() {
 	d.callbacks.jobs.Start(cb.clock, me)
 	cb.unlistLocked()
 	ctx, status := cs.stream.contextLocked(), cb.statusLocked()
-	d.guardUnlocks(func() error { return cb.run(ctx, status) }, func(o outcome) {
+	d.guardUnlocks(func() error { return cb.run(ctx, status) }, func(o outcome, _ bool) {
 		delete(d.callbacks.goroutines, me)
 		d.callbacks.jobs.Stop(cb.clock)
-		d.poisonLocked(o.fatal)
 		if o.own != nil {
 			failed := &WorkError{Work: cs.stream.describe(&cb.work, 0, nil), Err: o.own}
 			cs.stream.failures.addLocked(failed, place{callback: cb.number(), clock: cb.clock, scope: cb.scope})
@@ -228,9 +228,12 @@ func (cs *callbacks) awaitUnlocks(ctx context.Context, n uint64) error {
 		if cs.running != nil {
 			return nil
 		}
-		if others := (*cs.unfinished.At(0)).others; len(others) > 0 && others[0].BeingIssued() {
-			on = append(on, others[0].Stream.queue.lock.Holder())
+		cb := *cs.unfinished.At(0)
+		for _, at := range cb.others {
+			if at.BeingIssued() {
+				on = append(on, at.Stream.queue.lock.Holder())
+			}
 		}
-		return append(on, cs.stream.dev.background.asking.All())
+		return cs.stream.dependenciesLocked(on, cb.seq)
 	}))
 }

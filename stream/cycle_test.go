@@ -93,3 +93,19 @@ func TestTwoDevicesThatSyncEachOtherDoNotHang(t *testing.T) {
 		})
 	}
 }
+
+// The callback first waits for other work, and only then for the Call.
+func TestASyncInACallLeavesOutACallbackThatFollowsTheCall(t *testing.T) {
+	inBubbles(t, ordered, func(t *testing.T, r *rig) {
+		a, b, c, x, y := r.lane("a"), r.lane("b"), r.lane("c"), r.cell("x"), r.cell("y")
+		open := c.block(x.Out())
+		var status func() error
+		a.Submit(nil, func() error {
+			status = b.status(x.In(), y.In())
+			return b.sync()
+		}, y.Out())
+		open()
+		assert.NoError(t, a.sync())
+		assert.NoError(t, status())
+	})
+}

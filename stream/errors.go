@@ -65,29 +65,19 @@ func (e *SyncError) LogValue() slog.Value {
 // err, if any, is only news of something else. After a read, the data is good.
 // After a stream's Sync, all its work succeeded; after a device's, all work did, but
 // for any whose failure went to the handler.
-func ResultOK(err error) bool {
-	return resultOK(report.Safe(err))
-}
+func ResultOK(err error) bool { return !isBad(report.Safe(err)) }
 
-func resultOK(err error) bool {
+func isBad(err error) bool {
 	switch e := err.(type) { //nolint:errorlint // Every branch of the tree has to be good.
 	case nil:
-		return true
-	case *SyncError:
-		return e != nil && e.Result == nil && (e.read || len(e.Work) == 0) && (!e.ofDevice || !slices.ContainsFunc(e.Deferred, mayBeWork))
-	case *WorkError, *MarkedError: // Its cause may be the SyncError of some other call.
 		return false
-	case interface{ Unwrap() error }:
-		return e.Unwrap() != nil && resultOK(e.Unwrap())
-	case interface{ Unwrap() []error }:
-		for _, inner := range e.Unwrap() {
-			if !resultOK(inner) {
-				return false
-			}
-		}
-		return len(e.Unwrap()) > 0
+	case *SyncError:
+		return e == nil || e.Result != nil || !e.read && len(e.Work) > 0 || e.ofDevice && slices.ContainsFunc(e.Deferred, mayBeWork)
+	case *WorkError, *MarkedError: // Its cause may be the SyncError of some other call.
+		return true
 	}
-	return false
+	causes := report.Causes(err)
+	return len(causes) == 0 || slices.ContainsFunc(causes, isBad)
 }
 
 // mayBeWork is true of what a closed stream leaves behind.

@@ -10,40 +10,37 @@ import (
 // Foreign code is a backend's or a user's. It may block, panic, end its goroutine or call
 // back in. So it runs without the lock, and its callers restore their state with defer.
 
-// guardUnlocks runs foreign code without the lock, and then calls done with the lock, even
-// if the goroutine is ending. It does not return in that case.
-func (d *Device) guardUnlocks(fn func() error, done func(outcome)) {
+// guardUnlocks runs foreign code without the lock, and poisons the device if that fails fatally. It then calls
+// done with the lock, even if the goroutine is exiting. It does not return in that case.
+func (d *Device) guardUnlocks(fn func() error, done func(o outcome, exiting bool)) {
 	var o outcome
-	returned := false
+	exiting := true
 	d.mu.Unlock()
 	defer func() {
-		if !returned {
-			o = outcome{own: report.Panic(nil)}
+		if exiting {
+			o.own = report.Panic(nil)
 		}
 		wait.Lock(&d.mu)
-		done(o)
+		d.poisonLocked(o.fatal)
+		done(o, exiting)
 	}()
 	o = d.split(report.Call(fn))
-	returned = true
+	exiting = false
 }
 
-// callUnlocks runs a backend's code. A fatal error poisons the device and comes back as
-// its PoisonedError. What cannot be returned is recorded as having no owner.
-func (d *Device) callUnlocks(fn func() error) error {
-	var result outcome
-	returned := false
-	defer func() {
-		if result.own != nil && (!returned || result.fatal != nil) {
-			d.recordUnownedLocked(result.own)
+// callUnlocks runs a backend's code. A fatal error comes back as the device's
+// PoisonedError. What cannot be returned is recorded as having no owner.
+func (d *Device) callUnlocks(fn func() error) (err error) {
+	d.guardUnlocks(fn, func(o outcome, exiting bool) {
+		err = o.own
+		if o.fatal != nil {
+			err = d.dead
 		}
-	}()
-	d.guardUnlocks(fn, func(o outcome) { result = o })
-	returned = true
-	if result.fatal != nil {
-		d.poisonLocked(result.fatal)
-		return d.dead
-	}
-	return result.own
+		if o.own != nil && (exiting || o.fatal != nil) {
+			d.recordUnownedLocked(o.own)
+		}
+	})
+	return err
 }
 
 // runUnlocks runs our own code without the lock.

@@ -22,7 +22,8 @@ func (s *Stream) Fail(cause error) {
 	o := s.state.dev.split(cause)
 	c := s.lock()
 	defer s.unlock()
-	c.sources.abortLocked(cause, o, c.sources.liveLocked())
+	c.dev.poisonLocked(o.fatal)
+	c.sources.abortLocked(cause, o.own, c.sources.liveLocked())
 }
 
 // failAllLocked fails the stream's unretired work, which may still be running.

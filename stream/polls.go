@@ -30,7 +30,6 @@ type polls struct {
 	booked    uint64  // The latest Bookkeeping has this number.
 	freed     uint64  // The latest free has this number.
 
-	noStamps bool // The backend cannot stamp after all.
 	busy     bool // The stream is on the poller's list of those with work.
 	attended bool // The stream is on the poller's list of those that somebody waits for.
 	moved    bool // One of the stream's users has seen it move since the poller's last visit.
@@ -105,14 +104,14 @@ func (p *polls) placeUnlocks(ctx context.Context) error {
 // stampsNextLocked counts a suspect, and reports whether the word is written after it.
 func (p *polls) stampsNextLocked() bool {
 	p.unstamped = (p.unstamped + 1) % stampEvery
-	return p.unstamped == 0 && p.stamper != nil && !p.noStamps
+	return p.unstamped == 0 && p.stamper != nil
 }
 
 // stampedLocked gives the work that the progress word shows to have ended, or else the last that is retired.
 func (p *polls) stampedLocked() (seq uint64, readable bool) {
 	jn := &p.stream.journal
 	word := uint32(jn.Retired)
-	if p.stamper != nil && jn.len() > 0 && report.Call(func() error { word = p.stamper.Stamped(); return nil }) != nil {
+	if p.stamper == nil || jn.len() == 0 || report.Call(func() error { word = p.stamper.Stamped(); return nil }) != nil {
 		return jn.Retired, false
 	}
 	if seq = jn.Retired + uint64(word-uint32(jn.Retired)); seq > jn.Retired && seq <= jn.entered() && jn.atLocked(seq).stamped {
@@ -127,7 +126,7 @@ func (p *polls) stampedLocked() (seq uint64, readable bool) {
 func (p *polls) afterStampLocked(c *calls) {
 	switch d, jn := p.stream.dev, &p.stream.journal; {
 	case c.noStamps:
-		p.noStamps = true
+		p.stamper = nil
 	case c.stamping.own != nil:
 		p.unstamped = stampEvery - 1 // The next launch tries again.
 		p.reportLocked(c.stamping.own)

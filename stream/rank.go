@@ -180,9 +180,9 @@ func (r *rank) haltLocked() {
 // abortLocked fails the stream with the group's failure. A dead device has said all that there is to say.
 func (r *rank) abortLocked() {
 	s, cause := r.stream, context.Cause(r.until)
-	var o outcome
+	var own error
 	if s.dev.dead == nil {
-		o.own = cause
+		own = cause
 	}
-	s.sources.abortLocked(cause, o, s.sources.liveLocked())
+	s.sources.abortLocked(cause, own, s.sources.liveLocked())
 }

@@ -79,9 +79,7 @@ func (j *job) readUnlocks(b *barrier, uses []Use, bytes int64, issue issueChunk,
 	s, d := j.stream, j.stream.dev
 	giveBack, err := j.reserveUnlocks(b, min(bytes, (readAhead+1)*chunkBytes))
 	defer giveBack()
-	if err == nil && bytes > readAhead*chunkBytes {
-		err = j.giveWayUnlocks(uses)
-	}
+	j.long = bytes > readAhead*chunkBytes
 	var inFlight []*chunk
 	defer d.background.letGoLocked(d.background.holdLocked()) // deliver reads staging memory after the work has ended.
 	defer func() {
@@ -149,19 +147,6 @@ func (j *job) reserveUnlocks(b *barrier, bytes int64) (giveBackLocked func(), er
 		}
 		s.changed.Broadcast()
 	}, err
-}
-
-// giveWayUnlocks keeps long reads that overlap in time from starving a writer.
-func (j *job) giveWayUnlocks(uses []Use) error {
-	s := j.stream
-	for _, u := range uses {
-		for x := u.data; x != nil && x.dev == s.dev && x.claims != nil && x.claims.writers > 0; {
-			if err := x.claims.changed.Wait(j.ctx, &s.dev.mu, x.claims.jobs.All()); err != nil {
-				return s.gaveUpLocked(err)
-			}
-		}
-	}
-	return nil
 }
 
 // claimLocked keeps writers off a long read's data, since it lets go of the queue lock between its chunks.

@@ -10,12 +10,16 @@ import (
 // and records it.
 func (j *job) failUnlocks(uses []Use, reason error) error {
 	s, d := j.stream, j.stream.dev
-	// Nothing reads clean on a poisoned device, so only another device's data needs a mark.
-	if d.isDeadLocked(reason) && !slices.ContainsFunc(uses, func(u Use) bool { return u.data != nil && u.data.dev != d }) {
+	elsewhere := slices.ContainsFunc(uses, func(u Use) bool { return u.isOutput() && u.data.dev != d })
+	if d.isDeadLocked(reason) && !elsewhere { // Nothing reads clean on a poisoned device, so only another device's data needs a mark.
 		return reason
 	}
 	err := j.errorLocked(uses, reason)
-	elsewhere := markOutputsLocked(d, uses, err)
+	for _, u := range uses {
+		if u.isOutput() && u.data.dev == d {
+			u.data.ranges.SetMark(u.of, err)
+		}
+	}
 	if !d.isDeadLocked(reason) {
 		for _, cb := range j.trailing { // By the time that it runs, later work may have cleared the marks.
 			cb.tellMarksLocked()

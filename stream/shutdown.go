@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"slices"
 
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/wait"
@@ -104,35 +105,19 @@ func (d *Device) closeStreamsUnlocks(ctx context.Context, all barriers) error {
 		s.closeLocked()
 		s.settleLocked()
 	}
-	for _, s := range streams {
-		if err := s.awaitLastWorkUnlocks(ctx); err != nil {
-			return d.withFaultLocked(err)
-		}
-	}
+	// A teardown waits for what a barrier does not: work that was being issued, work that has
+	// failed and is still running, and work on a dead device.
 	for d.poller.nudge(); d.background.count > 0; {
-		if err := d.background.quiet.Wait(ctx, &d.mu); err != nil {
-			return d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
+		err := d.background.quiet.Wait(ctx, &d.mu)
+		if err == nil {
+			continue
 		}
+		if i := slices.IndexFunc(streams, (*streamState).busyLocked); i >= 0 {
+			return d.withFaultLocked(streams[i].timeoutLocked(err))
+		}
+		return d.withFaultLocked(&TimeoutError{For: d.name(), Err: err})
 	}
 	return nil
-}
-
-// awaitLastWorkUnlocks waits for what a barrier does not: work that was being issued when the
-// device closed, work that has failed and is still running, and work on a dead device.
-func (s *streamState) awaitLastWorkUnlocks(ctx context.Context) error {
-	for s.queue.lock.Taken() || s.journal.len() > 0 {
-		var err error
-		if seq := s.journal.issued; s.queue.lock.Taken() {
-			err = s.queue.awaitHolderUnlocks(ctx)
-		} else {
-			s.polls.want(seq)
-			err = s.parkUnlocks(ctx, seq, func() bool { return s.journal.Retired >= seq })
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return s.callbacks.awaitUnlocks(ctx, s.callbacks.beforeClose)
 }
 
 // awaitLastCallbacksUnlocks waits for the callbacks queued so far, as by a release, and for the
@@ -141,13 +126,8 @@ func (s *streamState) awaitLastWorkUnlocks(ctx context.Context) error {
 func (d *Device) awaitLastCallbacksUnlocks(ctx context.Context) (endless bool, err error) {
 	for range mostGenerations {
 		chained := d.callbacks.chained
-		streams := d.sortedStreamsLocked()
-		queued := make([]uint64, len(streams))
-		for i, s := range streams {
-			queued[i] = s.callbacks.turns.Added()
-		}
-		for i, s := range streams {
-			if err := s.callbacks.awaitUnlocks(ctx, queued[i]); err != nil {
+		for _, s := range d.sortedStreamsLocked() {
+			if err := s.callbacks.awaitUnlocks(ctx, s.callbacks.turns.Added()); err != nil {
 				return false, d.withFaultLocked(err)
 			}
 		}

@@ -102,7 +102,7 @@ func (ss *sources) roundUnlocks() {
 	err := ss.boundUnlocks(func() {
 		for _, src := range list {
 			if !src.stopped && d.dead == nil {
-				d.guardUnlocks(src.Poll, func(o outcome) { ss.failedLocked(src, o) })
+				d.guardUnlocks(src.Poll, func(o outcome, _ bool) { ss.failedLocked(src, o) })
 			}
 		}
 	})
@@ -140,21 +140,19 @@ func (ss *sources) failedLocked(src *source, o outcome) {
 	if o.own != nil {
 		o.own = report.Errorf("%s: %w", src.name(), o.own)
 	}
-	d, cause := ss.stream.dev, o.own
+	cause := o.own
 	if o.fatal != nil {
-		d.poisonLocked(o.fatal)
-		cause = report.Errorf("%s: %w", src.name(), d.dead)
+		cause = report.Errorf("%s: %w", src.name(), ss.stream.dev.dead)
 	}
-	ss.abortLocked(cause, o, []*source{src})
+	ss.abortLocked(cause, o.own, []*source{src})
 }
 
 // abortLocked fails the stream's unfinished work, and then aborts some sources with cause.
-// o is what Device.split made of cause, since that cannot run under the lock.
-func (ss *sources) abortLocked(cause error, o outcome, some []*source) {
+// own is what is left of cause without the device's death, and may be nil.
+func (ss *sources) abortLocked(cause, own error, some []*source) {
 	s, d := ss.stream, ss.stream.dev
-	d.poisonLocked(o.fatal)
-	if o.own != nil {
-		s.failAllLocked(o.own)
+	if own != nil {
+		s.failAllLocked(own)
 	}
 	for _, src := range some {
 		ss.unwatchLocked(src)
@@ -167,14 +165,13 @@ func (ss *sources) abortLocked(cause error, o outcome, some []*source) {
 
 func (ss *sources) abortOneUnlocks(src *source, cause error) {
 	d := ss.stream.dev
-	failed := func(o outcome) {
-		d.poisonLocked(o.fatal)
+	failed := func(o outcome, _ bool) {
 		if o.own != nil {
 			ss.stream.failures.recordLocked(report.Errorf("abort %s: %w", src.name(), o.own))
 		}
 	}
 	if err := ss.boundUnlocks(func() { d.guardUnlocks(func() error { return src.Abort(cause) }, failed) }); !d.isDeadLocked(err) {
-		failed(outcome{own: err})
+		failed(outcome{own: err}, false)
 	}
 }
 

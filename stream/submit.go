@@ -55,6 +55,7 @@ type job struct {
 	inGate   bool
 	ranBadly bool // The job's failure is the issue function's, so it was not skipped.
 	observes bool // Marked data does not skip the job, since its waiter reports the mark.
+	long     bool // The job is a read that lets go of the queue lock between its chunks.
 	resumed  bool // The job is a read whose first chunk is queued, and that answers for the contents at that time.
 	// A fence is a wait's own entry. Neither the end of the stream's context nor the start
 	// of a shutdown stops it.
@@ -114,7 +115,7 @@ func (j *job) prepareUnlocks(uses []Use) error {
 		switch {
 		case claimed != nil:
 			j.leaveQueueLocked() // The long read may need the queue lock in order to finish.
-			err = s.gaveUpLocked(claimed.awaitClaimUnlocks(j.contextLocked()))
+			err = s.gaveUpLocked(claimed.awaitClaimUnlocks(j.contextLocked(), !j.long))
 		case mayPlace && s.polls.markers.UpTo < s.journal.issued && (full || conflicts || boundary || j.needsBoundaryLocked()):
 			mayPlace = false
 			// With no marker here, a wait for another stream could deadlock with it.
@@ -245,8 +246,8 @@ func (j *job) refusalLocked(uses []Use) (refusal error) {
 	return refusal
 }
 
-// findConflictsLocked lists the work on other streams that the queue has yet to wait for. It gives
-// data that the job would write under a long read, if there is any. boundary says that the job reads
+// findConflictsLocked lists the work on other streams that the queue has yet to wait for. It gives data that
+// the job would write under a long read, or that a new long read would keep from a waiting writer. boundary says that the job reads
 // the output of work here that has no marker yet, whose later readers would then wait for the job too.
 func (j *job) findConflictsLocked(uses []Use) (claimed *Data, boundary bool) {
 	s, q := j.stream, &j.stream.queue
@@ -256,7 +257,7 @@ func (j *job) findConflictsLocked(uses []Use) (claimed *Data, boundary bool) {
 		if x == nil {
 			continue
 		}
-		if u.isOutput() && x.claims.has(u.of.Span, false) {
+		if c := x.claims; c != nil && (u.isOutput() && c.has(u.of.Span, false) || j.long && !j.resumed && c.writers > 0) {
 			return x, false
 		}
 		x.ranges.Conflicts(u.of, func(at position) {
@@ -317,8 +318,6 @@ func (j *job) awaitRoomUnlocks() error {
 		s.dev.runUnlocks(func() { time.Sleep(time.Millisecond) })
 		return nil
 	}
-	p.parked++
-	defer func() { p.parked-- }()
 	if s.dev.poller.attendLocked(s) && time.Until(s.dev.poller.nextSweep) > pace.Blame {
 		s.dev.poller.nudge()
 	}

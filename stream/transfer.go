@@ -63,7 +63,7 @@ func (j *job) issueChunkUnlocks(uses []Use, offset, bytes int64, issue issueChun
 	if err := j.prepareUnlocks(uses); err != nil {
 		return err
 	}
-	if isRead && offset == 0 && bytes > readAhead*chunkBytes {
+	if j.long && !j.resumed {
 		j.claimLocked(uses)
 	}
 	return j.issueUnlocks(uses, func() error {

@@ -190,18 +190,6 @@ func readOnly(uses []Use, mode track.Mode) []Use {
 	return uses
 }
 
-// markOutputsLocked marks the outputs that are on device d, and reports whether there are others.
-func markOutputsLocked(d *Device, uses []Use, mark *WorkError) (elsewhere bool) {
-	for i := range uses {
-		if u := &uses[i]; u.isOutput() && u.data.dev == d {
-			u.data.ranges.SetMark(u.of, mark)
-		} else if u.isOutput() {
-			elsewhere = true
-		}
-	}
-	return elsewhere
-}
-
 // markOutputsElsewhere marks the outputs that are not on device d, which work names only by mistake.
 func markOutputsElsewhere(d *Device, uses []Use, mark *WorkError) {
 	for i := range uses {

@@ -24,13 +24,6 @@ func (s *streamState) awaitUnlocks(ctx context.Context, seq uint64, stop func() 
 	if over() {
 		return nil
 	}
-	return s.parkUnlocks(ctx, seq, over)
-}
-
-// parkUnlocks leaves the polling to the poller until over is true.
-func (s *streamState) parkUnlocks(ctx context.Context, seq uint64, over func() bool) error {
-	s.polls.parked++
-	defer func() { s.polls.parked-- }()
 	s.dev.poller.attendLocked(s)
 	s.dev.poller.hurryLocked()
 	for !over() {
@@ -41,17 +34,23 @@ func (s *streamState) parkUnlocks(ctx context.Context, seq uint64, over func() b
 	return nil
 }
 
-// awaitChangeUnlocks waits once for a change, on the way to the retirement of seq.
+// awaitChangeUnlocks leaves the polling to the poller, and waits once for a change on the way to the retirement of seq.
 func (s *streamState) awaitChangeUnlocks(ctx context.Context, seq uint64) error {
+	s.polls.parked++
+	defer func() { s.polls.parked-- }()
 	var room [2]wait.Target
-	on := room[:0]
+	return s.gaveUpLocked(s.changed.Wait(ctx, &s.dev.mu, s.dependenciesLocked(room[:0], seq)...))
+}
+
+// dependenciesLocked adds the foreign code that the retirement of seq may be waiting for.
+func (s *streamState) dependenciesLocked(on []wait.Target, seq uint64) []wait.Target {
 	if seq > s.polls.markers.UpTo && s.queue.lock.Taken() { // Nobody else can place the marker.
 		on = append(on, s.queue.lock.Holder())
 	}
 	if len(s.dev.watching) > 0 { // It may follow the work of any stream with a source.
 		on = append(on, s.dev.background.asking.All())
 	}
-	return s.gaveUpLocked(s.changed.Wait(ctx, &s.dev.mu, on...))
+	return on
 }
 
 // spinUnlocks polls on the caller's goroutine for a moment. At most half the CPUs do so

@@ -88,21 +88,15 @@ func (q *Queue) run() {
 	}
 }
 
-// Step waits once for a turn to end, on the way to turn n, and lets go of the lock meanwhile. Its errors
-// are those of a [wait.Cond]. also is whatever else those turns may be waiting for.
-func (q *Queue) Step(ctx context.Context, n uint64, also ...wait.Target) error {
-	var room [4]wait.Target
-	return q.changed.Wait(ctx, q.mu, append(append(room[:0], q.Jobs.UpTo(n)), also...)...)
-}
-
-// Await waits for the turns up to n, unless one of them is the caller or is waiting for it.
+// Await waits for the turns up to n, unless one of them is the caller or is waiting for it. It lets
+// go of the lock meanwhile. also, if not nil, gives whatever else the next turn may be waiting for.
 func (q *Queue) Await(ctx context.Context, n uint64, also func() []wait.Target) error {
 	for q.done < n {
 		var on []wait.Target
 		if also != nil {
 			on = also()
 		}
-		if err := q.Step(ctx, n, on...); err == wait.ErrCycle { //nolint:errorlint // It comes straight from the wait.
+		if err := q.changed.Wait(ctx, q.mu, append(on, q.Jobs.UpTo(n))...); err == wait.ErrCycle { //nolint:errorlint // It comes straight from the wait.
 			return nil
 		} else if err != nil {
 			return err
