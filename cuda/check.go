@@ -88,9 +88,9 @@ type checkSlot struct {
 	spoiler error        // The work's outputs have this mark, for a bad input. The device's lock guards it.
 	holders atomic.Int32
 
-	watch   watch
-	room    *cumem.Block
-	margins []byte // The copies of the work's margins, in room.
+	watch    watch
+	room     *cumem.Block
+	margined []margined // The copies of their margins are in room.
 }
 
 // checkSlots keeps a device's slots until it is released.
@@ -113,7 +113,7 @@ func (s *Stream) takeCheckSlot() (*checkSlot, error) {
 	for d := s.own.queue.dev; ; {
 		if slot := d.checks.take(); slot != nil {
 			slot.param.Tag++
-			slot.watch.margins, slot.margins = slot.watch.margins[:0], nil
+			slot.margined = slot.margined[:0]
 			slot.holders.Store(1)
 			return slot, nil
 		}
@@ -242,7 +242,7 @@ func (slot *checkSlot) read(form check.Form) *CheckError {
 
 // Failure gives the first failed check, and the first thing that the guard caught. What made a thread trap is left to Examine.
 func (slot *checkSlot) Failure() error {
-	if tag := slot.param.Tag; len(slot.margins) == 0 && !check.Written(slot.records, check.Ordinary, tag) && !guard.Written(slot.records[guard.RecordOffset:], tag) {
+	if tag := slot.param.Tag; len(slot.margined) == 0 && !check.Written(slot.records, check.Ordinary, tag) && !guard.Written(slot.records[guard.RecordOffset:], tag) {
 		return nil
 	}
 	var errs []error

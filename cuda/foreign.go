@@ -81,7 +81,7 @@ func (s *Stream) Run(name string, fn func(Native) error, uses ...Arg) {
 	}
 	s.submit(&w, func() error {
 		if guarded {
-			return s.watchFor(slot).around(s, slot, uses, true, run)
+			return s.around(slot, uses, true, run)
 		}
 		return run()
 	}, held, uses)

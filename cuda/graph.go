@@ -51,7 +51,7 @@ type graph struct {
 	otherNodes int            // So many of its nodes are no kernels: copies, say, or a library's allocations.
 	watches    map[int]*watch // What the guard keeps of each piece, by its number.
 	guardSlots int            // The places that its fills and copies take in the driver's queue.
-	margined   []int          // The pieces whose margins are checked.
+	margined   []margined
 	staged     []stream.Piece // Each replay uploads from these.
 	// The graph holds its temporaries. A library's handle may be unable to end before the graph does, as NCCL's is.
 	retained []*finalizer.Resource

@@ -234,13 +234,9 @@ func footprintOf(d *device, held *loaded, name string) (f footprint, r driver.Re
 	return f, r
 }
 
-// grownStacks has the contexts whose stack limit is raised.
-var grownStacks = struct {
-	sync.Mutex
-	of map[*peers]grownStack
-}{of: map[*peers]grownStack{}}
-
+// grownStack is a context's stack limit as the guard has raised it.
 type grownStack struct {
+	mu    sync.Mutex
 	was   int64
 	users map[*device]bool
 }
@@ -248,13 +244,13 @@ type grownStack struct {
 // growStack lets guarded functions call themselves as deeply as plain ones. The driver has no limit for one
 // kernel or launch, and raises the same limit by itself for any kernel with a large frame.
 func (d *device) growStack() error {
-	grownStacks.Lock()
-	defer grownStacks.Unlock()
+	g := &d.peers.stack
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	bytes, r := d.drv.StackLimit()
 	if r != driver.Success {
 		return d.cu.Check("cuCtxGetLimit", r)
 	}
-	g := grownStacks.of[d.peers]
 	if bytes != guard.StackFactor*g.was {
 		if r := d.drv.SetStackLimit(guard.StackFactor * bytes); r != driver.Success {
 			return d.cu.Check("cuCtxSetLimit", r)
@@ -264,22 +260,24 @@ func (d *device) growStack() error {
 	if g.users == nil {
 		g.users = map[*device]bool{}
 	}
-	g.users[d], grownStacks.of[d.peers] = true, g
+	g.users[d] = true
 	return nil
 }
 
 // restoreStack puts the limit back once no device needs it, unless something else has set it since.
 func (d *device) restoreStack() error {
-	grownStacks.Lock()
-	defer grownStacks.Unlock()
-	g, grown := grownStacks.of[d.peers]
-	if delete(g.users, d); !grown || len(g.users) > 0 {
+	g := &d.peers.stack
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	used := g.users[d]
+	if delete(g.users, d); !used || len(g.users) > 0 {
 		return nil
 	}
-	delete(grownStacks.of, d.peers)
+	was := g.was
+	g.was = 0
 	bytes, r := d.drv.StackLimit()
-	if r != driver.Success || bytes != guard.StackFactor*g.was {
+	if r != driver.Success || bytes != guard.StackFactor*was {
 		return d.cu.Check("cuCtxGetLimit", r)
 	}
-	return d.cu.Check("cuCtxSetLimit", d.drv.SetStackLimit(g.was))
+	return d.cu.Check("cuCtxSetLimit", d.drv.SetStackLimit(was))
 }

@@ -99,10 +99,10 @@ func (slot *checkSlot) guardFailure() (err *GuardError, trapper int, trapped boo
 		return nil, 0, false
 	}
 	w := &slot.watch
-	err = &GuardError{Block: dimOf(r.Block), Thread: dimOf(r.Thread), Later: r.Later}
+	err = &GuardError{Block: dimOf(r.Block), Thread: dimOf(r.Thread), Later: int(r.Later)}
 	if g := slot.graph; g != nil {
-		if w, err.Piece = nil, g.describe(r.Piece); err.Piece != nil {
-			w = g.watches[r.Piece]
+		if w, err.Piece = nil, g.describe(int(r.Piece)); err.Piece != nil {
+			w = g.watches[int(r.Piece)]
 		}
 	}
 	if r.GaveUp() {
@@ -241,33 +241,24 @@ func (w *watch) explainUnnamed(e *GuardError, f *guard.Failure, did string, valu
 
 // marginFailure looks at the copies of the margins, which follow the order of a graph's pieces.
 func (slot *checkSlot) marginFailure() *GuardError {
-	copies := slot.margins
-	if len(copies) == 0 || slot.graph == nil {
-		return slot.watch.overrun(copies)
+	if len(slot.margined) == 0 {
+		return nil
 	}
-	for _, n := range slot.graph.margined {
-		w := slot.graph.watches[n]
-		if err := w.overrun(copies[:w.marginsSize()]); err != nil {
-			err.Piece = slot.graph.describe(n)
-			return err
-		}
-		copies = copies[w.marginsSize():]
-	}
-	return nil
-}
-
-func (w *watch) overrun(copies []byte) *GuardError {
-	at := slices.IndexFunc(copies, func(b byte) bool { return b != nanByte })
+	at := slices.IndexFunc(slot.room.Bytes[:len(slot.margined)*copiesBytes], func(b byte) bool { return b != nanByte })
 	if at < 0 {
 		return nil
 	}
-	s, offset := w.margins[at/(2*marginBytes)], int64(at%(2*marginBytes)-marginBytes)
+	s, offset := slot.margined[at/copiesBytes], int64(at%copiesBytes-marginBytes)
 	size, unit := int64(s.End-s.Start), int64(s.element)
 	element := (offset - unit + 1) / unit
 	if offset >= 0 {
 		offset += size
 		element = offset / unit
 	}
-	return &GuardError{Problem: ErrOutOfBounds, Write: true, Argument: s.argument, Offset: offset, Located: true,
+	err := &GuardError{Problem: ErrOutOfBounds, Write: true, Argument: s.argument, Offset: offset, Located: true,
 		Message: fmt.Sprintf("it wrote to the guard bytes at element %d of %s, which has %d", element, s.name(), size/unit)}
+	if slot.graph != nil {
+		err.Piece = slot.graph.describe(s.piece)
+	}
+	return err
 }

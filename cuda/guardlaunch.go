@@ -64,14 +64,12 @@ func (g *kernelGuard) slots(args []Arg) (n uint16) {
 	return n
 }
 
-// watch is what the guard keeps of one piece of work, to explain its failure. It keeps no memory alive.
+// watch is what the guard keeps of one launch, to explain its failure. It keeps no memory alive.
 type watch struct {
-	twin    *guard.Kernel
-	launch  guard.Launch
-	roots   []span     // What each of the twin's roots points into.
-	named   []span     // All that the launch names, if the twin searches.
-	margins []span     // The buffers whose margins are checked.
-	copies  driver.Ptr // In a graph, the margins are copied here first.
+	twin   *guard.Kernel
+	launch guard.Launch
+	roots  []span // What each of the twin's roots points into.
+	named  []span // All that the launch names, if the twin searches.
 }
 
 // span is memory as an error names it.
@@ -93,8 +91,9 @@ func (a *Arg) describe(s *span, argument int) {
 
 // launch queues a kernel whose arguments are packed in l. slot is nil in a capture.
 func (g *kernelGuard) launch(s *Stream, k *Kernel, l *driver.Launch, args []Arg, param *check.Param, slot *checkSlot) error {
-	q, w := s.own.queue, s.watchFor(slot)
+	q := s.own.queue
 	if g.twin != nil {
+		w := s.watchFor(slot)
 		if err := w.bind(k, l, args); err != nil {
 			return err
 		}
@@ -110,7 +109,7 @@ func (g *kernelGuard) launch(s *Stream, k *Kernel, l *driver.Launch, args []Arg,
 	if !g.full {
 		return q.launchKernel(l)
 	}
-	return w.around(s, slot, args, g.margins, func() error { return q.launchKernel(l) })
+	return s.around(slot, args, g.margins, func() error { return q.launchKernel(l) })
 }
 
 // watchFor gives the watch of the work that is being issued.

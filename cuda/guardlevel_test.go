@@ -159,12 +159,12 @@ func TestFullFillsMemoryWithNaNs(t *testing.T) {
 
 func TestGuardBytesCatchWorkThatCannotBeRewritten(t *testing.T) {
 	everywhere(t, func(r *rig) {
-		b := cuda.AllocOn[int32](r.s, 10, cuda.Label("c"))
+		b, other := cuda.AllocOn[int32](r.s, 10, cuda.Label("c")), cuda.AllocOn[int32](r.s, 3)
 		fill := func(s *cuda.Stream, from, to int) {
 			s.Run("library", func(n cuda.Native) error {
 				r.ok(r.base.MemsetAsync(driver.Ptr(int(b.Addr())+4*from), 1, 4, int64(to-from), driver.Stream(n.Stream)))
 				return nil
-			}, b.Out())
+			}, other.Out(), b.Out())
 		}
 		fill(r.s, 0, 11)
 		assert.ErrorContains(r, tryDownload(r, r.s, b), `it wrote to the guard bytes at element 10 of buffer "c", which has 10`)
@@ -174,7 +174,8 @@ func TestGuardBytesCatchWorkThatCannotBeRewritten(t *testing.T) {
 		r.s.Replay(r.capture(func(s *cuda.Stream) { fill(s, 0, 10) }))
 		r.sync(r.s)
 		r.s.Replay(r.capture(func(s *cuda.Stream) { fill(s, 0, 10); fill(s, 0, 12) }))
-		assert.EqualValues(r, 2, as[*cuda.GuardError](r, r.s.Sync(r.ctx)).Piece.Launch)
+		e := as[*cuda.GuardError](r, r.s.Sync(r.ctx))
+		assert.Equal(r, []any{uint64(2), 2, int64(40)}, []any{e.Piece.Launch, e.Argument, e.Offset})
 
 		if major, _ := r.dev.ComputeCapability(); major == 9 && r.sim == nil {
 			k, x := must(must(r.dev.LoadModule(r.ctx, samples.CubinSM90))(r).Kernel("saxpy"))(r), cuda.Upload(r.s, ramp(4))

@@ -10,7 +10,10 @@ import (
 const nanByte = 0xff
 
 // marginBytes lie on each side of an allocation at Full. The number keeps the pool's alignment.
-const marginBytes = 512
+const (
+	marginBytes = 512
+	copiesBytes = 2 * marginBytes
+)
 
 func (d *device) margin() int64 {
 	if d.guard == guard.Full {
@@ -76,11 +79,21 @@ func readsAnyOf(args []Arg, r *region) bool {
 	return false
 }
 
+// margined is a buffer whose margins are checked behind some work.
+type margined struct {
+	span
+	piece  int        // In a graph, the work has this number.
+	copies driver.Ptr // Both margins are copied here.
+}
+
 // around issues work at Full. It first fills the Out buffers, so that what the work leaves unwritten
 // shows. With margins, it also fills those of the buffers that the work writes, and copies them afterwards.
-func (w *watch) around(s *Stream, slot *checkSlot, args []Arg, margins bool, work func() error) error {
+func (s *Stream) around(slot *checkSlot, args []Arg, margins bool, work func() error) error {
 	q := s.own.queue
-	if slot == nil {
+	var buffers []margined
+	if slot != nil {
+		buffers = slot.margined
+	} else {
 		s.own.capture.graph.held.guardSlots += int(slotsAround(args, margins))
 	}
 	for i := range args {
@@ -94,16 +107,20 @@ func (w *watch) around(s *Stream, slot *checkSlot, args []Arg, margins bool, wor
 			}
 		}
 		if margins && a.region.memory.held.hasMargins {
-			w.margins = append(w.margins, span{})
-			a.describe(&w.margins[len(w.margins)-1], i+1)
+			buffers = append(buffers, margined{})
+			a.describe(&buffers[len(buffers)-1].span, i+1)
 		}
 	}
-	if len(w.margins) == 0 {
-		return work()
+	var err error
+	switch {
+	case len(buffers) == 0:
+	case slot != nil:
+		err = slot.expectMargins(buffers)
+	default:
+		err = s.own.capture.keepMargins(buffers)
 	}
-	to, err := w.roomForMargins(s, slot)
 	if err == nil {
-		err = w.eachMargin(func(at driver.Ptr, _ int) error { return q.memset(at, nanByte, 1, marginBytes) })
+		err = eachMargin(buffers, func(at, _ driver.Ptr) error { return q.memset(at, nanByte, 1, marginBytes) })
 	}
 	if err == nil {
 		err = work()
@@ -111,23 +128,14 @@ func (w *watch) around(s *Stream, slot *checkSlot, args []Arg, margins bool, wor
 	if err != nil {
 		return err
 	}
-	return w.eachMargin(func(at driver.Ptr, offset int) error {
-		return q.copy(to+driver.Ptr(offset), at, marginBytes, slot != nil, false)
-	})
+	return eachMargin(buffers, func(at, to driver.Ptr) error { return q.copy(to, at, marginBytes, slot != nil, false) })
 }
 
-func (w *watch) marginsSize() int {
-	if w == nil {
-		return 0
-	}
-	return 2 * marginBytes * len(w.margins)
-}
-
-// eachMargin also gives the offset of each margin's copy.
-func (w *watch) eachMargin(visit func(at driver.Ptr, offset int) error) error {
-	for i, s := range w.margins {
-		for j, at := range [2]uint64{s.Start - marginBytes, s.End} {
-			if err := visit(driver.Ptr(at), (2*i+j)*marginBytes); err != nil {
+// eachMargin also gives the place of each margin's copy.
+func eachMargin(buffers []margined, visit func(at, to driver.Ptr) error) error {
+	for _, b := range buffers {
+		for i, at := range [2]uint64{b.Start - marginBytes, b.End} {
+			if err := visit(driver.Ptr(at), b.copies+driver.Ptr(i*marginBytes)); err != nil {
 				return err
 			}
 		}
@@ -135,60 +143,56 @@ func (w *watch) eachMargin(visit func(at driver.Ptr, offset int) error) error {
 	return nil
 }
 
-// roomForMargins gives where the copies go. A graph cannot know the slot of each replay, so it keeps them on the device.
-func (w *watch) roomForMargins(s *Stream, slot *checkSlot) (driver.Ptr, error) {
-	if slot != nil {
-		return slot.expectMargins(w.marginsSize())
-	}
-	c := s.own.capture
+// keepMargins puts the copies on the device, since a graph cannot know the slot of each replay.
+func (c *capture) keepMargins(buffers []margined) error {
 	var room region
-	if err := c.allocate(&room, 0, int64(w.marginsSize()), "margins"); err != nil {
-		return 0, err
+	if err := c.allocate(&room, 0, int64(len(buffers))*copiesBytes, "margins"); err != nil {
+		return err
 	}
 	g := c.graph.held
-	w.copies, g.margined = room.ptr(), append(g.margined, len(g.pieces))
-	return w.copies, c.needSlot()
+	for i := range buffers {
+		buffers[i].piece, buffers[i].copies = len(g.pieces), room.ptr()+driver.Ptr(i*copiesBytes)
+	}
+	g.margined = append(g.margined, buffers...)
+	return c.needSlot()
 }
 
-// expectMargins gives pinned memory that looks like untouched margins until they are copied there.
-func (slot *checkSlot) expectMargins(bytes int) (driver.Ptr, error) {
+// expectMargins puts the copies in pinned memory, which looks like untouched margins until they are made.
+func (slot *checkSlot) expectMargins(buffers []margined) error {
+	bytes := len(buffers) * copiesBytes
 	if slot.room == nil || len(slot.room.Bytes) < bytes {
 		room, err := slot.dev.pinned(int64(bytes))
 		if err != nil {
-			return 0, err
+			return err
 		}
 		slot.dropRoom()
 		slot.room = room
 	}
-	slot.margins = slot.room.Bytes[:bytes]
-	for i := range slot.margins {
-		slot.margins[i] = nanByte
+	for i := range bytes {
+		slot.room.Bytes[i] = nanByte
 	}
-	return slot.room.Ptr, nil
+	for i := range buffers {
+		buffers[i].copies = slot.room.Ptr + driver.Ptr(i*copiesBytes)
+	}
+	slot.margined = buffers
+	return nil
 }
 
 func (slot *checkSlot) dropRoom() {
 	if slot.room != nil {
 		slot.room.Release()
 	}
-	slot.room, slot.margins = nil, nil
+	slot.room, slot.margined = nil, nil
 }
 
 // fetchMargins follows a replay.
 func (g *graph) fetchMargins(q *queue, slot *checkSlot) error {
-	total := 0
-	for _, n := range g.margined {
-		total += g.watches[n].marginsSize()
-	}
-	if total == 0 {
+	if len(g.margined) == 0 {
 		return nil
 	}
-	to, err := slot.expectMargins(total)
-	for _, n := range g.margined {
-		if w := g.watches[n]; err == nil {
-			err = q.copy(to, w.copies, int64(w.marginsSize()), true, false)
-			to += driver.Ptr(w.marginsSize())
-		}
+	err := slot.expectMargins(append(slot.margined, g.margined...))
+	for i := 0; i < len(g.margined) && err == nil; i++ {
+		err = q.copy(slot.margined[i].copies, g.margined[i].copies, copiesBytes, true, false)
 	}
 	return err
 }

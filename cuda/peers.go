@@ -24,6 +24,7 @@ type peers struct {
 	gate     wait.Gate    // The gate is shut while one of our calls may be stalling the driver.
 	captures atomic.Int32 // So many captures are in progress.
 	releases foreignReleases
+	stack    grownStack
 }
 
 type peersKey struct {

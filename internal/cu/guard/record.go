@@ -26,13 +26,13 @@ func Spoil(records []byte, tag uint64) {
 	atomic.StoreUint64(&raw.Slice[uint64](records[spoiledOffset:])[0], tag)
 }
 
-// layout is the record as helpers.ptx writes it.
-type layout struct {
+// Record is the first failure of a launch or a replay, as helpers.ptx writes it.
+type Record struct {
 	Tag                      uint64
 	Piece, Later, Site, Line uint32
 	Block, Thread            [3]uint32
 	Where, Anchor            uint64
-	Trapped                  uint64 // The claim of a piece that trapped.
+	Trapper                  uint64 // The claim of a piece that trapped.
 	Width, Size              uint64 // Only a Go function sets these two.
 	_                        [32]byte
 	File                     [136]byte
@@ -73,22 +73,13 @@ type Site struct {
 	places []int64 // The offsets of a group's members, in their order.
 }
 
-// Record is the first failure of a launch or a replay.
-type Record struct {
-	Piece, Later  int
-	Block, Thread [3]uint32
-	layout        layout
-}
-
 // ReadRecord gives the record, if the launch with this tag has written it.
 func ReadRecord(record []byte, tag uint64) (*Record, bool) {
 	if !Written(record, tag) {
 		return nil, false
 	}
 	r := new(Record)
-	l := &r.layout
-	_, _ = binary.Decode(record, le, l) // The sizes are equal.
-	r.Piece, r.Later, r.Block, r.Thread = int(l.Piece), int(l.Later), l.Block, l.Thread
+	_, _ = binary.Decode(record, le, r) // The sizes are equal.
 	return r, true
 }
 
@@ -98,11 +89,11 @@ func Written(record []byte, tag uint64) bool {
 }
 
 // GaveUp reports whether the launch did nothing wrong, and left a loop because it was spoiled.
-func (r *Record) GaveUp() bool { return r.layout.Site == gaveUpSite }
+func (r *Record) GaveUp() bool { return r.Site == gaveUpSite }
 
 // Trapped gives the piece whose guard trapped, if one did.
 func (r *Record) Trapped() (piece int, trapped bool) {
-	claim := r.layout.Trapped - r.layout.Tag
+	claim := r.Trapper - r.Tag
 	return int(claim >> 40), claim<<24 == 0
 }
 
@@ -121,18 +112,17 @@ type Failure struct {
 
 // Explain reads a record. It is not ok if the record is none that the kernel could have written.
 func (k *Kernel) Explain(r *Record) (f Failure, ok bool) {
-	l := &r.layout
-	site, cell := int(l.Site>>cellBits), l.Site&(1<<cellBits-1)
+	site, cell := int(r.Site>>cellBits), r.Site&(1<<cellBits-1)
 	if site >= len(k.program.sites) {
 		return f, false
 	}
-	f = Failure{Site: k.program.sites[site], Root: -1, Where: int64(l.Where), Located: k.program.level == Full}
+	f = Failure{Site: k.program.sites[site], Root: -1, Where: int64(r.Where), Located: k.program.level == Full}
 	switch {
 	case k.program.simulated:
-		f.File, f.Line, f.width, f.Bytes, f.Located = field(l.File[:], "...", ""), int(l.Line), int64(max(1, l.Width)), int(l.Size), f.Kind != Trap
-		k.explainAnchor(&f, int64(l.Anchor))
+		f.File, f.Line, f.width, f.Bytes, f.Located = field(r.File[:], "...", ""), int(r.Line), int64(max(1, r.Width)), int(r.Size), f.Kind != Trap
+		k.explainAnchor(&f, int64(r.Anchor))
 	case f.Kind == Assert:
-		f.File, f.Line, f.Text, f.InnerFile, f.InnerLine = field(l.File[:], "...", ""), int(l.Line), field(l.Text[:], "", "..."), "", 0
+		f.File, f.Line, f.Text, f.InnerFile, f.InnerLine = field(r.File[:], "...", ""), int(r.Line), field(r.Text[:], "", "..."), "", 0
 		fallthrough
 	case f.Kind != Read && f.Kind != Write:
 		f.Located = false
@@ -141,10 +131,10 @@ func (k *Kernel) Explain(r *Record) (f Failure, ok bool) {
 	case f.origin == anyRoot:
 		f.Root = k.rootAt(cell)
 	case f.origin == fromVariable && f.narrow:
-		f.Where = int64(int32(l.Where))
+		f.Where = int64(int32(r.Where))
 	case f.origin != fromVariable:
 		f.Located = true
-		k.explainAnchor(&f, int64(l.Anchor))
+		k.explainAnchor(&f, int64(r.Anchor))
 	}
 	return f, f.Root < len(k.Roots)
 }

@@ -87,13 +87,13 @@ func (s Simulated) Write(p check.Param, claims []uint64, record []byte) {
 	if mine := p.Tag + uint64(p.Piece)<<40; atomic.SwapUint64(&claims[0], mine) == mine {
 		return
 	}
-	l := layout{Piece: p.Piece, Site: uint32(s.Kind) << cellBits, Line: uint32(s.Line), Where: s.Address, Anchor: s.Anchor, Width: uint64(s.Alignment), Size: uint64(s.Size)}
+	l := &Record{Piece: p.Piece, Site: uint32(s.Kind) << cellBits, Line: uint32(s.Line), Where: s.Address, Anchor: s.Anchor, Width: uint64(s.Alignment), Size: uint64(s.Size)}
 	copy(l.File[:], s.File[max(0, len(s.File)-len(l.File)):])
 	if earlier, written := ReadRecord(record, p.Tag); written {
-		l = earlier.layout
+		l = earlier
 		l.Later++
 	}
-	encoded, _ := binary.Append(nil, le, &l) // It has a fixed size.
+	encoded, _ := binary.Append(nil, le, l) // It has a fixed size.
 	copy(record[8:], encoded[8:])
 	atomic.StoreUint64(&raw.Slice[uint64](record)[0], p.Tag)
 }
