@@ -231,6 +231,7 @@ func (q *queue) stop() {
 func (q *queue) Close() error {
 	defer q.stop()
 	d := q.dev
+	d.sanitizer.remove(q)
 	err := d.inner.Err()
 	unsynced := q.frees.End(err != nil)
 	if err == nil {
@@ -260,6 +261,7 @@ func (q *borrowedQueue) Admit() error {
 }
 
 func (q *borrowedQueue) Close() error {
+	q.dev.sanitizer.remove(q.queue)
 	q.stopCounting()
 	q.loan.resource.Release()
 	q.stop()

@@ -12,6 +12,7 @@ import (
 	"github.com/gpusink/gpusink/finalizer"
 	"github.com/gpusink/gpusink/internal/cu/check"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/nvtx"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/sink"
@@ -363,6 +364,9 @@ func (s *Stream) submit(w *stream.Work, issue func() error, uses []stream.Use, a
 
 // write is submit for work that overwrites r from staged memory.
 func (s *Stream) write(w *stream.Work, bytes int64, issue func(offset, n int64) (stream.Piece, error), r *region) {
+	if nvtx.On() {
+		defer s.pushRanges(w).Pop()
+	}
 	if c := s.capturing(); c != nil {
 		c.add(w, func() error {
 			staged, err := issue(0, bytes)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gpusink/gpusink/internal/cu/nvtx"
 	"github.com/gpusink/gpusink/internal/rt"
 	"github.com/gpusink/gpusink/stream"
 )
@@ -92,6 +93,9 @@ func (s *Stream) unseen(w *stream.Work, uses []stream.Use) error {
 
 // submitNow is Submit for a stream that is not being captured.
 func (s *Stream) submitNow(w *stream.Work, issue func() error, uses []stream.Use) {
+	if nvtx.On() {
+		defer s.pushRanges(w).Pop()
+	}
 	if err := s.unseen(w, uses); err != nil {
 		s.refuse(w, err, uses)
 	} else {

@@ -51,6 +51,7 @@ type device struct {
 	graphs, frees, foreign, last *finalizer.Queue
 
 	stallLane, probeLane lane
+	sanitizer            *sanitizer
 
 	printStream  atomic.Uintptr // printStream is 0 until a module that may call printf is loaded.
 	freedInOrder atomic.Bool    // A free may be queued behind unfinished work.
@@ -141,7 +142,7 @@ func (dev *Device) Sync(ctx context.Context) error {
 	if c := dev.d.waitingIn(nil); c != nil {
 		return c.refuseWait(dev.call("sync device", settings{}))
 	}
-	return dev.d.flushPrinted(dev.d.inner.Sync(ctx))
+	return dev.d.flush(ctx, nil, dev.d.inner.Sync(ctx))
 }
 
 // Shutdown refuses new work, waits for the rest, releases everything made from the

@@ -14,6 +14,7 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/nvtx"
 	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/internal/rt"
@@ -94,7 +95,8 @@ func open(options []DeviceOption, borrowed bool, acquire func(*device) error) (*
 	}
 	d := &device{id: deviceIDs.Add(1), drv: c.Driver, config: c, borrowed: borrowed, guard: level, blame: blame && !c.NoBlame, stallLane: newLane(), probeLane: newLane()}
 	d.cu = cucall.New(d.drv, d.newError, func(err error) { d.inner.Record(err) })
-	d.caches = cumem.New(d.cu, cacheOwner{d})
+	d.caches, d.sanitizer = cumem.New(d.cu, cacheOwner{d}), newSanitizer(d)
+	nvtx.Start()
 	if err := acquire(d); err != nil {
 		return nil, d.explainFault(err)
 	}

@@ -84,7 +84,8 @@ type Option struct {
 	skip  int
 }
 
-// Label names a resource or, given to [Stream.With], work.
+// Label names a resource or, given to [Stream.With], work. Under Nsight, the labels of
+// streams, work and graphs are NVTX ranges.
 func Label(label string) Option { return Option{label: label} }
 
 // CallerSkip moves the Go line in errors n frames out, for the call that it is given to

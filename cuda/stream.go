@@ -30,6 +30,7 @@ type Stream struct {
 // streamOwner is shared by the handles that With makes.
 type streamOwner struct {
 	dev      *Device
+	label    string
 	inner    *stream.Stream
 	queue    *queue
 	releaser *releaser
@@ -71,7 +72,7 @@ func streamSettings(options []StreamOption) (how settings) {
 }
 
 func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, error) {
-	own := &streamOwner{dev: dev, ctx: how.ctx}
+	own := &streamOwner{dev: dev, label: how.label, ctx: how.ctx}
 	if own.ctx == nil {
 		own.ctx = context.Background()
 	}
@@ -84,6 +85,7 @@ func (dev *Device) newStream(c call, how settings, loan *streamLoan) (*Stream, e
 		if err != nil {
 			return err
 		}
+		d.sanitizer.add(q, loan != nil)
 		inner, err := d.inner.NewStream(backend, stream.Options{Label: how.label, Context: how.ctx, Exclusive: loan == nil})
 		if err != nil {
 			if borrowed, ok := backend.(*borrowedQueue); ok {
@@ -260,7 +262,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 		w := s.work(stream.Bookkeeping, "sync", 0)
 		return s.refuseInCapture(&w)
 	}
-	return s.Device().known().flushPrinted(s.inner().Sync(ctx))
+	return s.flush(ctx, s.inner().Sync(ctx))
 }
 
 // Poll reports, without waiting or draining, whether all work and callbacks have

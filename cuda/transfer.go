@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/nvtx"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/report"
 	"github.com/gpusink/gpusink/stream"
@@ -94,13 +95,15 @@ func (b *Buffer[T]) Download(ctx context.Context, s *Stream, dst []T) error {
 	bytes, mistake := hostSide(r, dst, "destination")
 	defer runtime.KeepAlive(b)
 	defer runtime.KeepAlive(s)
-	d := s.Device().known()
 	if err := s.unseen(&w, []stream.Use{r.use(reads)}); err != nil {
 		return err
 	}
-	return d.flushPrinted(s.inner().Read(ctx, &w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
+	return s.flush(ctx, s.inner().Read(ctx, &w, int64(len(bytes)), func(offset, n int64) (stream.Piece, error) {
 		if mistake != nil || n == 0 {
 			return nil, mistake
+		}
+		if nvtx.On() {
+			defer s.pushRanges(&w).Pop()
 		}
 		q := s.own.queue
 		staged, err := q.dev.pinned(n)

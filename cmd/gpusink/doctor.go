@@ -10,6 +10,7 @@ import (
 	"github.com/gpusink/gpusink/cuda/nvrtc"
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/cu/libcuda"
+	"github.com/gpusink/gpusink/internal/cu/nvtx"
 	"github.com/gpusink/gpusink/internal/testkit/kernels"
 )
 
@@ -21,6 +22,7 @@ type diagnosis struct {
 	Driver   driverReport   `json:"driver"`
 	Devices  []deviceReport `json:"devices"`
 	NVRTC    nvrtcReport    `json:"nvrtc"`
+	NVTX     nvtxReport     `json:"nvtx"`
 	Files    []fileReport   `json:"files"`
 }
 
@@ -55,6 +57,13 @@ type nvrtcReport struct {
 	Reason    string `json:"reason,omitempty"`
 }
 
+// nvtxReport has no Problem either, since only a profiler's ranges need the library.
+type nvtxReport struct {
+	Library  string `json:"library,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+	Profiler bool   `json:"profiler_attached"`
+}
+
 func runDoctor(paths []string, asJSON bool) (ok bool) {
 	d := diagnose(paths)
 	if asJSON {
@@ -79,7 +88,7 @@ func diagnose(paths []string) *diagnosis {
 	if len(working) > 0 {
 		target = working[0]
 	}
-	d.NVRTC = checkNVRTC(target)
+	d.NVRTC, d.NVTX = checkNVRTC(target), checkNVTX()
 
 	d.OK = err == nil && len(working) == count
 	for _, path := range paths {
@@ -172,4 +181,14 @@ func checkNVRTC(target nvrtc.Target) nvrtcReport {
 	defer cancel()
 	_, err := nvrtc.Compile(ctx, target, nvrtc.Program{Name: "doctor.cu", Source: `extern "C" __global__ void noop() {}`})
 	return nvrtcReport{Available: err == nil, Reason: problem(err)}
+}
+
+func checkNVTX() nvtxReport {
+	r := nvtxReport{Profiler: nvtx.Attached()}
+	if library, err := nvtx.Load(); err != nil {
+		r.Reason = err.Error()
+	} else {
+		r.Library = library.Path
+	}
+	return r
 }

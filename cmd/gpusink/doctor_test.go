@@ -63,6 +63,19 @@ func TestDoctorWithAWorkingDriver(t *testing.T) {
 	}}, d.Files)
 }
 
+func TestDoctorSaysWhetherNsightWouldShowLabels(t *testing.T) {
+	env := fakeDriver(t, fakecuda.Options{})
+	doctor := func(library, profiler string, args ...string) outcome {
+		return gpusink(t, append([]string{"GPUSINK_LIBNVTX=" + library, "NVTX_INJECTION64_PATH=" + profiler}, env...), append([]string{"doctor"}, args...)...).exits(t, 0)
+	}
+	good := fakecuda.Library(t, "libnvtx.so", "int nvtxRangePushA() { return 0; } int nvtxRangePop() { return 0; }")
+	other := fakecuda.Library(t, "libother.so", "int nvtxRangePop() { return 0; }")
+	assert.Contains(t, doctor(good, "").stdout, "NVTX (optional): "+good+" shows labels")
+	assert.Regexp(t, `Nsight would show no labels\n.*absent.*cuda-nvtx`, doctor("absent", "").stdout)
+	assert.Regexp(t, `a profiler is attached, but will show no labels\n.*libother.so is not NVTX.*GPUSINK_LIBNVTX`, doctor(other, "ncu").stdout)
+	assert.Equal(t, nvtxReport{Library: good, Profiler: true}, decode(t, doctor(good, "ncu", "--json")).NVTX)
+}
+
 func TestDoctorNamesTheDriverThatAFeatureNeeds(t *testing.T) {
 	env := fakeDriver(t, fakecuda.Options{Version: 12020, Omit: []string{"cuFuncGetParamInfo"}})
 	out := gpusink(t, env, "doctor").exits(t, 0).stdout

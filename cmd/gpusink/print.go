@@ -33,6 +33,7 @@ func (d *diagnosis) print() {
 		reason, _, _ := strings.Cut(d.NVRTC.Reason, "\n")
 		fmt.Printf("NVRTC (optional): not available\n  %s\n", reason)
 	}
+	d.NVTX.print()
 	for _, f := range d.Files {
 		f.print()
 	}
@@ -69,6 +70,17 @@ func (r *driverReport) print() {
 		fmt.Println("  advice: " + r.Advice)
 	}
 	printProblem(r.Problem)
+}
+
+func (r *nvtxReport) print() {
+	switch {
+	case r.Library != "":
+		fmt.Printf("NVTX (optional): %s shows labels in Nsight\n", report.Plain(r.Library))
+	case r.Profiler:
+		fmt.Printf("NVTX (optional): a profiler is attached, but will show no labels\n  %s\n", r.Reason)
+	default:
+		fmt.Printf("NVTX (optional): not available, so Nsight would show no labels\n  %s\n", r.Reason)
+	}
 }
 
 func (r *deviceReport) print() {

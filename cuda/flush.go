@@ -1,9 +1,39 @@
 package cuda
 
 import (
+	"context"
+
 	"github.com/gpusink/gpusink/internal/cu/driver"
 	"github.com/gpusink/gpusink/internal/report"
 )
+
+// flush follows the wait of a synchronization point, and gives back that wait's error. It brings out what kernels
+// have printed, and what the sanitizer has found. waited is the stream that was waited for, or nil for all.
+func (d *device) flush(ctx context.Context, waited *queue, err error) error {
+	prints := d.printStream.Load() != 0
+	if !prints && d.sanitizer == nil {
+		return err
+	}
+	if _, gaveUp := err.(*TimeoutError); gaveUp || ctx == nil || !d.root.Retain() { //nolint:errorlint // Only our own wait is meant.
+		return err
+	}
+	defer d.root.Release()
+	if d.sanitizer != nil {
+		d.sanitizer.flush(ctx, waited)
+	}
+	if prints {
+		d.syncPrintStream()
+	}
+	return err
+}
+
+// flush is the device's, for a stream that may be nil.
+func (s *Stream) flush(ctx context.Context, err error) error {
+	if !s.valid() {
+		return err
+	}
+	return s.device().flush(ctx, s.own.queue, err)
+}
 
 // What kernels print stays in the driver until one of its own synchronizing calls, which our
 // waits never make. Any stream will do for that, so a device whose modules may print keeps one
@@ -17,18 +47,6 @@ func (d *device) expectPrinting() error {
 	s, r := d.drv.StreamCreate()
 	d.printStream.Store(uintptr(s))
 	return d.cu.Check("cuStreamCreate", r)
-}
-
-// flushPrinted follows the wait of a synchronization point, and gives back that wait's error.
-func (d *device) flushPrinted(err error) error {
-	if d.printStream.Load() == 0 {
-		return err
-	}
-	if _, gaveUp := err.(*TimeoutError); !gaveUp && d.root.Retain() { //nolint:errorlint // Only our own wait is meant.
-		defer d.root.Release()
-		d.syncPrintStream()
-	}
-	return err
 }
 
 func (d *device) syncPrintStream() {
