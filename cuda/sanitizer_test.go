@@ -172,8 +172,8 @@ func TestAFlushThatWaitsForAnotherStreamHoldsUpNoSync(t *testing.T) {
 			if !canceled {
 				defer r.holdKeeping(r.stream())()
 			}
-			r.s.Launch(r.kernel("noop"), one)
 			r.s.Refuse("library", assert.AnError)
+			r.s.Launch(r.kernel("noop"), one) // It comes last, so that the wait itself asks an event.
 			assert.ErrorIs(t, r.s.Sync(ctx), assert.AnError)
 			assert.NoError(t, r.ctx.Err())
 		})

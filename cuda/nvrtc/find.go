@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 
 	"github.com/gpusink/gpusink/internal/cu/dl"
 )
@@ -46,42 +45,12 @@ func (r *request) findLibrary() (*library, arch, error) {
 	return nil, arch{}, missing
 }
 
-// candidates lists where the library may be: first where the user points, and
-// in each place the newest first.
+// candidates lists where the library may be, in each place the newest first.
 func candidates(goos string) []string {
-	names := []string{"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"}
-	subdirs := []string{"lib64", "lib"}
 	if goos == "windows" {
-		names = []string{"nvrtc64_130_0.dll", "nvrtc64_120_0.dll", "nvrtc64_112_0.dll"}
-		subdirs = []string{"bin/x64", "bin", "Library/bin"}
+		return dl.InToolkit(goos, "nvrtc64_130_0.dll", "nvrtc64_120_0.dll", "nvrtc64_112_0.dll")
 	}
-	var dirs []string
-	for _, root := range toolkitRoots() {
-		for _, subdir := range subdirs {
-			dirs = append(dirs, filepath.Join(root, subdir))
-		}
-	}
-	dirs = append(dirs, "") // the system's search path
-	if goos != "windows" {
-		dirs = append(dirs, "/usr/local/cuda/lib64")
-	}
-	var paths []string
-	for _, dir := range dirs {
-		for _, name := range names {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
-	return paths
-}
-
-func toolkitRoots() []string {
-	var roots []string
-	for _, variable := range []string{"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"} {
-		if root := os.Getenv(variable); root != "" && !slices.Contains(roots, root) {
-			roots = append(roots, root)
-		}
-	}
-	return roots
+	return dl.InToolkit(goos, "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2")
 }
 
 // toolkitIncludes finds the toolkit's headers. Those installed with the library
@@ -91,7 +60,7 @@ func toolkitIncludes(libraryPath string) []string {
 	for _, relative := range []string{"../include", "../../include", "../../cuda_runtime/include"} {
 		dirs = append(dirs, filepath.Join(filepath.Dir(libraryPath), relative))
 	}
-	for _, root := range toolkitRoots() {
+	for _, root := range dl.ToolkitRoots() {
 		for _, subdir := range []string{"include", "targets/x86_64-linux/include", "targets/sbsa-linux/include", "Library/include"} {
 			dirs = append(dirs, filepath.Join(root, subdir))
 		}

@@ -50,28 +50,11 @@ func Load() (*Library, error) {
 }
 
 // candidates has the library's present name, and the one that it had up to CUDA 12.8.
-func candidates() (paths []string) {
-	names, subdirs := []string{"libnvtx3interop.so.1", "libnvToolsExt.so.1"}, []string{"lib64", "lib"}
+func candidates() []string {
 	if runtime.GOOS == "windows" {
-		names, subdirs = []string{"nvtx3interop.dll", "nvToolsExt64_1.dll"}, []string{"bin/x64", "bin", "Library/bin"}
+		return dl.InToolkit(runtime.GOOS, "nvtx3interop.dll", "nvToolsExt64_1.dll")
 	}
-	var dirs []string
-	for _, root := range []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), os.Getenv("CONDA_PREFIX")} {
-		for _, subdir := range subdirs {
-			if root != "" {
-				dirs = append(dirs, filepath.Join(root, subdir))
-			}
-		}
-	}
-	if dirs = append(dirs, ""); runtime.GOOS != "windows" { // The empty one is the system's search path.
-		dirs = append(dirs, "/usr/local/cuda/lib64")
-	}
-	for _, dir := range dirs {
-		for _, name := range names {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
-	return paths
+	return dl.InToolkit(runtime.GOOS, "libnvtx3interop.so.1", "libnvToolsExt.so.1")
 }
 
 var (
