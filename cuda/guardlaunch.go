@@ -24,6 +24,7 @@ type kernelGuard struct {
 type usedRoot struct {
 	index, param int
 	offset       int // The offset is among all the arguments.
+	signals      bool
 }
 
 // guardKernel leaves the kernel's guard nil if there is nothing to add.
@@ -45,7 +46,7 @@ func (k *Kernel) guardKernel(d *device) error {
 	g.starts = append(slices.Clone(k.starts), g.table)
 	for i, root := range g.twin.Roots {
 		if root.Used {
-			g.roots = append(g.roots, usedRoot{i, root.Param, k.params[root.Param].Offset + root.Offset})
+			g.roots = append(g.roots, usedRoot{i, root.Param, k.params[root.Param].Offset + root.Offset, root.Signals})
 		}
 	}
 	slices.SortFunc(g.roots, func(a, b usedRoot) int { return a.param - b.param })
@@ -135,7 +136,7 @@ func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 	g, launch := k.guard, &w.launch
 	resize(&w.roots, len(g.twin.Roots))
 	resize(&launch.Roots, len(g.twin.Roots))
-	w.twin, launch.Foreign = g.twin, false
+	w.twin, launch.Foreign, launch.Awaited = g.twin, false, false
 	w.named = w.named[:0]
 	if g.twin.Searches() {
 		launch.Named, launch.Held = launch.Named[:0], launch.Held[:0]
@@ -168,8 +169,21 @@ func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 				return err
 			}
 		}
+		if root.signals {
+			launch.Awaited = launch.Awaited || isUnmarked(args, launch.Roots[root.index].Value)
+		}
 	}
 	return nil
+}
+
+// isUnmarked reports whether a failure of the work would leave no mark at an address.
+func isUnmarked(args []Arg, address uint64) bool {
+	for i := range args {
+		if a := &args[i]; a.access != 0 && a.access != shares && address-uint64(a.region.ptr()) < uint64(a.region.bytes) {
+			return false
+		}
+	}
+	return address != 0
 }
 
 // bindValue binds a root that is in a Value.

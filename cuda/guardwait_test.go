@@ -63,6 +63,25 @@ func TestAPieceStopsWaitingForOneThatFailed(t *testing.T) {
 	})
 }
 
+// No mark would tell those who wait for such a flag.
+func TestAKernelThatSignalsThroughSharedMemoryTraps(t *testing.T) {
+	guarded(t, func(r guardRig) {
+		a, bad := r.arena(r.s), cuda.Value(int64(64))
+		r.s.Launch(r.kernel("asserts"), one, a.p.Shared(), a.in.In(), bad)
+		assert.ErrorIs(r, r.s.Sync(r.ctx), cuda.ErrAssert)
+		r.s.Launch(r.kernel("signals"), one, r.word().InOut(), a.in.In(), bad)
+		assert.ErrorIs(r, r.s.Sync(r.ctx), cuda.ErrAssert)
+		named := r.word()
+		r.s.Launch(r.kernel("signals"), one, cuda.Value(named.Addr()), a.in.In(), bad, cuda.Indirect(named.InOut()))
+		assert.ErrorIs(r, r.s.Sync(r.ctx), cuda.ErrAssert)
+
+		r.s.Launch(r.kernel("signals"), one, r.word().Shared(), a.in.In(), bad)
+		p := as[*cuda.PoisonedError](r, r.s.Sync(r.ctx))
+		assert.True(r, p.Exact)
+		assert.ErrorContains(r, p, "failed an assert: at < 64")
+	})
+}
+
 func TestALongLaunchBesideAFailureRunsToItsEnd(t *testing.T) {
 	guarded(t, func(r guardRig) {
 		flag, never, seen, elsewhere, other := r.word(), r.word(), r.word(), r.word(), r.stream()

@@ -168,14 +168,23 @@ func (f *function) plan(in *instruction) {
 		if a.remedy == left && !a.write {
 			a.origin.granule = max(a.origin.granule, bulkGranule)
 		}
-		// No mark follows a variable, so a lock or a flag that a thread left there would hang later launches.
-		if v := a.origin.variable; v != nil && v.Space == ".global" && a.write && in.op.synchronizes() {
-			f.traits |= collective
+		if a.write && in.op.synchronizes() {
+			f.noteSignal(in.op, a.origin)
 		}
 		if f.attribute(&a) {
 			in.accesses = append(in.accesses, a)
 			f.traits |= checks
 		}
+	}
+}
+
+// noteSignal hears of a write that other work may wait for. No mark follows a variable, so not even a count
+// may be left half done there. Elsewhere an atomic is taken for a sum, unless it only stores.
+func (f *function) noteSignal(op *opcode, o origin) {
+	if o.kind == fromVariable && o.variable.Space == ".global" {
+		f.traits |= collective
+	} else if o.kind == fromRoot && (op.name == "st" || op.has(".exch")) {
+		f.kernel.Roots[o.root].Signals = true
 	}
 }
 

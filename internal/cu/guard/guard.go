@@ -93,7 +93,7 @@ type Kernel struct {
 	program *Program
 	traits  traits
 	cells   []cell
-	head    [firstCell * cellBytes]byte // Every table starts so, but for its slot and some flags.
+	head    [firstCell * cellBytes]byte // Every table starts so, but for what depends on its launch.
 }
 
 // Coverage is how much of a kernel is checked.
@@ -126,6 +126,7 @@ type Root struct {
 	Param, Offset int
 	Used          bool // The table has its bounds. Other roots need no binding.
 	Pointer       bool // The word is surely a pointer, and not a number that is added to one.
+	Signals       bool // The kernel sets a flag or frees a lock through it.
 }
 
 // Searches reports whether the kernel follows pointers that it has loaded.

@@ -140,6 +140,7 @@ type Launch struct {
 	Named, Held []Range
 	Foreign     bool // The launch passes an address whose bounds are not known.
 	Cooperative bool
+	Awaited     bool // The kernel signals through memory that no mark follows, so those who wait would never hear of a failure.
 }
 
 var le = binary.LittleEndian
@@ -154,21 +155,22 @@ func (k *Kernel) layOut() {
 	if k.TableBytes = k.listsOffset(); k.Searches() {
 		k.TableBytes += lists * listBytes
 	}
-	turns, ticks, flags := uint32(fuel), uint32(patience), uint32(0)
-	if k.traits&(collective|gridWide) != 0 {
-		turns, ticks = fuelBeforeTrap, patienceBeforeTrap
-	}
+	putBounds(k.head[:], everything, 0)
+	le.PutUint32(k.head[fuelField:], fuel)
+	le.PutUint32(k.head[patienceField:], patience)
+	le.PutUint32(k.head[listsField:], uint32(k.listsOffset()))
 	if k.traits&collective != 0 {
-		flags |= trapsFlag
+		forbidLeaving(k.head[:])
 	}
 	if k.traits&(countedBarrier|recurses) != 0 {
-		flags |= stopsFlag
+		k.head[flagsField] |= stopsFlag
 	}
-	putBounds(k.head[:], everything, 0)
-	le.PutUint32(k.head[fuelField:], turns)
-	le.PutUint32(k.head[patienceField:], ticks)
-	le.PutUint32(k.head[flagsField:], flags)
-	le.PutUint32(k.head[listsField:], uint32(k.listsOffset()))
+}
+
+func forbidLeaving(table []byte) {
+	le.PutUint32(table[fuelField:], fuelBeforeTrap)
+	le.PutUint32(table[patienceField:], patienceBeforeTrap)
+	table[flagsField] |= trapsFlag
 }
 
 // reach gives what may be accessed through a root, and whether that is a claim.
@@ -190,8 +192,9 @@ func (k *Kernel) Fill(table []byte, l *Launch) {
 	if k.strict() && !l.Foreign {
 		head[flagsField] |= strictFlag
 	}
-	if l.Cooperative && k.SyncsGrid() { // A block that left would leave the barrier half counted for later launches.
-		head[flagsField] |= trapsFlag
+	// A block that left would leave the barrier of grid.sync() half counted for later launches.
+	if l.Awaited || l.Cooperative && k.SyncsGrid() {
+		forbidLeaving(table)
 	}
 	for i := range k.cells {
 		c := &k.cells[i]

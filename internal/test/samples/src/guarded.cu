@@ -285,3 +285,9 @@ KERNEL(search) { p[0] = seek(in, at, 24) >= FOREVER ? FOREVER : 0; }
 // Which pointer this uses is known only when it runs, so it counts as loaded.
 struct Rows { int *p[4]; };
 extern "C" __global__ void inArray(Rows rows, int row, long long at) { rows.p[row][at] = 6; }
+
+// Other work may be waiting for this flag.
+KERNEL(signals) {
+  assert(at < 64);  // signals
+  *(volatile int *)p = 7;
+}
