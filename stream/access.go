@@ -80,7 +80,7 @@ func (x *Data) Access(ctx context.Context, offset, bytes int64, fn func() error)
 	d, u := x.dev, &use[0]
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := cmp.Or(x.awaitUsersUnlocks(ctx, u.of), d.fatal.Err(), u.markedLocked(), d.unusableLocked(), u.checkLocked(d)); err != nil {
+	if err := cmp.Or(x.awaitUsersUnlocks(ctx, u.of), d.fatal.Err(), u.markedLocked(), d.unusableLocked(), u.mistakeLocked(d)); err != nil {
 		return err
 	}
 	if err := retainLocked(use); err != nil {

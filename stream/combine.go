@@ -39,8 +39,8 @@ func (c *Combined) Add(d *Device, uses ...Use) error {
 	witness := c.witness
 	for i := range uses {
 		switch u := &uses[i]; {
-		case u.checkLocked(d) != nil:
-			return u.checkLocked(d)
+		case u.isMistakeLocked(d):
+			return u.mistakeLocked(d)
 		case u.data != nil && u.data.ranges.Ruined != nil:
 			return u.markedLocked()
 		case u.of.Has(track.Allocates):

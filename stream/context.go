@@ -65,8 +65,8 @@ func (j *job) contextLocked() context.Context {
 func (j *job) cancelledLocked() error {
 	switch s := j.stream; {
 	case j.fence:
-	case s.failures.broken != nil && j.waiter == nil && !j.observes:
-		return halted{s.failures.broken}
+	case s.broken != nil && j.waiter == nil && !j.observes:
+		return halted{s.broken}
 	case s.rank != nil && s.rank.halted && s.rank.open:
 		return halted{context.Cause(s.rank.until)}
 	case s.mayEnd && s.ctx.Err() != nil:

@@ -29,7 +29,7 @@ package stream
 //     ever tries it, and marks and waits for work never need it. Its holder only ever tries
 //     another stream's.
 //  3. Device.mu, which guards all state of the device, its streams and its data. Nobody
-//     holds two devices' at once. A queue lock is a field that it guards, so a goroutine takes
+//     holds two devices' at once. A queue lock is a wait.Turn that it guards, so a goroutine takes
 //     a free one under Device.mu, and lets go of Device.mu to wait for one that is taken.
 //  4. Locks that call nothing: those of a finalizer.Queue, the caches and package wait.
 //

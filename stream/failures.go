@@ -21,7 +21,6 @@ type failures struct {
 	counted     sink.Stats // The device's sum includes so much of the sink's counters.
 	undelivered error      // undelivered is the first failure of work since the last drain.
 	owed        []failure  // A synchronization point that waits for their work still has to return these.
-	broken      *WorkError // Vital work has failed since the last drain, so later work is skipped.
 	drains      uint64
 	toDevice    bool // The stream is closed, so its failures have no owner.
 	waiters     []*waiter
@@ -131,7 +130,7 @@ func (f *failures) countLocked(now sink.Stats) {
 func (f *failures) drainLocked(seq uint64) []error {
 	f.stream.rank.haltIfDueLocked()
 	f.owed = slices.DeleteFunc(f.owed, func(old failure) bool { return old.last <= max(seq, f.stream.journal.Retired) })
-	f.undelivered, f.broken, f.drains = nil, nil, f.drains+1
+	f.undelivered, f.stream.broken, f.drains = nil, nil, f.drains+1
 	errs := report.Split(f.sink.Drain())
 	if len(errs) > 0 {
 		f.countLocked(f.sink.Stats())

@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/gpusink/gpusink/internal/report"
@@ -88,12 +89,7 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 	} else {
 		jn.extraLocked(e).began = j.began
 	}
-	for i := range uses {
-		e.uses = append(e.uses, uses[i])
-		if u := &uses[i]; u.data != nil || u.kind != ordinary {
-			j.registerLocked(u, at, e)
-		}
-	}
+	j.registerLocked(uses, at, e)
 	for _, cb := range s.queue.trailing { // These were queued behind an earlier chunk of this job.
 		cb.others = append(cb.others, at)
 		addFollowerLocked(at, cb.stream)
@@ -115,22 +111,30 @@ func (j *job) enterLocked(uses []Use) (stamp bool) {
 	return e.stamped
 }
 
-func (j *job) registerLocked(u *Use, at position, e *entry) {
+// registerLocked gives a new entry its uses, and makes it the latest reader or writer of their data.
+func (j *job) registerLocked(uses []Use, at position, e *entry) {
 	s := j.stream
-	switch u.kind {
-	case recycled:
-	case witnessed:
-		s.journal.extraLocked(e).witness, _ = u.resource.(Witness)
-	case combined:
-		u.resource.(*footprint).applyLocked()
-	default:
-		u.data.ranges.Register(u.of, at, e.clock, func(writer position, ordered bool) {
-			more, l := s.journal.extraLocked(e), link{writer, ordered}
-			if n := len(more.follows); n == 0 || more.follows[n-1] != l {
-				more.follows = append(more.follows, l)
-			}
-			addFollowerLocked(writer, s)
-		})
+	if cap(e.uses) < len(uses) {
+		e.uses = slices.Grow(e.uses, len(uses))
+	}
+	kept := e.uses[:len(uses)]
+	e.uses = kept
+	for i := range uses {
+		kept[i] = uses[i]
+		switch u := &uses[i]; {
+		case u.data != nil:
+			u.data.ranges.Register(u.of, at, e.clock, func(writer position, ordered bool) {
+				more, l := s.journal.extraLocked(e), link{writer, ordered}
+				if n := len(more.follows); n == 0 || more.follows[n-1] != l {
+					more.follows = append(more.follows, l)
+				}
+				addFollowerLocked(writer, s)
+			})
+		case u.kind == witnessed:
+			s.journal.extraLocked(e).witness, _ = u.resource.(Witness)
+		case u.kind == combined:
+			u.resource.(*footprint).applyLocked()
+		}
 	}
 }
 

@@ -13,20 +13,21 @@ import (
 // The holder puts a marker behind the queue's work before it waits for anything or runs
 // a Call. So another stream that needs a marker here never waits for long, and two
 // streams that need each other's cannot deadlock.
+//
+// What every launch touches comes first, since with many streams each cache line is a miss.
 type queue struct {
 	stream   *streamState
-	admitter Admitter // The admitter, the orderer and the gate are nil unless the backend has them.
-	orderer  Orderer
+	admitter Admitter   // The admitter, the gate and the orderer are nil unless the backend has them.
 	gate     *wait.Gate // The gate is shut while the driver would stall a call, which then waits where a context can end it.
 
-	lock    wait.Turn
-	unbound bool // The holder is on the fast path, and skips Config.Bind.
+	unbound   bool        // The holder is on the fast path, and skips Config.Bind.
+	trailing  []*callback // The trailing callbacks name data that the holder's submission writes, and that may yet fail.
+	conflicts []position  // The holder's work has yet to be ordered after these.
+	changed   wait.Cond   // changed is broadcast when the queue lock is given up, and when a marker is placed.
+	lock      wait.Turn
 
-	trailing  []*callback               // The trailing callbacks name data that the holder's submission writes, and that may yet fail.
-	conflicts []position                // The holder's work has yet to be ordered after these.
-	after     track.Latest[streamState] // The backend already waits for so much of other streams' work.
-
-	changed wait.Cond // changed is broadcast when the queue lock is given up, and when a marker is placed.
+	orderer Orderer
+	after   track.Latest[streamState] // The backend already waits for so much of other streams' work.
 }
 
 func (q *queue) tryLocked() bool { return q.stream.teardown == standing && q.lock.TryTake() }

@@ -49,8 +49,9 @@ type streamState struct {
 	// Device.mu guards the rest. What every launch touches comes first, in few cache lines.
 	closed   bool
 	teardown teardown
-	lost     error // The stream's progress can no longer be followed, for this reason.
-	rank     *rank // A stream has a rank only while it is in a group.
+	lost     error      // The stream's progress can no longer be followed, for this reason.
+	broken   *WorkError // Vital work has failed since the last drain, so later work is skipped.
+	rank     *rank      // A stream has a rank only while it is in a group.
 	launches uint64
 	changed  wait.Cond // changed is broadcast when work is retired or fails, when room is given back, and when a round of sources ends.
 

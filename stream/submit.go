@@ -218,14 +218,12 @@ func (j *job) refusalLocked(uses []Use) (refusal error) {
 		if x == nil && u.kind == ordinary {
 			continue
 		}
-		if u.kind == witnessed && !s.dev.blame {
-			_, j.mayFail = u.resource.(door.Spoilable)
-		}
-		if err := u.checkLocked(s.dev); err != nil {
-			return err
-		}
 		switch {
-		case u.kind == combined && refusal == nil:
+		case u.isMistakeLocked(s.dev):
+			return u.mistakeLocked(s.dev)
+		case x == nil && u.kind == witnessed && !s.dev.blame:
+			_, j.mayFail = u.resource.(door.Spoilable)
+		case x == nil && u.kind == combined && refusal == nil:
 			refusal = u.resource.(*footprint).checkLocked()
 		case x == nil || j.resumed:
 		case x.claims.any() && x.claims.has(x.ranges.Widen(u.of.Span), true):
@@ -246,9 +244,9 @@ func (j *job) refusalLocked(uses []Use) (refusal error) {
 	return refusal
 }
 
-// findConflictsLocked lists the work on other streams that the queue has yet to wait for. It gives data that
-// the job would write under a long read, or that a new long read would keep from a waiting writer. boundary says that the job reads
-// the output of work here that has no marker yet, whose later readers would then wait for the job too.
+// findConflictsLocked lists the work on other streams that the queue has yet to wait for. claimed is data that
+// the job would write under a long read, or that it would keep from a waiting writer as a new long read.
+// boundary says that the job reads the output of work here that has no marker yet, whose later readers would then wait for the job too.
 func (j *job) findConflictsLocked(uses []Use) (claimed *Data, boundary bool) {
 	s, q := j.stream, &j.stream.queue
 	q.conflicts = emptied(q.conflicts)

@@ -116,23 +116,26 @@ func endCall(uses []Use) {
 
 func (u *Use) isOutput() bool { return u.of.Has(track.Writes) }
 
-// checkLocked finds the mistakes for which device d would always refuse a use.
-func (u *Use) checkLocked(d *Device) error {
+// isMistakeLocked reports whether device d would always refuse the use.
+func (u *Use) isMistakeLocked(d *Device) bool {
+	return u.kind == invalid || u.data != nil && (u.data.dev != d || u.data.freeing)
+}
+
+// mistakeLocked says why, or gives nil.
+func (u *Use) mistakeLocked(d *Device) error {
 	switch x := u.data; {
-	case x == nil && u.kind == invalid:
-		return errNilData
-	case x == nil:
+	case !u.isMistakeLocked(d):
 		return nil
+	case x == nil:
+		return errNilData
 	case u.kind == invalid:
 		return misuse("its range is outside %s", x.name())
 	case x.dev != d && x.dev.config.Name == d.config.Name:
 		return misuse("%s belongs to another device than the stream: %s was opened twice", x.name(), d.name())
 	case x.dev != d:
 		return misuse("%s belongs to another device (%s) than the stream (%s)", x.name(), x.dev.name(), d.name())
-	case x.freeing:
-		return u.closed()
 	}
-	return nil
+	return u.closed()
 }
 
 func (u *Use) closed() error {

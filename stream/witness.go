@@ -41,7 +41,7 @@ func (jn *journal) concludeOldestLocked() {
 			}
 			f.propagateLocked()
 			if e.work.Vital {
-				s.failures.broken = f.origin
+				s.broken = f.origin
 			}
 		default: // The outputs are bad already, but this is a failure of the work's own.
 			s.failures.addLocked(&WorkError{Work: s.describeEntry(e), Err: cause}, place{work: jn.Retired + 1, clock: e.clock, scope: e.scope})
