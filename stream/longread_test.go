@@ -3,6 +3,7 @@ package stream_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -137,4 +138,20 @@ func TestALongReadThatEndsEarlyLetsItsWritersGo(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestANewLongReadGivesWayToAWaitingWriter(t *testing.T) {
+	everyModeInABubble(t, func(t *testing.T, r *rig) {
+		a, b, c, x := r.lane("a"), r.lane("b"), r.lane("c"), r.cell("x")
+		open := a.block()
+		before, first := a.readLong(r.ctx, x.Data, &x.value)
+		writer := background(func() error { b.launch("k", func() { x.value = 1 }, x.Out()); return nil })
+		synctest.Wait()
+		after, second := c.readLong(r.ctx, x.Data, &x.value)
+
+		open()
+		require.NoError(t, errors.Join(receive(r, first), receive(r, writer), receive(r, second)))
+		assert.Equal(t, make([]int, 10), *before)
+		assert.Equal(t, slices.Repeat([]int{1}, 10), *after)
+	})
 }

@@ -167,3 +167,25 @@ func TestShutdownWaitsForAClosedStreamsCallbackThatCallsBackIntoItsCaller(t *tes
 		})
 	}
 }
+
+// Its barriers do not wait on a dead device, so only the teardown does.
+func TestShutdownNamesTheWorkThatADeadDeviceStillRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, q := newRigAsGiven(t, basic, stream.Config{}), new(metered)
+		r.lane("idle")
+		s, err := r.NewStream(q, stream.Options{Label: "busy", Exclusive: true})
+		require.NoError(t, err)
+		s.Submit(&stream.Work{Name: "slow"}, succeeds)
+		r.Record(errFault)
+
+		err = r.Shutdown(brief(t))
+		assert.ErrorIs(t, err, errFault)
+		timeout := as[*stream.TimeoutError](t, err)
+		assert.Equal(t, `stream "busy"`, timeout.For)
+		assert.Equal(t, "slow", timeout.Running.Name)
+
+		q.reached.Store(1)
+		assert.Equal(t, r.Err(), as[*stream.SyncError](t, r.Shutdown(r.ctx)).Result)
+		assert.Zero(t, r.Stats().Abandoned)
+	})
+}
