@@ -397,6 +397,7 @@ func (r guardRig) traps(c plantedBug, file, source string) {
 	assert.True(r, p.Exact)
 	assert.ErrorContains(r, p, fmt.Sprintf("%s:%d, %s", file, lineIn(source, c.kernel), c.text))
 	assert.NotContains(r, p.Error(), "as does grid.sync()")
+	assert.Equal(r, r.level != cuda.GuardFull, strings.Contains(p.Error(), "GPUSINK_GUARD=full"))
 }
 
 // countedLoop reads in[scale*i+offset] for i from start by step, while i compares so with bound.

@@ -13,6 +13,7 @@ import (
 	"github.com/gpusink/gpusink/internal/cu/cucall"
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/internal/cu/libcuda"
 	"github.com/gpusink/gpusink/internal/cu/nvtx"
 	"github.com/gpusink/gpusink/internal/cu/setup"
@@ -142,7 +143,13 @@ func (d *device) borrow(context driver.Context) error {
 	})
 }
 
-var remedy = "CUDA cannot recover from this: restart the process; GPUSINK_GUARD=full finds a kernel's bad access, and its line; " + report.See("poisoned")
+func (d *device) remedy() string {
+	text := "CUDA cannot recover from this: restart the process; "
+	if d.guard != guard.Full {
+		text += "GPUSINK_GUARD=full finds a kernel's bad access, and its line; "
+	}
+	return text + report.See("poisoned")
+}
 
 func (d *device) title() string { return fmt.Sprintf("cuda: device %d", d.ordinal) }
 
@@ -154,7 +161,7 @@ func (d *device) explainFault(err error) error {
 	}
 	var cause *DriverError
 	errors.As(err, &cause)
-	stand, _ := stream.NewDevice(stream.Config{Name: d.title(), Fatal: d.isFatal, Remedy: remedy, Fate: d.knownFate(), NoBlame: !d.blame}) // GPUSINK_BLAME has been read once.
+	stand, _ := stream.NewDevice(stream.Config{Name: d.title(), Fatal: d.isFatal, Remedy: d.remedy(), Fate: d.knownFate(), NoBlame: !d.blame}) // GPUSINK_BLAME has been read once.
 	return stand.Check(cause)
 }
 
@@ -166,7 +173,7 @@ func (d *device) start(dev *Device) (err error) {
 	d.inner, err = stream.NewDevice(stream.Config{
 		Name:    d.title(),
 		Fatal:   d.isFatal,
-		Remedy:  remedy,
+		Remedy:  d.remedy(),
 		Fate:    &d.peers.fate,
 		Probe:   d.cu.Probe,
 		Bind:    d.cu.Relax,

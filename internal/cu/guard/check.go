@@ -173,8 +173,20 @@ func (f *function) check(in *instruction, a *access) {
 	case g.elsewhere != "" && v != nil && v.Size >= g.extent && v.Align >= a.width:
 		f.emit("@%s mov.u32 %s, %s;", g.failed, g.elsewhere, v.Name)
 	case g.elsewhere != "":
-		f.emit("@%s mov.u32 %s, 0;", g.failed, g.elsewhere)
+		f.emit("%s @%s mov.u32 %s, $$x32;", f.startOfShared(v), g.failed, g.elsewhere)
 	}
+}
+
+// startOfShared gives code that puts the start of the block's own shared memory in $$x32. The top byte of
+// an address is its block's rank in the cluster, and a plain load from another block is an illegal instruction.
+func (f *function) startOfShared(v *symbol) string {
+	switch {
+	case v != nil:
+		return "mov.u32 $$x32, " + v.Name + "; and.b32 $$x32, $$x32, 0xff000000;"
+	case f.program.source.Arch() >= 90:
+		return "mov.u32 $$x32, %cluster_ctarank; shl.b32 $$x32, $$x32, 24;"
+	}
+	return "mov.u32 $$x32, 0;"
 }
 
 // hasRoom reports whether a group of shared loads has somewhere else to read. That is worth having,

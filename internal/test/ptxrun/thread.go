@@ -74,7 +74,7 @@ func (t *thread) value(operand string) uint64 {
 	if v, special := map[string]uint32{
 		"%tid.x": t.index, "%ctaid.x": t.block.index, "%ntid.x": c.Block[0], "%nctaid.x": c.Grid[0], "%tid.y": 0, "%tid.z": 0, "%ctaid.y": 0, "%ctaid.z": 0,
 		"%ntid.y": 1, "%ntid.z": 1, "%nctaid.y": 1, "%nctaid.z": 1, "%envreg1": c.Team.Cooperative * (variableWindow >> 32), "%envreg2": 0,
-		"%dynamic_smem_size": c.Shared, "%total_smem_size": dynamicShared - staticShared + c.Shared,
+		"%cluster_ctarank": 0, "%dynamic_smem_size": c.Shared, "%total_smem_size": dynamicShared - staticShared + c.Shared,
 	}[operand]; special {
 		return uint64(v)
 	}
