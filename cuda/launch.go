@@ -126,34 +126,38 @@ func (s *Stream) refuseLaunch(k *Kernel, w *stream.Work, uses []stream.Use) {
 
 // pack lays the arguments out for the driver.
 func (k *Kernel) pack(l *driver.Launch, args []Arg, checkParam *check.Param) error {
-	if cap(l.Params) < k.paramBytes {
-		l.Params = make([]byte, max(k.paramBytes, 256))
+	if need := k.paramBytes + wordBytes; cap(l.Params) < need {
+		l.Params = make([]byte, max(need, 256))
 	}
 	l.Params, l.Starts, l.Placed = l.Params[:k.paramBytes], k.starts, k.placed
-	params := k.params
+	next := 0
 	for i := range args {
 		a := &args[i]
 		if a.indirect && a.check(k.dev) == nil {
 			continue
 		}
-		if len(params) == 0 || a.indirect {
+		if next >= len(k.params) || a.indirect {
 			return k.argumentMistake(args)
 		}
-		place, size := l.Params[params[0].Offset:], params[0].Size
-		switch {
-		case size == pointerBytes && a.access != 0 && a.region.usable() && params[0].Type != modimage.Float:
-			binary.LittleEndian.PutUint64(place, uint64(a.region.ptr()))
-		case size > 0 && size == len(a.value()) && !a.kind.clashes(params[0].Type):
-			copy(place, a.value())
-		case a.kind == aCheck && checkSpan(params) > 0:
-			copy(place, raw.BytesOf(checkParam))
-			params = params[checkSpan(params)-1:]
+		p, word := &k.params[next], a.word
+		switch next++; {
+		case a.access != 0 && p.Size == pointerBytes && p.Type != modimage.Float && a.region.usable():
+			word = uint64(a.region.ptr())
+		case a.size > 0 && int(a.size) == p.Size && !a.kind.clashes(p.Type):
+		case a.other != nil && a.other.size > 0 && a.other.size == p.Size:
+			copy(l.Params[p.Offset:], a.value())
+			continue
+		case a.kind == aCheck && checkSpan(k.params[next-1:]) > 0:
+			copy(l.Params[p.Offset:], raw.BytesOf(checkParam))
+			next += checkSpan(k.params[next-1:]) - 1
+			continue
 		default:
 			return k.argumentMistake(args)
 		}
-		params = params[1:]
+		// What a short value spills over is padding, or a parameter that is yet to be written.
+		binary.LittleEndian.PutUint64(l.Params[p.Offset:p.Offset+wordBytes], word)
 	}
-	if len(params) > 0 {
+	if next < len(k.params) {
 		return k.argumentMistake(args)
 	}
 	return nil
