@@ -56,17 +56,21 @@ func TestARuinedCaptureBlamesNoPiece(t *testing.T) {
 			"call":   func(s *cuda.Stream) { s.Run("innocent", func(cuda.Native) error { return nil }) },
 			"end":    func(*cuda.Stream) {},
 		} {
-			err := second(r.dev.Capture(r.ctx, func(s *cuda.Stream) error {
-				var captured driver.Stream
-				s.Launch(noop, one)
-				s.Run("look", func(n cuda.Native) error { captured = driver.Stream(n.Stream); return nil })
-				r.raw(func() { r.base.StreamSynchronize(captured) })
-				next(s)
-				return nil
-			}))
-			assert.ErrorContains(r, err, "something outside its pieces ruined the capture", name)
-			assert.ErrorIs(r, err, code(driver.CaptureInvalidated), name)
-			assert.NotErrorAs(r, err, new(*cuda.WorkError), name)
+			for _, pieces := range []int{2, 16, 20} { // A graph notes its progress after every 16th, and then at its end.
+				err := second(r.dev.Capture(r.ctx, func(s *cuda.Stream) error {
+					var captured driver.Stream
+					for range pieces - 1 {
+						s.Launch(noop, one)
+					}
+					s.Run("look", func(n cuda.Native) error { captured = driver.Stream(n.Stream); return nil })
+					r.raw(func() { r.base.StreamSynchronize(captured) })
+					next(s)
+					return nil
+				}))
+				assert.ErrorContains(r, err, "something outside its pieces ruined the capture", "%s after %d", name, pieces)
+				assert.ErrorIs(r, err, code(driver.CaptureInvalidated), "%s after %d", name, pieces)
+				assert.NotErrorAs(r, err, new(*cuda.WorkError), "%s after %d", name, pieces)
+			}
 		}
 		r.s.Replay(r.capture(func(s *cuda.Stream) { s.Launch(noop, one) }))
 		r.sync(r.s)

@@ -10,7 +10,8 @@ import (
 )
 
 // A user's release may wait for the whole device, as cublasDestroy does, and that ruins any capture
-// on the context. This file keeps the two apart.
+// on the context. This file keeps the two apart. A release that Close has asked for is never put off,
+// since its caller may go on to free what the release needs.
 
 // releasePatience bounds a capture's wait for running releases, one of which may be waiting for its caller.
 const releasePatience = time.Second
@@ -59,7 +60,7 @@ func (p *peers) endCapture() {
 func (l *releaser) endForeign() error {
 	d, f := l.dev, &l.dev.peers.releases
 	f.mu.Lock()
-	if d.peers.captures.Load() > 0 && d.inner.Usable() == nil {
+	if d.peers.captures.Load() > 0 && !l.closed.Load() && d.inner.Usable() == nil {
 		later := new(putOff)
 		var refused error
 		if later.resource, refused = finalizer.Attach(d.foreign, later, l, (*releaser).endForeign, *l.foreign); refused == nil {

@@ -162,7 +162,8 @@ func (q *queue) captureTail() (tail driver.CaptureTail, err error) {
 func (q *queue) checkCapture(status driver.CaptureStatus, r driver.Result) error {
 	status, err := q.settleStatus(status, r)
 	if err == nil && status != driver.Capturing {
-		return misuse("it ended the capture, or did something that cannot be captured, such as waiting for the stream")
+		return misuse("it ended the capture, or did something that cannot be captured, such as waiting for the stream; " +
+			"if not, another thread ruined the capture meanwhile, and capturing again may work")
 	}
 	return err
 }
@@ -268,8 +269,8 @@ func (h *Handle) Use() Arg {
 }
 
 // Close runs the release function and returns its error. If unfinished work or an open [Graph]
-// names the handle, or a capture is open, Close returns nil; the release follows them,
-// and its failure goes to the device. Later calls return nil.
+// names the handle, Close returns nil; the release follows them, and its failure goes to the
+// device. Later calls return nil.
 func (h *Handle) Close() error {
 	if !h.valid() {
 		return isNil("handle")

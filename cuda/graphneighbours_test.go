@@ -92,17 +92,16 @@ func TestAGraphStillTellsItsProgressWithNoCompilerForPTX(t *testing.T) {
 	r.dirty = true
 }
 
-func TestUsersReleasesWaitForTheEndOfEveryCapture(t *testing.T) {
+func TestCollectedReleasesWaitForTheEndOfEveryCapture(t *testing.T) {
 	everywhere(t, func(r *rig) {
 		var released atomic.Int32
 		release := func() error { released.Add(1); return nil }
 		peer := r.device(0)
-		closed, noop := must(r.dev.Attach(release))(r), r.kernel("noop")
+		noop := r.kernel("noop")
 		r.capture(func(s *cuda.Stream) {
 			s.Launch(noop, one)
 			must(r.dev.Attach(release))(r)
 			must(peer.Attach(release))(r)
-			require.NoError(r, closed.Close())
 			r.collect()
 			r.capture(func(inner *cuda.Stream) { inner.Launch(noop, one) })
 			synced := make(chan error)
@@ -111,7 +110,7 @@ func TestUsersReleasesWaitForTheEndOfEveryCapture(t *testing.T) {
 			assert.Zero(r, released.Load())
 		})
 		require.NoError(r, errors.Join(r.dev.Sync(r.ctx), peer.Sync(r.ctx)))
-		assert.EqualValues(r, 3, released.Load())
+		assert.EqualValues(r, 2, released.Load())
 	})
 }
 
@@ -119,15 +118,26 @@ func TestAReleaseThatWasPutOffStillReportsAndStillRunsAtShutdown(t *testing.T) {
 	r := simulated(t, testgpu.Config{})
 	failure, peer := errors.New("no good"), r.device(0)
 	fail := func() error { return failure }
-	ours, theirs := must(r.dev.Attach(fail, cuda.Label("blas")))(r), must(peer.Attach(fail))(r)
 	r.capture(func(s *cuda.Stream) {
 		s.Launch(r.kernel("noop"), one)
-		require.NoError(t, errors.Join(ours.Close(), theirs.Close()))
+		must(r.dev.Attach(fail, cuda.Label("blas")))(r)
+		must(peer.Attach(fail))(r)
+		r.collect()
 		assert.ErrorIs(t, peer.Shutdown(r.ctx), failure)
 	})
 	err := r.dev.Sync(r.ctx)
 	assert.ErrorIs(t, err, failure)
 	assert.ErrorContains(t, err, `handle "blas"`)
+}
+
+// Its caller may go on to free what the release needs.
+func TestACloseIsNotPutOffByACapture(t *testing.T) {
+	r := simulated(t, testgpu.Config{})
+	h := must(r.dev.Attach(func() error { return assert.AnError }))(r)
+	r.capture(func(s *cuda.Stream) {
+		s.Launch(r.kernel("noop"), one)
+		assert.ErrorIs(t, h.Close(), assert.AnError)
+	})
 }
 
 func TestACaptureWaitsForARunningReleaseButNotForEver(t *testing.T) {

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/gpusink/gpusink/internal/cu/driver"
@@ -52,11 +53,15 @@ func (c *capture) stamp(ended int) (err error) {
 			return err
 		}
 	}
-	f := driver.Function(d.writer.function.Load())
-	if f == 0 {
-		return q.writeWord(g.word, uint32(ended))
+	if f := driver.Function(d.writer.function.Load()); f == 0 {
+		err = q.writeWord(g.word, uint32(ended))
+	} else {
+		err = q.submit("cuLaunchKernel", func() driver.Result { return d.drv.WriterLaunch(f, q.handle, g.word.Ptr, uint32(ended)) })
 	}
-	return q.submit("cuLaunchKernel", func() driver.Result { return d.drv.WriterLaunch(f, q.handle, g.word.Ptr, uint32(ended)) })
+	if errors.Is(err, invalidated) {
+		return errRuined
+	}
+	return err
 }
 
 // running gives the numbers of the pieces that the latest replay may be in.
