@@ -66,20 +66,24 @@ func readRequest(w http.ResponseWriter, r *http.Request, allowFaults bool) (q re
 
 // parseRequest refuses what json.Unmarshal would let by: an unknown field, a repeated one, and a null token.
 func parseRequest(body []byte) (q request, err error) {
-	var fields map[string]json.RawMessage
 	body = bytes.TrimPrefix(body, []byte("\uFEFF")) // Some editors start a file with this mark.
-	if err := json.Unmarshal(body, &fields); err != nil {
+	if err := json.Unmarshal(body, new(map[string]json.RawMessage)); err != nil {
 		return q, fmt.Errorf("want one JSON object, in UTF-8: %w", err)
 	}
-	for name, value := range fields {
+	fields, seen := json.NewDecoder(bytes.NewReader(body)), map[json.Token]bool{}
+	for _, _ = fields.Token(); fields.More(); { // The body is known to be an object, so the decoder cannot fail.
+		var value json.RawMessage
+		name, _ := fields.Token()
+		_ = fields.Decode(&value)
 		switch {
 		case name != "prompt" && name != "generate" && name != "fault" && name != "fatal":
 			return q, fmt.Errorf("%q is not a field", name)
 		case bytes.Contains(value, []byte("null")):
 			return q, fmt.Errorf("%q has a null", name)
-		case bytes.Count(body, []byte(`"`+name+`"`)) > 1:
+		case seen[name]:
 			return q, fmt.Errorf("%q is given twice", name)
 		}
+		seen[name] = true
 	}
 	err = json.Unmarshal(body, &q)
 	return q, err

@@ -46,6 +46,9 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		`{"prompt": [1, null], "generate": 1}`:             `400 .* "prompt" has a null`,
 		`{"prompt": [1], "generate": 1, "seed": 1}`:        `400 .* "seed" is not a field`,
 		`{"prompt": [1], "generate": 1, "generate": 2}`:    `400 .* "generate" is given twice`,
+		`{"generate": 1, "gener\u0061te": 2}`:              `400 .* "generate" is given twice`,
+		`{"prompt": [1], "generate": "prompt"}`:            `400 .* string into .*generate`,
+		`null`:                                             `400 "prompt" needs`,
 		`{"prompt": [], "generate": 1}`:                    `400 "prompt" needs`,
 		`{"prompt": [1], "generate": -1}`:                  `400 "generate" must`,
 		`{"prompt": [1], "generate": 256}`:                 `413 .* over 256 tokens`,
@@ -66,6 +69,13 @@ func (s *service) begin(header, body string) func() string {
 	_, err = fmt.Fprintf(c, "POST /decode HTTP/1.1\r\nHost: service\r\n%s\r\n\r\n%s", header, body)
 	require.NoError(s, err)
 	return func() string { return reply(http.ReadResponse(bufio.NewReader(c), nil)) }
+}
+
+func TestAClientsHostAddsNoMetrics(t *testing.T) {
+	s := start(t, "simulated")
+	assert.Regexp(t, "^400", s.begin("Content-Length: 2", "{}")())
+	s.until("the request is counted", func() bool { return strings.Contains(s.get("/metrics"), `status_code="400"`) })
+	assert.NotContains(t, s.get("/metrics"), `server_address="service"`)
 }
 
 func TestClientsThatNeverFinishShutNobodyOut(t *testing.T) {

@@ -82,7 +82,8 @@ func runSupervisor(ctx context.Context, c config) (err error) {
 		workers.Go(s.keepWorker)
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST /decode", otelhttp.NewHandler(http.HandlerFunc(s.decode), "decode"))
+	// With no name for the server, each Host header that a client sent would add series to the metrics.
+	routes.Handle("POST /decode", otelhttp.NewHandler(http.HandlerFunc(s.decode), "decode", otelhttp.WithServerName(c.listen)))
 	routes.HandleFunc("GET /healthz", s.workerPage)
 	routes.Handle("GET /worker/metrics", http.StripPrefix("/worker", http.HandlerFunc(s.workerPage)))
 	routes.Handle("GET /metrics", metricsPage)
