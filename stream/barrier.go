@@ -166,7 +166,11 @@ func (d *Device) finishLocked(e SyncError, missed []error) error {
 	if d.dead != nil {
 		e.Result = d.dead
 	} else if e.Result == nil && len(missed) > 0 {
-		e.Result = report.Join(undrained(missed, slices.Concat(e.Work, e.Deferred)))
+		drained := e.Work
+		if e.ofDevice { // To a stream's caller, Deferred says nothing of its own work.
+			drained = slices.Concat(e.Work, e.Deferred)
+		}
+		e.Result = report.Join(undrained(missed, drained))
 	}
 	if e.Result == nil && len(e.Work) == 0 && len(e.Deferred) == 0 {
 		return nil

@@ -163,3 +163,24 @@ func TestEveryDeviceSyncLearnsOfAClosedStreamsFailedCallback(t *testing.T) {
 		}
 	})
 }
+
+// What a stream's Sync has as Deferred is only news, so it cannot stand for the failure of the Sync's own work.
+func TestAClosedStreamsEchoHidesNoFailedWorkFromAWaiter(t *testing.T) {
+	inBubbles(t, notSticky, func(t *testing.T, r *rig) {
+		s, other, x := r.lane("s"), r.lane("other"), r.cell("x")
+		pass, open := r.gate()
+		s.doomed(stream.Failed(errBoom), pass, x.Out())
+		s.then(func(ctx context.Context, _ error) error {
+			assert.ErrorIs(t, s.Sync(ctx), errBoom)
+			other.launch("skipped", nothing, x.In())
+			return other.Close()
+		})
+		waiting := background(s.sync)
+		synctest.Wait()
+		open()
+
+		err := as[*stream.SyncError](t, receive(r, waiting))
+		assert.Len(t, err.Deferred, 1)
+		assert.ErrorIs(t, err.Result, errBoom)
+	})
+}
