@@ -168,17 +168,26 @@ func TestSoundKernels(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := unhurried(t)
 			var modules []*cuda.Module
+			start := time.Now()
+			now := func(what string) { t.Logf("at %.0f s: %s", time.Since(start).Seconds(), what) }
 			for _, level := range allLevels {
+				now("loading at " + level.String())
 				modules = append(modules, must(r.dev.LoadModule(r.ctx, readCase(t, c.PTX), cuda.GuardModule(level)))(r))
 			}
+			for _, buffer := range c.Buffers {
+				contentsOf(t, buffer) // It is kept, and need not be made in this process's turn.
+			}
+			now("waiting for its turn")
 			hardware.TakeTurn(t) // Several processes may compile at once, but a bad rewrite could fault.
+			var cancel context.CancelFunc
+			r.ctx, cancel = context.WithTimeout(r.ctx, 30*time.Second)
+			t.Cleanup(func() { cancel(); r.ctx = context.Background() })
 			var want [][]byte
 			for _, mod := range modules {
+				now("running at " + mod.Guard().String())
 				level, s := mod.Guard(), r.stage(c)
 				s.queue(r.s, mod)
-				if !assert.NoError(t, r.s.Sync(r.ctx), level) {
-					continue
-				}
+				require.NoError(t, r.s.Sync(r.ctx), level)
 				for i, b := range s.results {
 					if got := download(r, r.s, b); level == cuda.GuardOff {
 						want = append(want, got)

@@ -110,22 +110,26 @@ struct Odd { __device__ bool operator()(T v) const { return (long long)v & 1; } 
 static void algorithms(int n) {
   T *in = numbers<T>(n, 100);
 #define OUT(V, n) V *out = zeros<V>(n)
+  // Parts 4 and 5 are one algorithm each of 0 and 1, which take minutes to load if they are not optimized.
+#if PART == 0 || PART == 4
+  { OUT(T, n); RUN(DeviceScan::ExclusiveSum, in, out, n); }
+#elif PART == 1 || PART == 5
+  int *found = zeros<int>(1);
+  { OUT(T, n); RUN(DeviceSelect::If, in, out, found, n, Odd{}); }
+#endif
 #if PART == 0
   { OUT(T, 1); RUN(DeviceReduce::Sum, in, out, n); }
   { OUT(T, 1); RUN(DeviceReduce::Max, in, out, n); }
-  { OUT(T, n); RUN(DeviceScan::ExclusiveSum, in, out, n); }
   { OUT(T, n); RUN(DeviceAdjacentDifference::SubtractLeftCopy, in, out, n, cuda::std::minus<>{}); }
   { OUT(T, 7); int *at = upload(std::vector<int>{0, 1, 1, n / 9, n / 4, n / 3, n / 2, n}); RUN(DeviceSegmentedReduce::Sum, in, out, 7, at, at + 1); }
   { OUT(int, 50); RUN(DeviceHistogram::HistogramEven, in, out, 51, T(0), T(100), n); }
 #elif PART == 1
-  int *found = zeros<int>(1);
-  { OUT(T, n); RUN(DeviceSelect::If, in, out, found, n, Odd{}); }
   { OUT(T, n); RUN(DeviceSelect::Unique, in, out, found, n); }
   { OUT(T, n); RUN(DevicePartition::If, in, out, found, n, Odd{}); }
   { OUT(T, n); int *runs = zeros<int>(n); RUN(DeviceRunLengthEncode::Encode, in, out, runs, found, n); }
 #elif PART == 2
   { OUT(T, n); RUN(DeviceRadixSort::SortKeys, in, out, n); }
-#else
+#elif PART == 3
   { T *keys = numbers<T>(n, 100); RUN(DeviceMergeSort::SortKeys, keys, n, cuda::std::less<>{}); }
   { OUT(T, 2 * n); T *a = numbers<T>(n, 100, true), *b = numbers<T>(n, 100, true); RUN(DeviceMerge::MergeKeys, a, n, b, n, out); }
 #endif
