@@ -6,6 +6,7 @@ import (
 
 	"github.com/gpusink/gpusink/internal/cu/cumem"
 	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/guard"
 	"github.com/gpusink/gpusink/internal/cu/raw"
 	"github.com/gpusink/gpusink/internal/door"
 	"github.com/gpusink/gpusink/internal/wait"
@@ -22,6 +23,7 @@ type queue struct {
 
 	// The queue lock guards the rest.
 	launch driver.Launch // Each launch reuses this one.
+	bounds guard.Launch  // So does each guarded one.
 	placed uint32        // So many markers have written the word.
 	// A launch records the event ahead in the same foreign call, and the marker that follows takes
 	// that event in place of its own. aheadIsLast says that nothing has been queued since.

@@ -86,7 +86,7 @@ type checkSlot struct {
 	shown   *check.Param // A replay copies it to the device. It is in pinned memory, behind the records.
 	graph   *graph       // graph is set while a replay has the slot.
 	spoiler error        // The work's outputs have this mark, for a bad input. The device's lock guards it.
-	holders atomic.Int32
+	others  atomic.Int32 // It counts the holders but for one, so that taking a slot and its last release need not write it.
 
 	watch    watch
 	room     *cumem.Block
@@ -112,9 +112,6 @@ const (
 func (s *Stream) takeCheckSlot() (*checkSlot, error) {
 	for d := s.own.queue.dev; ; {
 		if slot := d.checks.take(); slot != nil {
-			slot.param.Tag++
-			slot.margined = slot.margined[:0]
-			slot.holders.Store(1)
 			return slot, nil
 		}
 		if err := s.makeRoomForChecks(); err != nil {
@@ -202,17 +199,23 @@ func (d *device) freeChecks() error {
 }
 
 func (slot *checkSlot) Retain() bool {
-	slot.holders.Add(1)
+	slot.others.Add(1)
 	return true
 }
 
 func (slot *checkSlot) Release() {
-	if p := &slot.dev.checks; slot.holders.Add(-1) == 0 {
-		slot.graph, slot.spoiler = nil, nil
-		p.mu.Lock()
-		p.free = append(p.free, slot)
-		p.mu.Unlock()
+	if slot.others.Load() > 0 {
+		if slot.others.Add(-1) >= 0 {
+			return
+		}
+		slot.others.Store(0) // The other holder has gone meanwhile.
 	}
+	p := &slot.dev.checks
+	slot.graph, slot.spoiler, slot.margined = nil, nil, slot.margined[:0]
+	slot.param.Tag++
+	p.mu.Lock()
+	p.free = append(p.free, slot)
+	p.mu.Unlock()
 }
 
 // Spoil lets a guarded kernel stop waiting for what failed work should have written. Package stream calls it.

@@ -128,7 +128,7 @@ func (w *watch) explain(e *GuardError, r *guard.Record) (ok bool) {
 	case guard.Assert:
 		e.Problem, e.Message = ErrAssert, "failed an assert: "+report.Plain(f.Text)
 	case guard.Trap:
-		if e.Message = "ran a trap"; w.twin.SyncsGrid() && !w.launch.Cooperative {
+		if e.Message = "ran a trap"; w.twin.SyncsGrid() && !w.cooperative {
 			e.Message += ", as does grid.sync() without Grid.Cooperative"
 		}
 	case guard.Call:
@@ -149,7 +149,8 @@ func (w *watch) explainAccess(e *GuardError, f *guard.Failure) {
 	} else if f.Located {
 		did += " a range that starts"
 	}
-	s, what, value := w.memoryOf(f)
+	s, what := w.memoryOf(f)
+	value := s.pointer
 	if e.Argument = s.argument; what == "" {
 		w.explainUnnamed(e, f, did, value)
 		return
@@ -187,20 +188,20 @@ func (w *watch) explainAccess(e *GuardError, f *guard.Failure) {
 	}
 }
 
-// memoryOf gives the memory that a failed access was meant for, its name if it has one, and the pointer that the launch passed.
-func (w *watch) memoryOf(f *guard.Failure) (s span, what string, pointer uint64) {
+// memoryOf gives the memory that a failed access was meant for, and its name if it has one.
+func (w *watch) memoryOf(f *guard.Failure) (s span, what string) {
 	variable := span{Range: guard.Range{End: uint64(f.VariableBytes), Writable: true}}
 	switch {
 	case f.Space == "shared" && f.VariableBytes == 0:
-		return variable, map[bool]string{false: "dynamic shared memory", true: "the block's shared memory"}[f.Variable == ""], 0
+		return variable, map[bool]string{false: "dynamic shared memory", true: "the block's shared memory"}[f.Variable == ""]
 	case f.Space == "local":
-		return variable, "the function's local arrays", 0
+		return variable, "the function's local arrays"
 	case f.Space != "":
-		return variable, report.Named(f.Space+" variable", f.Variable), 0
+		return variable, report.Named(f.Space+" variable", f.Variable)
 	case f.VariableBytes != 0:
-		return variable, "a variable", 0
+		return variable, "a variable"
 	case f.Root >= 0:
-		s, pointer = w.roots[f.Root], w.launch.Roots[f.Root].Value
+		s = w.roots[f.Root]
 	default:
 		for _, address := range []uint64{f.Loaded, uint64(f.Where)} {
 			if i := slices.IndexFunc(w.named, func(s span) bool { return s.Start <= address && address < s.End }); i >= 0 && s.kind == "" {
@@ -208,7 +209,7 @@ func (w *watch) memoryOf(f *guard.Failure) (s span, what string, pointer uint64)
 			}
 		}
 	}
-	return s, s.name(), pointer
+	return s, s.name()
 }
 
 func (s *span) name() string {

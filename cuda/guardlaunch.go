@@ -67,16 +67,17 @@ func (g *kernelGuard) slots(args []Arg) (n uint16) {
 
 // watch is what the guard keeps of one launch, to explain its failure. It keeps no memory alive.
 type watch struct {
-	twin   *guard.Kernel
-	launch guard.Launch
-	roots  []span // What each of the twin's roots points into.
-	named  []span // All that the launch names, if the twin searches.
+	twin        *guard.Kernel
+	roots       []span // What each of the twin's roots points into.
+	named       []span // All that the launch names, if the twin searches.
+	cooperative bool
 }
 
 // span is memory as an error names it.
 type span struct {
 	guard.Range
 	kind, label string
+	pointer     uint64 // For a root, the launch passed this.
 	element     uint64 // The size of an element, or 0 if that is not known.
 	argument    int    // The argument's place, from 1.
 	part        bool   // The span is not all of its allocation.
@@ -84,9 +85,9 @@ type span struct {
 
 func (a *Arg) describe(s *span, argument int) {
 	r, m := a.region, a.region.memory
-	s.Start, s.Writable = uint64(r.ptr()), a.access != reads
-	s.End, s.part = s.Start+uint64(r.bytes), r.bytes != m.held.bytes
-	s.element, s.argument = a.word, argument
+	start := uint64(r.ptr())
+	s.Start, s.End, s.Writable, s.pointer = start, start+uint64(r.bytes), a.access != reads, start
+	s.element, s.argument, s.part = a.word, argument, r.bytes != m.held.bytes
 	s.kind, s.label = m.kind, m.label
 }
 
@@ -95,19 +96,20 @@ func (g *kernelGuard) launch(s *Stream, k *Kernel, l *driver.Launch, args []Arg,
 	q := s.own.queue
 	if g.twin != nil {
 		w := s.watchFor(slot)
-		if err := w.bind(k, l, args); err != nil {
+		w.twin, w.cooperative = g.twin, l.Team.Cooperative != 0
+		q.bounds.Slot, q.bounds.Cooperative = *param, w.cooperative
+		if err := w.bind(k, &q.bounds, l.Params, args); err != nil {
 			return err
 		}
-		w.launch.Slot, w.launch.Cooperative = *param, l.Team.Cooperative != 0
 		resize(&l.Params, g.table+g.twin.TableBytes)
-		if g.twin.Fill(l.Params[g.table:], &w.launch); g.function == k.function { // The simulated device has no twins.
+		if g.twin.Fill(l.Params[g.table:], &q.bounds); g.function == k.function { // The simulated device has no twins.
 			l.Params, l.Bounds = l.Params[:k.paramBytes], l.Params[g.table:]
 			defer func() { l.Bounds = nil }()
 		} else {
 			l.Function, l.Starts = g.function, g.starts
 		}
 	}
-	if !g.full {
+	if !g.full || slotsAround(args, g.margins) == 0 {
 		return q.launchKernel(l)
 	}
 	return s.around(slot, args, g.margins, func() error { return q.launchKernel(l) })
@@ -132,16 +134,15 @@ func resize[T any](list *[]T, n int) {
 }
 
 // bind finds what each root points into, and for a kernel that searches all that the launch names.
-func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
-	g, launch := k.guard, &w.launch
+func (w *watch) bind(k *Kernel, launch *guard.Launch, packed []byte, args []Arg) error {
+	g := k.guard
 	resize(&w.roots, len(g.twin.Roots))
 	resize(&launch.Roots, len(g.twin.Roots))
-	w.twin, launch.Foreign, launch.Awaited = g.twin, false, false
-	w.named = w.named[:0]
+	w.named, launch.Foreign, launch.Awaited = w.named[:0], false, false
 	if g.twin.Searches() {
 		launch.Named, launch.Held = launch.Named[:0], launch.Held[:0]
 		for i := range args {
-			if err := w.name(k, &args[i], i+1); err != nil {
+			if err := w.name(k, launch, &args[i], i+1); err != nil {
 				return err
 			}
 		}
@@ -159,15 +160,15 @@ func (w *watch) bind(k *Kernel, l *driver.Launch, args []Arg) error {
 		switch a, b, s := &args[argument-1], &launch.Roots[root.index], &w.roots[root.index]; {
 		case a.access != 0:
 			a.describe(s, argument)
-			b.Range = s.Range
-			b.Kind, b.Value = guard.Bounded, b.Start
+			b.Start, b.End, b.Writable, b.Kind, b.Value = s.Start, s.End, s.Writable, guard.Bounded, s.Start // Reading the Range as one would wait for its stores.
 		case a.kind == aCheck:
 			*b, *s = guard.Binding{Kind: guard.Foreign}, span{}
 		default:
-			b.Value = binary.LittleEndian.Uint64(l.Params[root.offset:])
-			if err := w.bindValue(k, root.index, args, argument); err != nil {
+			b.Value = binary.LittleEndian.Uint64(packed[root.offset:])
+			if err := k.bindValue(b, s, g.twin.Roots[root.index].Pointer, args); err != nil {
 				return err
 			}
+			s.pointer, s.argument = b.Value, argument
 		}
 		if root.signals {
 			launch.Awaited = launch.Awaited || isUnmarked(args, launch.Roots[root.index].Value)
@@ -187,16 +188,15 @@ func isUnmarked(args []Arg, address uint64) bool {
 }
 
 // bindValue binds a root that is in a Value.
-func (w *watch) bindValue(k *Kernel, root int, args []Arg, argument int) error {
-	b, s := &w.launch.Roots[root], &w.roots[root]
+func (k *Kernel) bindValue(b *guard.Binding, s *span, pointer bool, args []Arg) error {
 	var ours bool
 	if *s, b.Range, ours = k.dev.allocations.holding(b.Value); ours {
 		s.learnFrom(args)
-		b.Kind, b.Writable, s.argument = guard.Bounded, s.Writable, argument
+		b.Kind, b.Writable = guard.Bounded, s.Writable
 		return nil
 	}
-	b.Kind, s.argument = guard.Unmapped, argument
-	foreign, err := k.isForeign(b.Value, w.twin.Roots[root].Pointer)
+	b.Kind = guard.Unmapped
+	foreign, err := k.isForeign(b.Value, pointer)
 	if foreign {
 		b.Kind = guard.Foreign
 	}
@@ -232,13 +232,13 @@ func (s *span) learnFrom(args []Arg) {
 }
 
 // name adds what an argument lets a kernel reach through pointers that it loads.
-func (w *watch) name(k *Kernel, a *Arg, argument int) (err error) {
+func (w *watch) name(k *Kernel, launch *guard.Launch, a *Arg, argument int) (err error) {
 	add := func(s span, reach guard.Range, held bool) {
 		if s.Start == s.End {
 			return
 		}
-		if w.named, w.launch.Named = append(w.named, s), append(w.launch.Named, reach); held {
-			w.launch.Held = append(w.launch.Held, s.Range)
+		if w.named, launch.Named = append(w.named, s), append(launch.Named, reach); held {
+			launch.Held = append(launch.Held, s.Range)
 		}
 	}
 	if a.access != 0 {
@@ -252,8 +252,8 @@ func (w *watch) name(k *Kernel, a *Arg, argument int) (err error) {
 	for value := a.value(); len(value) >= wordBytes && err == nil; value = value[wordBytes:] {
 		word := binary.LittleEndian.Uint64(value)
 		switch s, reach, ours := k.dev.allocations.holding(word); {
-		case !ours && !w.launch.Foreign:
-			w.launch.Foreign, err = k.isForeign(word, false)
+		case !ours && !launch.Foreign:
+			launch.Foreign, err = k.isForeign(word, false)
 		case ours && s.Start != last:
 			s.argument, last = argument, s.Start
 			add(s, reach, true)
