@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 
@@ -107,5 +108,27 @@ func TestASyncInACallLeavesOutACallbackThatFollowsTheCall(t *testing.T) {
 		open()
 		assert.NoError(t, a.sync())
 		assert.NoError(t, status())
+	})
+}
+
+// Shutdown will wait for the callback, but lets go of the queue lock before it does.
+func TestAShutdownThatPollsAStreamMakesNoCycle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, mode{full: true, exclusive: true, sticky: true}, stream.Config{})
+		a, b := r.lane("a"), r.lane("b")
+		polling, endPoll := r.gate()
+		pass, open := r.gate()
+		synced := make(chan error, 1)
+		b.then(func(context.Context, error) error { pass(); synced <- a.sync(); return nil })
+		endWork := a.block()
+		r.on(func() error { polling(); return nil }, "Idle")
+		shut := background(func() error { return r.Shutdown(r.ctx) })
+		synctest.Wait()
+		open()
+		synctest.Wait()
+		endPoll()
+		endWork()
+		assert.NotErrorAs(t, receive(r, synced), new(*stream.MisuseError))
+		assert.NoError(t, receive(r, shut))
 	})
 }

@@ -133,22 +133,35 @@ func JobsOf(owner HasJobs) *Jobs { return owner.jobs() }
 type edge struct {
 	on        []Target
 	over      atomic.Bool
+	committed bool   // The goroutine has yet to begin the wait.
 	goroutine uint64 // goroutine is 0 while the edge is not in the graph.
 	outer     *edge  // outer is a Commit that the goroutine made earlier.
 	visited   uint64 // visited is the last search that came here.
+}
+
+// holdsUp reports whether a job that the edge's goroutine is running cannot end before the wait does.
+// A job of the kind that a Commit names was begun since, and so ends before that wait begins.
+func (e *edge) holdsUp(running *Jobs) bool {
+	return !e.over.Load() && (!e.committed || !slices.ContainsFunc(e.on, func(t Target) bool { return t.jobs == running }))
+}
+
+// runner is a goroutine that is running one of some jobs.
+type runner struct {
+	goroutine uint64
+	jobs      *Jobs
 }
 
 var graph = struct {
 	sync.Mutex
 	edges    map[uint64]*edge // The key is the goroutine.
 	searches uint64
-	next     []uint64 // The next goroutines are still to be visited.
+	next     []runner // The next goroutines are still to be visited.
 }{edges: map[uint64]*edge{}}
 
 // Commit says that the caller will wait for all the targets before it calls done. It
 // lets a call that cannot be undone be refused before it changes anything.
 func Commit(on ...Target) (done func(), err error) {
-	e := new(edge)
+	e := &edge{committed: true}
 	return e.end, e.begin(on)
 }
 
@@ -194,11 +207,12 @@ func leadsTo(on []Target, goroutine uint64) bool {
 	graph.searches++
 	graph.next = appendRunners(graph.next[:0], on)
 	for i := 0; i < len(graph.next); i++ {
-		if graph.next[i] == goroutine {
+		r := graph.next[i]
+		if r.goroutine == goroutine {
 			return true
 		}
-		for e := graph.edges[graph.next[i]]; e != nil; e = e.outer {
-			if e.visited != graph.searches && !e.over.Load() {
+		for e := graph.edges[r.goroutine]; e != nil; e = e.outer {
+			if e.visited != graph.searches && e.holdsUp(r.jobs) {
 				e.visited, graph.next = graph.searches, appendRunners(graph.next, e.on)
 			}
 		}
@@ -206,7 +220,7 @@ func leadsTo(on []Target, goroutine uint64) bool {
 	return false
 }
 
-func appendRunners(goroutines []uint64, on []Target) []uint64 {
+func appendRunners(runners []runner, on []Target) []runner {
 	for _, t := range on {
 		if t.jobs == nil {
 			continue
@@ -215,11 +229,11 @@ func appendRunners(goroutines []uint64, on []Target) []uint64 {
 		for _, jobs := range [...][]job{t.jobs.running, t.jobs.joined} {
 			for _, j := range jobs {
 				if j.ticket <= t.upTo {
-					goroutines = append(goroutines, j.goroutine)
+					runners = append(runners, runner{j.goroutine, t.jobs})
 				}
 			}
 		}
 		t.jobs.mu.Unlock()
 	}
-	return goroutines
+	return runners
 }
