@@ -166,7 +166,7 @@ func (w *watch) explainAccess(e *GuardError, f *guard.Failure) {
 			has = fmt.Sprint(size / unit)
 		}
 	}
-	if has = ", which has " + has; size == 0 && s.kind == "" { // The size of dynamic shared memory is the launch's.
+	if has = ", which has " + has; size == 0 && s.kind == "" { // Only the GPU knows the size of all a block's shared memory.
 		has = ""
 	}
 	misaligned := value%uint64(f.Alignment()) != 0 && (f.Located || f.Aligned)
@@ -192,8 +192,11 @@ func (w *watch) explainAccess(e *GuardError, f *guard.Failure) {
 func (w *watch) memoryOf(f *guard.Failure) (s span, what string) {
 	variable := span{Range: guard.Range{End: uint64(f.VariableBytes), Writable: true}}
 	switch {
+	case f.Space == "shared" && f.Variable == "":
+		return variable, "the block's shared memory"
 	case f.Space == "shared" && f.VariableBytes == 0:
-		return variable, map[bool]string{false: "dynamic shared memory", true: "the block's shared memory"}[f.Variable == ""]
+		variable.End = uint64(w.shared)
+		return variable, "dynamic shared memory"
 	case f.Space == "local":
 		return variable, "the function's local arrays"
 	case f.Space != "":

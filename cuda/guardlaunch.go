@@ -70,6 +70,7 @@ type watch struct {
 	twin        *guard.Kernel
 	roots       []span // What each of the twin's roots points into.
 	named       []span // All that the launch names, if the twin searches.
+	shared      uint32 // The launch has so many bytes of dynamic shared memory.
 	cooperative bool
 }
 
@@ -96,7 +97,7 @@ func (g *kernelGuard) launch(s *Stream, k *Kernel, l *driver.Launch, args []Arg,
 	q := s.own.queue
 	if g.twin != nil {
 		w := s.watchFor(slot)
-		w.twin, w.cooperative = g.twin, l.Team.Cooperative != 0
+		w.twin, w.shared, w.cooperative = g.twin, l.Shared, l.Team.Cooperative != 0
 		q.bounds.Slot, q.bounds.Cooperative = *param, w.cooperative
 		if err := w.bind(k, &q.bounds, l.Params, args); err != nil {
 			return err
