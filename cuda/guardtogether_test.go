@@ -109,3 +109,24 @@ func TestAGuardedGridSyncThatIsNotCooperativeGetsAHint(t *testing.T) {
 		r.sync(r.s)
 	})
 }
+
+const rowOfShared = `.version 7.0
+.target sm_80
+.address_size 64
+.extern .shared .align 4 .b8 dynamic[];
+.visible .entry k(.param .u32 at) {
+	.reg .b32 a, i, x, y, z;
+	ld.param.u32 i, [at]; mov.u32 a, dynamic; add.s32 a, a, i;
+	ld.shared.u32 x, [a]; ld.shared.u32 y, [a+4]; ld.shared.u32 z, [a+8];
+	ret;
+}`
+
+// One check stands for the three loads, so the host needs the launch's size to tell which was bad.
+func TestAnOverrunOfDynamicSharedMemoryNamesItsOwnByte(t *testing.T) {
+	r := interpreted(t, cuda.Guard(cuda.GuardFull))
+	k := must(must(r.dev.LoadModule(r.ctx, []byte(rowOfShared)))(r).Kernel("k"))(r)
+	r.s.Launch(k, blocksOf(1, 1, 64), cuda.Value(int32(52)))
+	r.sync(r.s)
+	r.s.Launch(k, blocksOf(1, 1, 64), cuda.Value(int32(56)))
+	assert.ErrorContains(t, r.s.Sync(r.ctx), "read 4 bytes at byte 64 of dynamic shared memory, which has 64 bytes")
+}
