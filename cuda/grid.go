@@ -21,6 +21,10 @@ func (d *Dim) fits(limit *Dim) bool {
 	return uint(d.X-1) < uint(limit.X) && uint(d.Y-1) < uint(limit.Y) && uint(d.Z-1) < uint(limit.Z)
 }
 
+func (d Dim) count() int { return d.X * d.Y * d.Z }
+
+func (d Dim) words() [3]uint32 { return [3]uint32{uint32(d.X), uint32(d.Y), uint32(d.Z)} }
+
 // Grid is the shape of a launch.
 type Grid struct {
 	Blocks  Dim // The grid has this many blocks.
@@ -60,7 +64,7 @@ func (g *Grid) describe(w *stream.Work) {
 func (g *Grid) fits(k *Kernel) bool {
 	l, t := &k.dev.limits, &g.Threads
 	return t.fits(&l.threads) && g.Blocks.fits(&l.blocks) &&
-		t.X*t.Y*t.Z <= k.threads && uint64(g.SharedBytes) <= uint64(k.shared.Load())
+		t.count() <= k.threads && uint64(g.SharedBytes) <= uint64(k.shared.Load())
 }
 
 // mistake says why the grid does not fit.
@@ -76,8 +80,8 @@ func (g *Grid) mistake(k *Kernel) error {
 		return misuse("the grid is %v blocks, over the device's limit of %v", g.Blocks, l.blocks)
 	case !t.within(l.threads):
 		return misuse("the block is %v threads, over the device's limit of %v", t, l.threads)
-	case t.X*t.Y*t.Z > k.threads:
-		return misuse("the block has %d threads, over the kernel's limit of %d", t.X*t.Y*t.Z, k.threads)
+	case t.count() > k.threads:
+		return misuse("the block has %d threads, over the kernel's limit of %d", t.count(), k.threads)
 	case g.SharedBytes < 0:
 		return misuse("the dynamic shared memory is negative: %d", g.SharedBytes)
 	}

@@ -236,7 +236,7 @@ func (w *watch) explainUnnamed(e *GuardError, f *guard.Failure, did string, valu
 		e.Problem, e.Message = ErrMisaligned, fmt.Sprintf("%s at %#x, which is no multiple of %d", did, address, f.Alignment())
 	case f.Root >= 0:
 		e.Message = fmt.Sprintf("%s at a bad address, through the pointer %#x in argument %d, which is to no buffer", did, value, e.Argument)
-	case !f.Located || address < 1<<16:
+	case !f.Located || address < guard.LowestAddress:
 		e.Message = did + " through a null or misaligned pointer"
 	default:
 		e.Message = fmt.Sprintf("%s at %#x, which is in no memory that the launch names: if it is a buffer's, pass that with Indirect", did, address)

@@ -86,7 +86,7 @@ func (all *allocations) remove(a *allocation) {
 
 // holding also gives what the address may reach. That includes an allocation that it is the end of.
 func (all *allocations) holding(address uint64) (s span, reach guard.Range, found bool) {
-	if address < 1<<16 {
+	if address < guard.LowestAddress {
 		return s, reach, false
 	}
 	all.mu.RLock()

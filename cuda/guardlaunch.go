@@ -207,7 +207,7 @@ func (k *Kernel) bindValue(b *guard.Binding, s *span, pointer bool, args []Arg) 
 // isForeign reports whether a word that is in no allocation of ours is an address that the driver knows. Only
 // Full minds memory that nobody knows. A small number is taken for an address only if it is used as one.
 func (k *Kernel) isForeign(word uint64, pointer bool) (foreign bool, err error) {
-	if !k.guard.full || word < 1<<16 || word < 1<<32 && !pointer || word >= 1<<62 {
+	if !k.guard.full || word < guard.LowestAddress || word < 1<<32 && !pointer || word >= 1<<62 {
 		return false, nil
 	}
 	err = k.dev.cu.Bound(func() error {

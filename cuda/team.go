@@ -9,10 +9,6 @@ import (
 // clusterMajor is the first compute capability that has clusters.
 const clusterMajor = 9
 
-func (d Dim) count() int { return d.X * d.Y * d.Z }
-
-func (d Dim) words() [3]uint32 { return [3]uint32{uint32(d.X), uint32(d.Y), uint32(d.Z)} }
-
 // hasTeam reports whether some of the blocks must run at the same time.
 func (g *Grid) hasTeam() bool { return g.Cooperative || g.Cluster.X|g.Cluster.Y|g.Cluster.Z != 0 }
 

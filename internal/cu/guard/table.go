@@ -61,8 +61,8 @@ const (
 	patienceBeforeTrap = 1 << 10
 )
 
-// lowestAddress is above all that a null pointer is likely to reach. No system maps memory below it.
-const lowestAddress = 1 << 16
+// LowestAddress is above all that a null pointer is likely to reach. No system maps memory below it.
+const LowestAddress = 1 << 16
 
 func endField(write bool) int {
 	if write {
@@ -145,7 +145,7 @@ type Launch struct {
 
 var le = binary.LittleEndian
 
-var everything, nothing = Range{lowestAddress, math.MaxInt64, true}, Range{}
+var everything, nothing = Range{LowestAddress, math.MaxInt64, true}, Range{}
 
 // strict reports whether the kernel may reach only what its launch names, if that has no foreign address.
 func (k *Kernel) strict() bool { return k.program.level == Full && k.traits&unnameable == 0 }

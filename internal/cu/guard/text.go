@@ -92,7 +92,7 @@ func (p *Program) helpers(out *strings.Builder) {
 	}{Writers: []string{"report"}, Searches: p.traits&searches != 0, Full: p.level == Full, GridWide: p.traits&gridWide != 0, Indirect: len(p.pointedTo.callers) > 0}
 	data.Number = map[string]uint64{
 		"claim": claimOffset, "done": claimOffset + 8, "record": RecordOffset, "slot": slotField, "flags": flagsField, "lists": listsField, "listBytes": listBytes, "held": 2 * listBytes,
-		"traps": trapsFlag, "stops": stopsFlag | leavesFlag, "strict": strictFlag, "lowest": lowestAddress, "reserved": reservedShared,
+		"traps": trapsFlag, "stops": stopsFlag | leavesFlag, "strict": strictFlag, "lowest": LowestAddress, "reserved": reservedShared,
 		"rootAnchor": rootAnchor, "variableAnchor": variableAnchor, "mixedAnchor": mixedAnchor, "gaveUp": gaveUpSite,
 	}
 	if p.traits&asserts != 0 {
