@@ -29,6 +29,7 @@ type comm struct {
 	closed    atomic.Bool
 	captured  atomic.Bool   // The communicator has been in a graph.
 	caller    atomic.Uint64 // The caller is a goroutine in a call of the user's, which holds issuing and calls.
+	closer    atomic.Uint64 // The closer is a goroutine in closeAside, until its failure is recorded.
 	releasing chan struct{} // closed when the release starts
 
 	// issuing admits one collective until its kernel is in the stream, or one abort or

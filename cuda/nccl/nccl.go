@@ -149,7 +149,7 @@ func (c *Comm) Close() error {
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		c.dev.Record(c.attached.Close())
+		c.closeAside(c.attached)
 	}()
 	select {
 	case <-closed:

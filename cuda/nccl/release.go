@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/report"
+	"github.com/gpusink/gpusink/internal/rt"
 )
 
 // flushTime bounds the wait for a sound communicator's last sends when it is released.
@@ -34,9 +35,18 @@ func (c *comm) putOff() bool {
 				return
 			}
 		}
-		c.dev.Record(kept.Close())
+		c.closeAside(kept)
 	}()
 	return true
+}
+
+// closeAside is for a goroutine that nobody waits for. A Sync or a Shutdown waits only until the release ends,
+// so the release records its own failure. What comes back here after that would be too late for them.
+func (c *comm) closeAside(h *cuda.Handle) {
+	c.closer.Store(rt.Goroutine())
+	if err := h.Close(); c.closer.Swap(0) != 0 {
+		c.dev.Record(err)
+	}
 }
 
 // release runs once no collective is unfinished.
@@ -45,6 +55,11 @@ func (c *comm) release() (err error) {
 		return nil
 	}
 	close(c.releasing)
+	defer func() {
+		if err != nil && c.closer.CompareAndSwap(rt.Goroutine(), 0) {
+			c.dev.Record(err)
+		}
+	}()
 	c.unwatch(func(*lane) bool { return true })
 	if c.loan != nil && c.loan.done != nil {
 		defer func() {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 
 	"github.com/gpusink/gpusink/cuda"
 	"github.com/gpusink/gpusink/internal/cu/dl"
+	"github.com/gpusink/gpusink/internal/cu/driver"
+	"github.com/gpusink/gpusink/internal/cu/setup"
 	"github.com/gpusink/gpusink/internal/test/fakecuda"
 )
 
@@ -217,6 +220,36 @@ func TestAnOwnersFunctionsLeaveNoGroupOpen(t *testing.T) {
 	require.NoError(t, c.Close())
 	assert.ErrorContains(t, r.dev.Shutdown(r.ctx), "end the loan as rank 0 of 2: panic: oops")
 	r.clean()
+}
+
+// popWatcher calls popping as a thread gives up a context, which a release does just before it counts as ended.
+type popWatcher struct {
+	driver.Driver
+	popping func()
+}
+
+func (d *popWatcher) CtxPopCurrent() driver.Result {
+	d.popping()
+	return d.Driver.CtxPopCurrent()
+}
+
+func TestAFailedReleaseIsOnRecordBeforeAShutdownCanEnd(t *testing.T) {
+	r := onSimulated(t)
+	owner := must(Join(r.ctx, r.dev, must(NewID())(r), 0, 1))(r)
+	var dev *cuda.Device
+	var failed atomic.Bool
+	recorded := make(chan uint64, 1)
+	watcher := &popWatcher{graphDriver{r.lib.sim, r.lib}, func() {
+		if failed.Swap(false) {
+			recorded <- dev.Stats().Recorded
+		}
+	}}
+	dev = must(cuda.Open(0, cuda.DeviceOption(setup.With(func(c *setup.Device) { c.Driver = watcher }))))(r)
+	c := must(Borrow(dev, owner.handle, func() error { return nil }, func() { failed.Store(true); panic("oops") }))(r)
+	require.NoError(t, c.Close())
+	assert.EqualValues(t, 1, <-recorded)
+	assert.ErrorContains(t, dev.Shutdown(r.ctx), "panic: oops")
+	assert.EqualValues(t, 1, dev.Stats().Recorded)
 }
 
 func TestACallInProgressIsAbortedFromItsOwnThread(t *testing.T) {
